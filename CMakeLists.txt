@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: Apache-2.0
+cmake_minimum_required(VERSION 3.25)
+project(plangate VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PLANGATE_TESTS "Build the tests and the kernel benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(PLANGATE_WERROR "Treat warnings as errors" OFF)
+option(PLANGATE_RUNTIME_ONLY "Build only what runs a pack, with no library but libstdc++" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# One arithmetic: the compiler may never fuse or reorder float operations.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow
+  -Wno-missing-field-initializers -Wno-psabi $<$<BOOL:${PLANGATE_WERROR}>:-Werror>)
+
+include(ci/parts.cmake)
+include(ci/dependencies.cmake)
+
+add_subdirectory(engine)
+add_subdirectory(targets)
+if(NOT PLANGATE_RUNTIME_ONLY)
+  add_subdirectory(oracle)
+  add_subdirectory(fixtures)
+  add_subdirectory(bench)
+  add_subdirectory(gates)
+endif()

@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: Apache-2.0
+# Third-party libraries. scripts/packages.txt names their Debian packages.
+find_package(Threads REQUIRED)
+
+if(PLANGATE_RUNTIME_ONLY)
+  # fmt, xxHash and nlohmann_json all work from their headers alone, which suit any architecture.
+  set(headers ${PROJECT_BINARY_DIR}/headers)
+  foreach(entry fmt nlohmann xxhash.h)
+    find_path(PLANGATE_${entry}_DIR ${entry} PATHS /usr/include NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+    file(COPY ${PLANGATE_${entry}_DIR}/${entry} DESTINATION ${headers})
+  endforeach()
+  add_library(plangate_basics INTERFACE)
+  target_include_directories(plangate_basics SYSTEM INTERFACE ${headers})
+  target_compile_definitions(plangate_basics INTERFACE FMT_HEADER_ONLY XXH_INLINE_ALL)
+  target_link_libraries(plangate_basics INTERFACE Threads::Threads)
+  return()
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
+
+add_library(plangate_basics INTERFACE)
+target_link_libraries(plangate_basics INTERFACE
+  fmt::fmt nlohmann_json::nlohmann_json PkgConfig::xxhash Threads::Threads)
+
+if(PLANGATE_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  find_package(rapidcheck CONFIG REQUIRED)
+  find_package(benchmark REQUIRED)
+  include(GoogleTest)
+endif()
