@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/core/process.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+
+#include "engine/core/progress.h"
+#include "engine/core/refusal.h"
+
+namespace plangate {
+
+Process::Process(const std::vector<std::string>& arguments) {
+  std::array<int, 2> ends{-1, -1};
+  int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0 ? 0 : errno;
+  socket_ = Descriptor(ends[0]);
+  const Descriptor child_end(ends[1]);
+  std::vector<char*> argv;
+  argv.reserve(arguments.size() + 1);
+  for (const std::string& argument : arguments) argv.push_back(const_cast<char*>(argument.c_str()));
+  argv.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, child_end.get(), STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, child_end.get(), STDOUT_FILENO);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  if (error == 0) error = posix_spawnp(&pid_, argv[0], &actions, &attributes, argv.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) {
+    refuse(error == ENOENT ? Reason::kFileMissing : Reason::kFileUnreadable,
+           fmt::format("cannot start {}: {}", arguments[0], std::strerror(error)),
+           "check that the program is there, and that you may run it");
+  }
+}
+
+Process::~Process() { stop(2); }
+
+bool Process::wait_for(short events, double seconds) const {
+  pollfd watched{socket_.get(), events, 0};
+  int ready = 0;
+  do {
+    ready = poll(&watched, 1, static_cast<int>(std::min(seconds * 1000, 2e9)));
+  } while (ready < 0 && errno == EINTR);
+  return ready > 0;
+}
+
+std::optional<std::size_t> Process::write_some(Bytes bytes, double seconds) {
+  while (true) {
+    const ssize_t count =
+        send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (count >= 0 || (errno != EAGAIN && errno != EINTR)) return std::max<ssize_t>(count, 0);
+    if (!wait_for(POLLOUT, seconds)) return std::nullopt;
+  }
+}
+
+std::optional<std::size_t> Process::read_some(std::span<std::uint8_t> to, double seconds) {
+  if (!wait_for(POLLIN, seconds)) return std::nullopt;
+  return std::max<ssize_t>(recv(socket_.get(), to.data(), to.size(), 0), 0);
+}
+
+std::string Process::stop(double seconds) {
+  if (!status_) {
+    shutdown(socket_.get(), SHUT_WR);
+    // The child is left unreaped until its group is killed, so that its id cannot have been reused.
+    siginfo_t ended{};
+    for (const Stopwatch clock; waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+                                ended.si_pid == 0 && clock.seconds() < seconds;)
+      usleep(300);
+    kill(-pid_, SIGKILL);
+    int status = 0;
+    waitpid(pid_, &status, 0);
+    status_ = status;
+  }
+  if (WIFSIGNALED(*status_))
+    return fmt::format("was ended by signal {} ({})", WTERMSIG(*status_),
+                       strsignal(WTERMSIG(*status_)));
+  return fmt::format("exited with status {}", WEXITSTATUS(*status_));
+}
+
+}  // namespace plangate

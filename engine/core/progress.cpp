@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/core/progress.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+namespace plangate {
+
+void notice(std::string_view message) {
+  fmt::print(stderr, "{}plangate: {}\n", isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "", message);
+}
+
+std::string format_bytes(std::size_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  if (size >= 1e9) return fmt::format("{:.2f} GB", size / 1e9);
+  if (size >= 1e6) return fmt::format("{:.1f} MB", size / 1e6);
+  if (size >= 1e3) return fmt::format("{:.1f} kB", size / 1e3);
+  return fmt::format("{} B", bytes);
+}
+
+Progress::~Progress() {
+  if (line_open_) std::fputs("\r\033[K", stderr);
+}
+
+void Progress::update(std::size_t done, std::size_t total) {
+  if (total == 0 || clock_.seconds() < next_report_) return;
+  line_open_ = isatty(STDERR_FILENO) != 0;
+  next_report_ = clock_.seconds() + (line_open_ ? 0.1 : 5.0);
+  fmt::print(stderr, "{}plangate: {}: {:.0f}%{}", line_open_ ? "\r\033[K" : "", label_,
+             100.0 * static_cast<double>(done) / static_cast<double>(total),
+             line_open_ ? "" : "\n");
+}
+
+}  // namespace plangate

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: Apache-2.0
+// Named refusals: the one way that plangate says no.
+#pragma once
+
+#include <exception>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace plangate {
+
+// X(enumerator, stable name, meaning). The `refusals` gate needs a case for every row.
+// clang-format off
+#define PLANGATE_REASONS(X) \
+  X(kUsage, "usage", "The command line is wrong.") \
+  X(kFileMissing, "file-missing", "A file or folder does not exist.") \
+  X(kFileUnreadable, "file-unreadable", "A path exists but cannot be read as a file.") \
+  X(kFileEmpty, "file-empty", "A file has no bytes.") \
+  X(kFileTruncated, "file-truncated", "A file is shorter than its header says.") \
+  X(kFileCorrupt, "file-corrupt", "A file's header holds impossible values.") \
+  X(kLfsPointer, "lfs-pointer", "A git-lfs pointer stands in place of a file.") \
+  X(kWebPage, "web-page", "A web page was saved in place of a file.") \
+  X(kPickleWeights, "pickle-weights", "The weights are a Python pickle, which is never read.") \
+  X(kFormatUnknown, "format-unknown", "A file is in no format that is read here.") \
+  X(kVersionUnsupported, "version-unsupported", "A file has a format or contract version that this build does not read.") \
+  X(kJsonInvalid, "json-invalid", "A JSON file does not parse, or nests too deeply.") \
+  X(kWriteFailed, "write-failed", "An output cannot be written.") \
+  X(kOutputExists, "output-exists", "The output folder holds something that would be lost.") \
+  X(kOutOfMemory, "out-of-memory", "The system would not give the memory needed.") \
+  X(kSourceAmbiguous, "source-ambiguous", "A source can be read in more than one way.") \
+  X(kShardMissing, "shard-missing", "One part of a sharded or split model is absent.") \
+  X(kConfigInvalid, "config-invalid", "A model setting is absent, mistyped or impossible.") \
+  X(kArchitectureUnknown, "architecture-unknown", "The model is of a family that is not supported.") \
+  X(kFeatureUnsupported, "feature-unsupported", "The model or an option asks for math or storage that is not supported.") \
+  X(kTensorMissing, "tensor-missing", "A tensor that the settings call for is absent.") \
+  X(kTensorUnexpected, "tensor-unexpected", "A layer has a tensor that the settings do not call for.") \
+  X(kTensorShape, "tensor-shape", "A tensor's shape disagrees with the settings.") \
+  X(kTensorTypeUnknown, "tensor-type-unknown", "A tensor is stored in a type that is not read.") \
+  X(kTensorNotFinite, "tensor-not-finite", "A tensor holds a NaN or an infinity.") \
+  X(kNotTernary, "not-ternary", "`--weights t2` was given a matrix that t2 cannot hold exactly.") \
+  X(kWidthLimit, "width-limit", "A matrix has more inputs than a 64-bit sum allows.") \
+  X(kChecksumMismatch, "checksum-mismatch", "A container's bytes have changed since it was packed.") \
+  X(kPlanInvalid, "plan-invalid", "A plan breaks its schema or contradicts itself.") \
+  X(kPlanMismatch, "plan-mismatch", "A plan disagrees with its pack's config or container.") \
+  X(kTokenizerMissing, "tokenizer-missing", "Text was given to a model that has no tokenizer.") \
+  X(kTokenizerInvalid, "tokenizer-invalid", "A tokenizer is malformed, or uses a step that is not supported.") \
+  X(kTextNotUtf8, "text-not-utf8", "A prompt is not valid UTF-8.") \
+  X(kPromptEmpty, "prompt-empty", "A prompt has no tokens.") \
+  X(kTokenOutOfRange, "token-out-of-range", "A token id is outside the vocabulary.") \
+  X(kContextExceeded, "context-exceeded", "More positions are needed than the context holds.") \
+  X(kStateNotTruncatable, "state-not-truncatable", "A sequence cannot be cut back to that position.") \
+  X(kHubOffline, "hub-offline", "A model is not in the cache, and downloads are turned off.") \
+  X(kDownloadFailed, "download-failed", "The hub could not be reached, or would not give a file.") \
+  X(kFixtureUnknown, "fixture-unknown", "There is no fixture of that name.") \
+  X(kGateUnknown, "gate-unknown", "There is no gate of that name.") \
+  X(kTargetUnknown, "target-unknown", "There is no target of that name.") \
+  X(kIsaUnavailable, "isa-unavailable", "This processor lacks the instruction set that was asked for.") \
+  X(kKernelMissing, "kernel-missing", "The plan needs an op, chunk kind or cache type that the target lacks.") \
+  X(kTargetLimit, "target-limit", "The plan or a launch is past one of the target's limits.") \
+  X(kTargetFailed, "target-failed", "A target reported an error.") \
+  X(kTargetOverrun, "target-overrun", "A target wrote outside its outputs.") \
+  X(kPluginLoad, "plugin-load", "A plug-in is not a shared library that loads here.") \
+  X(kPluginSymbol, "plugin-symbol", "A plug-in lacks its entry point, a required function, or a symbol that it uses.") \
+  X(kPluginAbi, "plugin-abi", "A plug-in or worker has another ABI or contract version.") \
+  X(kPluginCaps, "plugin-caps", "A plug-in's or worker's caps cannot be true, or it declined what they cover.") \
+  X(kWorkerCrashed, "worker-crashed", "A worker ended in the middle of a request.") \
+  X(kWorkerTimeout, "worker-timeout", "A worker did not answer in time.") \
+  X(kWorkerProtocol, "worker-protocol", "A worker wrote something that is not the protocol.") \
+  X(kCaseInvalid, "case-invalid", "A replay case contradicts itself.")
+// clang-format on
+
+#define PLANGATE_REASON_ENUMERATOR(enumerator, name, meaning) enumerator,
+enum class Reason { PLANGATE_REASONS(PLANGATE_REASON_ENUMERATOR) };
+#undef PLANGATE_REASON_ENUMERATOR
+
+struct ReasonInfo {
+  Reason reason;
+  std::string_view name;
+  std::string_view meaning;
+};
+
+[[nodiscard]] std::span<const ReasonInfo> all_reasons();
+[[nodiscard]] std::string_view name_of(Reason reason);
+
+// `detail` gives the facts and `remedy` the way out. Only the name is stable.
+class Refusal : public std::exception {
+ public:
+  Refusal(Reason reason, std::string detail, std::string remedy);
+
+  [[nodiscard]] Reason reason() const { return reason_; }
+  [[nodiscard]] const std::string& detail() const { return detail_; }
+  [[nodiscard]] const std::string& remedy() const { return remedy_; }
+  // "refused [name]: detail"
+  [[nodiscard]] const char* what() const noexcept override { return headline_.c_str(); }
+
+ private:
+  Reason reason_;
+  std::string detail_;
+  std::string remedy_;
+  std::string headline_;
+};
+
+[[noreturn]] void refuse(Reason reason, std::string detail, std::string remedy);
+
+}  // namespace plangate

@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace plangate {
+
+// The length of the longest prefix that is valid UTF-8.
+[[nodiscard]] std::size_t valid_utf8_prefix(std::string_view text);
+
+// Replaces each ill-formed sequence by U+FFFD, as Python and Rust do.
+[[nodiscard]] std::string repair_utf8(std::string_view text);
+
+// The length of the character that starts with this byte. Requires valid text.
+[[nodiscard]] constexpr std::size_t utf8_length(char lead) {
+  const auto byte = static_cast<unsigned char>(lead);
+  return byte < 0xc0 ? 1 : byte < 0xe0 ? 2 : byte < 0xf0 ? 3 : 4;
+}
+
+// Turns pieces of bytes into pieces of valid UTF-8, holding back a character until it is whole.
+// Joined, the pieces equal repair_utf8 of the whole.
+class Utf8Stream {
+ public:
+  [[nodiscard]] std::string push(std::string_view bytes);
+  [[nodiscard]] std::string finish();
+
+ private:
+  std::string pending_;
+};
+
+}  // namespace plangate
