@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/container/writer.h"
+
+#include <array>
+#include <stdexcept>
+
+namespace plangate {
+namespace {
+
+std::size_t header_room(std::span<const std::string> tensor_names) {
+  constexpr std::size_t kPerFile = 512;
+  constexpr std::size_t kPerTensor = 384;
+  std::size_t bytes = kPerFile;
+  for (const std::string& name : tensor_names) bytes += kPerTensor + 2 * name.size();
+  return round_up(bytes, 4096);
+}
+
+}  // namespace
+
+ContainerWriter::ContainerWriter(const Path& path, std::span<const std::string> tensor_names)
+    : file_(path), header_bytes_(header_room(tensor_names)), tensor_start_(header_bytes_) {
+  file_.truncate(header_bytes_);
+}
+
+void ContainerWriter::append(Bytes bytes) {
+  file_.append(bytes);
+  hasher_.add(bytes);
+}
+
+void ContainerWriter::discard() {
+  if (file_.size() != tensor_start_) file_.truncate(tensor_start_);
+  hasher_ = Hasher();
+}
+
+void ContainerWriter::finish_tensor(const TensorInfo& info, const Fidelity& fidelity) {
+  const Layout layout = info.layout();
+  const std::size_t bytes = file_.size() - tensor_start_;
+  if (bytes != layout.bytes() || (!layout.is_plain() && tensor_start_ % kVectorBytes != 0)) {
+    throw std::logic_error(info.name + " was written with the wrong size or out of order");
+  }
+  const std::size_t begin = tensor_start_ - header_bytes_;
+  entries_.members().emplace_back(
+      info.name, layout.is_plain()
+                     ? safetensors_entry("F32", info.shape, begin, begin + bytes)
+                     : safetensors_entry("U8", std::array{bytes}, begin, begin + bytes));
+  Json& entry = index_.emplace_back(to_json(info));
+  entry["checksum"] = to_hex(hasher_.finish());
+  entry["exact"] = fidelity.exact;
+  entry["error"] = static_cast<float>(fidelity.error);
+  entry["truncated_scales"] = fidelity.truncated_scales;
+  tensor_start_ = file_.size();
+  hasher_ = Hasher();
+}
+
+void ContainerWriter::commit(std::string_view recipe) {
+  const std::string index = Json(index_).dump_compact();
+  entries_["__metadata__"] =
+      Json::object({{"format", kContainerFormat},
+                    {"version", std::to_string(kContainerVersion)},
+                    {"recipe", recipe},
+                    {"tensors", index},
+                    {"tensors_checksum", to_hex(hash_bytes(bytes_of(index)))}});
+  const std::string header = safetensors_header(entries_, header_bytes_);
+  if (header.size() != header_bytes_)
+    throw std::logic_error("the container's header outgrew its room");
+  file_.write_at(0, bytes_of(header));
+  file_.commit();
+}
+
+}  // namespace plangate

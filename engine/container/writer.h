@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "engine/container/container.h"
+#include "engine/core/hash.h"
+#include "engine/core/output.h"
+
+namespace plangate {
+
+// Streams tensors into model.q4nx. Room is kept for the header, which is written last, so a
+// tensor's kind need not be known before it has been tried.
+class ContainerWriter {
+ public:
+  ContainerWriter(const Path& path, std::span<const std::string> tensor_names);
+
+  // Adds to the tensor in hand.
+  void append(Bytes bytes);
+  // Forgets the tensor in hand.
+  void discard();
+  // Tiled tensors must all come before plain ones: safetensors allows no padding between them.
+  void finish_tensor(const TensorInfo& info, const Fidelity& fidelity);
+
+  void commit(std::string_view recipe);
+
+ private:
+  OutputFile file_;
+  std::size_t header_bytes_;
+  std::size_t tensor_start_;
+  Hasher hasher_;
+  Json entries_ = Json::object();
+  Json::Array index_;
+};
+
+}  // namespace plangate
