@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/plan/config.h"
+
+#include <fmt/core.h>
+
+namespace plangate {
+namespace {
+
+constexpr std::size_t kConfigVersion = 1;
+
+class Checker {
+ public:
+  explicit Checker(const JsonOrigin& origin) : origin_(origin) {}
+
+  void require(bool holds, std::string_view problem) const {
+    if (!holds)
+      refuse(origin_.reason, fmt::format("{}: {}", origin_.file, problem), origin_.remedy);
+  }
+  void range(std::string_view what, std::size_t value, std::size_t high) const {
+    require(value >= 1 && value <= high,
+            fmt::format("{} is {}, and must be from 1 to {}", what, value, high));
+  }
+  void divides(std::string_view what, std::size_t divisor, std::size_t total) const {
+    require(total % divisor == 0,
+            fmt::format("{} ({}) do not divide the {} heads that read them", what, divisor, total));
+  }
+
+ private:
+  const JsonOrigin& origin_;
+};
+
+}  // namespace
+
+void validate(const ModelConfig& config, const JsonOrigin& origin) {
+  const Checker check(origin);
+  check.range("the number of layers", config.layers.size(), kMaxLayers);
+  check.range("the vocabulary's size", config.vocabulary, kMaxVocabulary);
+  check.range("the hidden size", config.hidden, kMaxWidth);
+  check.range("the feed-forward size", config.ffn, kMaxWidth);
+  check.range("the context length", config.context, kMaxContext);
+  check.require(
+      config.norm_epsilon >= 0 && config.norm_epsilon <= 1,
+      fmt::format("the norm's epsilon is {}, and must be from 0 to 1", config.norm_epsilon));
+
+  const AttentionConfig& attention = config.attention;
+  check.range("the number of attention heads", attention.heads, kMaxHeads);
+  check.range("the number of key/value heads", attention.kv_heads, kMaxHeads);
+  check.range("the head size", attention.head_dim, kMaxHeadDim);
+  check.range("the attention's width", attention.query_width(), kMaxWidth);
+  check.divides("the key/value heads", attention.kv_heads, attention.heads);
+  check.range("the number of rotary dimensions", attention.rotary_dims, attention.head_dim);
+  check.require(attention.rotary_dims % 2 == 0,
+                fmt::format("{} rotary dimensions cannot be paired", attention.rotary_dims));
+  check.require(attention.rope_gain > 0 && attention.rope_gain < 1e3F,
+                fmt::format("the rope's gain is {}", attention.rope_gain));
+
+  if (!config.has(Mixer::kGdn)) return;
+  const GdnConfig& gdn = config.gdn;
+  check.range("the number of DeltaNet key heads", gdn.key_heads, kMaxHeads);
+  check.range("the number of DeltaNet value heads", gdn.value_heads, kMaxHeads);
+  check.range("the DeltaNet key size", gdn.key_dim, kMaxHeadDim);
+  check.range("the DeltaNet value size", gdn.value_dim, kMaxHeadDim);
+  check.range("the DeltaNet's width", gdn.channels(), kMaxWidth);
+  check.range("the convolution's length", gdn.conv_taps, kMaxConvTaps);
+  check.divides("the DeltaNet key heads", gdn.key_heads, gdn.value_heads);
+}
+
+Json to_json(const ModelConfig& config) {
+  const AttentionConfig& attention = config.attention;
+  Json json = Json::object({
+      {"format", kConfigFormat},
+      {"version", kConfigVersion},
+      {"family", config.family},
+      {"vocabulary", config.vocabulary},
+      {"hidden", config.hidden},
+      {"ffn", config.ffn},
+      {"context", config.context},
+      {"norm_epsilon", config.norm_epsilon},
+      {"tied_head", config.tied_head},
+      {"ffn_bias", config.ffn_bias},
+      {"stop_tokens", Json::array(config.stop_tokens)},
+      {"attention", Json::object({{"heads", attention.heads},
+                                  {"kv_heads", attention.kv_heads},
+                                  {"head_dim", attention.head_dim},
+                                  {"rotary_dims", attention.rotary_dims},
+                                  {"rope_gain", attention.rope_gain},
+                                  {"qkv_bias", attention.qkv_bias},
+                                  {"out_bias", attention.out_bias},
+                                  {"qk_norm", attention.qk_norm},
+                                  {"output_gate", attention.output_gate}})},
+  });
+  if (config.has(Mixer::kGdn)) {
+    const GdnConfig& gdn = config.gdn;
+    json["gdn"] = Json::object({{"key_heads", gdn.key_heads},
+                                {"value_heads", gdn.value_heads},
+                                {"key_dim", gdn.key_dim},
+                                {"value_dim", gdn.value_dim},
+                                {"conv_taps", gdn.conv_taps},
+                                {"tiled_output", gdn.tiled_output}});
+  }
+  json["layers"] = Json::array(config.layers);
+  return json;
+}
+
+ModelConfig config_from(const Json& json, const JsonOrigin& origin) {
+  const Field root(json, origin);
+  root.format_version(kConfigFormat, kConfigVersion);
+  ModelConfig config;
+  config.family = root.at("family").string();
+  config.vocabulary = root.at("vocabulary").size();
+  config.hidden = root.at("hidden").size();
+  config.ffn = root.at("ffn").size();
+  config.context = root.at("context").size();
+  config.norm_epsilon = static_cast<float>(root.at("norm_epsilon").number());
+  config.tied_head = root.at("tied_head").boolean();
+  config.ffn_bias = root.at("ffn_bias").boolean();
+  for (const Field& token : root.at("stop_tokens").items())
+    config.stop_tokens.push_back(token.size(0, kMaxVocabulary));
+  for (const Field& layer : root.at("layers").items())
+    config.layers.push_back(layer.choice<Mixer>());
+  const Field attention = root.at("attention");
+  config.attention = {.heads = attention.at("heads").size(),
+                      .kv_heads = attention.at("kv_heads").size(),
+                      .head_dim = attention.at("head_dim").size(),
+                      .rotary_dims = attention.at("rotary_dims").size(),
+                      .rope_gain = static_cast<float>(attention.at("rope_gain").number()),
+                      .qkv_bias = attention.at("qkv_bias").boolean(),
+                      .out_bias = attention.at("out_bias").boolean(),
+                      .qk_norm = attention.at("qk_norm").boolean(),
+                      .output_gate = attention.at("output_gate").boolean()};
+  if (config.has(Mixer::kGdn)) {
+    const Field gdn = root.at("gdn");
+    config.gdn = {.key_heads = gdn.at("key_heads").size(),
+                  .value_heads = gdn.at("value_heads").size(),
+                  .key_dim = gdn.at("key_dim").size(),
+                  .value_dim = gdn.at("value_dim").size(),
+                  .conv_taps = gdn.at("conv_taps").size(),
+                  .tiled_output = gdn.at("tiled_output").boolean()};
+  }
+  validate(config, origin);
+  return config;
+}
+
+}  // namespace plangate

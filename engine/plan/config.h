@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: Apache-2.0
+// The neutral description of a model, in which every source format ends.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/json.h"
+#include "engine/core/numbers.h"
+
+namespace plangate {
+
+enum class Mixer { kAttn, kGdn };
+constexpr auto enum_names(Mixer /*unused*/) { return names("attn", "gdn"); }
+
+struct AttentionConfig {
+  std::size_t heads = 0;
+  std::size_t kv_heads = 0;
+  std::size_t head_dim = 0;
+  std::size_t rotary_dims = 0;
+  float rope_gain = 1;  // Multiplies every cosine and sine.
+  bool qkv_bias = false;
+  bool out_bias = false;
+  bool qk_norm = false;
+  bool output_gate = false;  // Each head of q_proj is then its query, followed by its gate.
+
+  [[nodiscard]] std::size_t query_width() const { return heads * head_dim; }
+  [[nodiscard]] std::size_t kv_width() const { return kv_heads * head_dim; }
+  bool operator==(const AttentionConfig&) const = default;
+};
+
+// Gated DeltaNet. Value head j reads key head j / (value_heads / key_heads).
+struct GdnConfig {
+  std::size_t key_heads = 0;
+  std::size_t value_heads = 0;
+  std::size_t key_dim = 0;
+  std::size_t value_dim = 0;
+  std::size_t conv_taps = 0;
+  // out_proj's columns are in GGUF's order of heads, since moving them would split its groups.
+  bool tiled_output = false;
+
+  [[nodiscard]] std::size_t value_width() const { return value_heads * value_dim; }
+  [[nodiscard]] std::size_t channels() const { return 2 * key_heads * key_dim + value_width(); }
+  // Where GGUF keeps a value head.
+  [[nodiscard]] std::size_t tiled_slot(std::size_t head) const {
+    const std::size_t ratio = value_heads / key_heads;
+    return head % ratio * key_heads + head / ratio;
+  }
+  bool operator==(const GdnConfig&) const = default;
+};
+
+struct ModelConfig {
+  std::string family;
+  std::size_t vocabulary = 0;
+  std::size_t hidden = 0;
+  std::size_t ffn = 0;
+  std::size_t context = 0;
+  float norm_epsilon = 0;
+  bool tied_head = false;
+  bool ffn_bias = false;
+  std::vector<Mixer> layers;
+  AttentionConfig attention;
+  GdnConfig gdn;  // All zeros if no layer is one.
+  std::vector<Token> stop_tokens;
+
+  [[nodiscard]] bool has(Mixer mixer) const {
+    return std::ranges::find(layers, mixer) != layers.end();
+  }
+  bool operator==(const ModelConfig&) const = default;
+};
+
+// Limits, all well above what published models need. Positions stay exact in a float.
+inline constexpr std::size_t kMaxLayers = 1024;
+inline constexpr std::size_t kMaxWidth = 262144;
+inline constexpr std::size_t kMaxVocabulary = 1 << 22;
+inline constexpr std::size_t kMaxContext = 1 << 24;
+inline constexpr std::size_t kMaxHeads = 1024;
+inline constexpr std::size_t kMaxHeadDim = 1024;
+inline constexpr std::size_t kMaxConvTaps = 16;
+
+// Refuses settings that are out of range or contradict each other, blaming `origin`.
+void validate(const ModelConfig& config, const JsonOrigin& origin);
+
+inline constexpr std::string_view kConfigFormat = "plangate.config";
+[[nodiscard]] Json to_json(const ModelConfig& config);
+[[nodiscard]] ModelConfig config_from(const Json& json, const JsonOrigin& origin);
+
+}  // namespace plangate

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/plan/plan.h"
+#include "engine/plan/tensor_table.h"
+
+namespace plangate {
+namespace {
+
+constexpr std::size_t kDeviceWindowBytes = std::size_t{3} << 30;
+
+[[noreturn]] void refuse_index(Reason reason, const std::string& detail) {
+  refuse(reason, detail, "pack the model again, so that its config and container agree");
+}
+
+const TensorInfo& stored_as(const TensorSpec& spec,
+                            const std::map<std::string_view, const TensorInfo*>& index) {
+  const auto found = index.find(spec.name);
+  if (found == index.end())
+    refuse_index(Reason::kTensorMissing, fmt::format("the container has no {}", spec.name));
+  const TensorInfo& info = *found->second;
+  if (info.shape != spec.shape) {
+    refuse_index(Reason::kTensorShape, fmt::format("{} is [{}], and the config calls for [{}]",
+                                                   spec.name, join(info.shape), join(spec.shape)));
+  }
+  if (info.layout().is_plain() != (spec.use == Use::kParameter)) {
+    refuse_index(Reason::kTensorTypeUnknown,
+                 fmt::format("{} cannot be {} in {} order", spec.name, describe(info.format),
+                             name_of(info.format.order)));
+  }
+  if (spec.use != Use::kParameter && spec.use != Use::kLookup &&
+      info.shape.back() > max_inputs(info.format.kind)) {
+    refuse_index(Reason::kWidthLimit,
+                 fmt::format("{} has {} inputs, over the limit of {}", spec.name, info.shape.back(),
+                             max_inputs(info.format.kind)));
+  }
+  return info;
+}
+
+void fuse(std::vector<Fusion>& launches, Role role, const TensorInfo& info) {
+  const OpKind op = is_quantised(info.format.kind) ? OpKind::kGemv : OpKind::kFloatGemv;
+  for (Fusion& launch : launches) {
+    if (launch.role == role && launch.op == op && launch.tensors.size() < kMaxFusedMatrices) {
+      launch.tensors.push_back(info.name);
+      return;
+    }
+  }
+  launches.push_back({role, op, {info.name}});
+}
+
+// Lists each (role, op) of a forward pass once, in the order of first use.
+class StepTable {
+ public:
+  explicit StepTable(Plan& plan) : plan_(plan) {}
+
+  void fill() {
+    add(Role::kEmbed, OpKind::kEmbed);
+    for (const LayerPlan& layer : plan_.layers) {
+      layer.role == Mixer::kAttn ? attention(layer) : gdn(layer);
+      ffn(layer);
+    }
+    add(Role::kHead, OpKind::kRmsNorm);
+    const bool quantised = is_quantised(plan_.tensor(plan_.head.tensors.front()).format.kind);
+    if (quantised) add(Role::kHead, OpKind::kQuantize);
+    plan_.ops.push_back(
+        {Role::kHead, OpKind::kLmHead, quantised ? Executor::kTargetOrHost : Executor::kHost});
+  }
+
+ private:
+  void add(Role role, OpKind op) {
+    if (plan_.find_step(role, op) != nullptr) return;
+    plan_.ops.push_back({role, op,
+                         op == OpKind::kGemv ? Executor::kTarget
+                         : is_optional(op)   ? Executor::kTargetOrHost
+                                             : Executor::kHost});
+  }
+  void projections(const LayerPlan& layer, Role role) {
+    for (const Fusion& launch : layer.launches) {
+      if (launch.role != role) continue;
+      if (launch.op == OpKind::kGemv) add(role, OpKind::kQuantize);
+      add(role, launch.op);
+    }
+  }
+  void attention(const LayerPlan& layer) {
+    const AttentionConfig& config = plan_.model.attention;
+    add(Role::kAttnIn, OpKind::kRmsNorm);
+    projections(layer, Role::kAttnIn);
+    if (config.qkv_bias) add(Role::kAttnIn, OpKind::kAdd);
+    if (config.qk_norm) add(Role::kAttn, OpKind::kRmsNorm);
+    add(Role::kAttn, OpKind::kRope);
+    add(Role::kAttn, OpKind::kAttnStep);
+    if (config.output_gate) add(Role::kAttnOut, OpKind::kSigmoidGate);
+    projections(layer, Role::kAttnOut);
+    add(Role::kAttnOut, OpKind::kAdd);
+  }
+  void gdn(const LayerPlan& layer) {
+    add(Role::kGdnIn, OpKind::kRmsNorm);
+    projections(layer, Role::kGdnIn);
+    add(Role::kGdn, OpKind::kGdnStep);
+    add(Role::kGdnOut, OpKind::kRmsNorm);
+    add(Role::kGdnOut, OpKind::kSiluGate);
+    projections(layer, Role::kGdnOut);
+    add(Role::kGdnOut, OpKind::kAdd);
+  }
+  void ffn(const LayerPlan& layer) {
+    add(Role::kFfnIn, OpKind::kRmsNorm);
+    projections(layer, Role::kFfnIn);
+    if (plan_.model.ffn_bias) add(Role::kFfnIn, OpKind::kAdd);
+    add(Role::kFfnOut, OpKind::kSiluGate);
+    projections(layer, Role::kFfnOut);
+    add(Role::kFfnOut, OpKind::kAdd);
+  }
+
+  Plan& plan_;
+};
+
+}  // namespace
+
+Plan derive_plan(const ModelConfig& config, std::span<const TensorInfo> index,
+                 const Policy& policy) {
+  std::map<std::string_view, const TensorInfo*> unused;
+  for (const TensorInfo& info : index) unused.emplace(info.name, &info);
+
+  Plan plan{.model = config,
+            .policy = policy,
+            .head = {Role::kHead, OpKind::kLmHead, {std::string(head_name(config))}}};
+  for (const Mixer mixer : config.layers) plan.layers.push_back({mixer, {}});
+  std::vector<std::size_t> layer_bytes(config.layers.size());
+  for (const TensorSpec& spec : tensor_table(config)) {
+    const TensorInfo& info = stored_as(spec, unused);
+    unused.erase(spec.name);
+    plan.tensors.push_back(info);
+    if (spec.layer == kNoLayer) continue;
+    layer_bytes[spec.layer] += info.layout().bytes();
+    if (spec.use != Use::kParameter) fuse(plan.layers[spec.layer].launches, spec.role, info);
+  }
+  if (!unused.empty()) {
+    refuse_index(Reason::kTensorUnexpected,
+                 fmt::format("the container has {}, which the config does not call for",
+                             unused.begin()->first));
+  }
+  plan.layer_block = std::clamp<std::size_t>(kDeviceWindowBytes / std::ranges::max(layer_bytes), 1,
+                                             config.layers.size());
+  StepTable(plan).fill();
+  return plan;
+}
+
+}  // namespace plangate

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/plan/plan.h"
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+
+#include "engine/plan/tensor_table.h"
+
+namespace plangate {
+
+const TensorInfo& Plan::tensor(std::string_view name) const {
+  const auto found = std::ranges::find(tensors, name, &TensorInfo::name);
+  if (found == tensors.end())
+    throw std::logic_error(fmt::format("the plan has no tensor {}", name));
+  return *found;
+}
+
+const Step* Plan::find_step(Role role, OpKind op) const {
+  const auto found = std::ranges::find_if(
+      ops, [&](const Step& step) { return step.role == role && step.op == op; });
+  return found == ops.end() ? nullptr : &*found;
+}
+
+std::size_t Plan::weight_bytes_per_token() const {
+  std::size_t bytes = 0;
+  for (const TensorInfo& info : tensors) {
+    if (model.tied_head || info.name != kEmbeddingName) bytes += info.layout().bytes();
+  }
+  return bytes;
+}
+
+std::size_t Plan::kv_bytes_per_position() const {
+  return std::ranges::count(model.layers, Mixer::kAttn) * 2 * model.attention.kv_width() *
+         element_bytes(policy.kv);
+}
+
+std::size_t Plan::recurrent_state_bytes() const {
+  if (!model.has(Mixer::kGdn)) return 0;
+  const GdnConfig& gdn = model.gdn;
+  const std::size_t floats = gdn.key_dim * gdn.value_width() + (gdn.conv_taps - 1) * gdn.channels();
+  return std::ranges::count(model.layers, Mixer::kGdn) * floats * sizeof(float);
+}
+
+}  // namespace plangate

@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: Apache-2.0
+// The plan: everything that decides how a model runs, on any target. docs/plan.md explains it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/container/format.h"
+#include "engine/core/ops.h"
+#include "engine/plan/config.h"
+
+namespace plangate {
+
+enum class KvType { kF16, kF32 };
+constexpr auto enum_names(KvType /*unused*/) { return names("f16", "f32"); }
+constexpr std::size_t element_bytes(KvType type) { return type == KvType::kF16 ? 2 : 4; }
+
+enum class Component { kDecode, kPrefill };
+constexpr auto enum_names(Component /*unused*/) { return names("decode", "prefill"); }
+
+// kTargetOrHost is settled once, from the target's caps, and the report says how.
+enum class Executor { kHost, kTarget, kTargetOrHost };
+constexpr auto enum_names(Executor /*unused*/) { return names("host", "target", "target_or_host"); }
+
+// The ops that a target may lack.
+constexpr bool is_optional(OpKind op) {
+  return op == OpKind::kAttnStep || op == OpKind::kGdnStep || op == OpKind::kLmHead;
+}
+
+inline constexpr std::size_t kMaxDecodeRows = 16;
+inline constexpr std::size_t kMaxPrefillRows = 1024;
+inline constexpr std::size_t kMaxFusedMatrices = 4;
+
+// Matrices that read the same input, fused into one launch.
+struct Fusion {
+  Role role;
+  OpKind op;  // gemv, float_gemv or lm_head
+  std::vector<std::string> tensors;
+
+  bool operator==(const Fusion&) const = default;
+};
+
+struct LayerPlan {
+  Mixer role;
+  std::vector<Fusion> launches;
+
+  bool operator==(const LayerPlan&) const = default;
+};
+
+struct Step {
+  Role role;
+  OpKind op;
+  Executor executor;
+
+  bool operator==(const Step&) const = default;
+};
+
+// The choices that a model's files leave open.
+struct Policy {
+  KvType kv = KvType::kF16;
+  std::size_t decode_rows = kMaxDecodeRows;  // A pass of more rows than this is prefill.
+  std::size_t prefill_rows = 128;
+
+  bool operator==(const Policy&) const = default;
+};
+
+struct Plan {
+  ModelConfig model;
+  Policy policy;
+  std::size_t layer_block = 0;  // Layers resident together on a target too small for them all.
+  std::vector<Step> ops;
+  std::vector<LayerPlan> layers;
+  Fusion head;
+  std::vector<TensorInfo> tensors;  // In the order of tensor_table.
+
+  [[nodiscard]] const TensorInfo& tensor(std::string_view name) const;
+  [[nodiscard]] const Step* find_step(Role role, OpKind op) const;
+  [[nodiscard]] Component component_for(std::size_t rows) const {
+    return rows <= policy.decode_rows ? Component::kDecode : Component::kPrefill;
+  }
+  [[nodiscard]] std::size_t max_rows() const {
+    return std::max(policy.decode_rows, policy.prefill_rows);
+  }
+  // What decoding one token reads of the container: all but an embedding that is only looked up.
+  [[nodiscard]] std::size_t weight_bytes_per_token() const;
+  [[nodiscard]] std::size_t kv_bytes_per_position() const;
+  [[nodiscard]] std::size_t recurrent_state_bytes() const;
+
+  bool operator==(const Plan&) const = default;
+};
+
+// Equal inputs give an equal plan. Refuses an index that is not the config's table of tensors.
+[[nodiscard]] Plan derive_plan(const ModelConfig& config, std::span<const TensorInfo> index,
+                               const Policy& policy = {});
+
+// Refuses a plan that contradicts itself. `origin` names its file.
+void validate(const Plan& plan, std::string_view origin);
+// Refuses a plan that is for another config or container.
+void check_plan_matches(const Plan& plan, const ModelConfig& config,
+                        std::span<const TensorInfo> index, std::string_view origin);
+
+[[nodiscard]] Json to_json(const Plan& plan);
+// Validates too.
+[[nodiscard]] Plan plan_from(const Json& json, std::string_view origin);
+
+}  // namespace plangate

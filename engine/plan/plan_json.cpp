@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: Apache-2.0
+// plan.json. docs/schemas/plan.schema.json is its schema.
+#include <fmt/core.h>
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "engine/container/container.h"
+#include "engine/core/contract.h"
+#include "engine/plan/plan.h"
+#include "engine/plan/tensor_table.h"
+
+namespace plangate {
+namespace {
+
+constexpr std::string_view kPlanFormat = "plangate.plan";
+constexpr std::size_t kPlanVersion = 1;
+
+Json to_json(const Fusion& launch) {
+  return Json::object(
+      {{"role", launch.role}, {"op", launch.op}, {"tensors", Json::array(launch.tensors)}});
+}
+
+Fusion fusion_from(const Field& field) {
+  Fusion launch{field.at("role").choice<Role>(), field.at("op").choice<OpKind>(), {}};
+  for (const Field& name : field.at("tensors").items()) launch.tensors.push_back(name.string());
+  return launch;
+}
+
+Json tensors_json(const Plan& plan) {
+  Json::Array tensors;
+  for (const TensorInfo& info : plan.tensors) {
+    Json& entry = tensors.emplace_back(to_json(info));
+    if (info.layout().is_plain() || (info.name == kEmbeddingName && !plan.model.tied_head))
+      continue;
+    entry["activations"] = is_quantised(info.format.kind) ? "i8_dynamic" : "f32";
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Json to_json(const Plan& plan) {
+  Json::Array ops;
+  for (const Step& step : plan.ops)
+    ops.push_back(
+        Json::object({{"role", step.role}, {"op", step.op}, {"executor", step.executor}}));
+  Json::Array layers;
+  for (const LayerPlan& layer : plan.layers) {
+    Json::Array launches;
+    for (const Fusion& launch : layer.launches) launches.push_back(to_json(launch));
+    layers.push_back(Json::object({{"role", layer.role}, {"launches", launches}}));
+  }
+  return Json::object({
+      {"format", kPlanFormat},
+      {"version", kPlanVersion},
+      {"contract", contract::kVersion},
+      {"model", to_json(plan.model)},
+      {"components",
+       Json::Array{
+           Json::object({{"name", Component::kPrefill}, {"max_rows", plan.policy.prefill_rows}}),
+           Json::object({{"name", Component::kDecode}, {"max_rows", plan.policy.decode_rows}})}},
+      {"kv", Json::object({{"dtype", plan.policy.kv}})},
+      {"layer_block", plan.layer_block},
+      {"ops", ops},
+      {"layers", layers},
+      {"lm_head", to_json(plan.head)},
+      {"tensors", tensors_json(plan)},
+  });
+}
+
+Plan plan_from(const Json& json, std::string_view origin) {
+  const JsonOrigin blame{std::string(origin), Reason::kPlanInvalid,
+                         "mend the plan; docs/plan.md describes each key"};
+  const Field root(json, blame);
+  root.format_version(kPlanFormat, kPlanVersion);
+  if (const std::size_t version = root.at("contract").size(); version != contract::kVersion) {
+    refuse(Reason::kVersionUnsupported,
+           fmt::format("{} is for contract {}; this build implements contract {}", origin, version,
+                       contract::kVersion),
+           "use the plangate that wrote it, or pack the source again with this one");
+  }
+  Plan plan{.model = config_from(root.at("model").json(), blame),
+            .head = fusion_from(root.at("lm_head"))};
+  plan.policy.kv = root.at("kv").at("dtype").choice<KvType>();
+  for (const Field& component : root.at("components").items()) {
+    const bool decode = component.at("name").choice<Component>() == Component::kDecode;
+    (decode ? plan.policy.decode_rows : plan.policy.prefill_rows) = component.at("max_rows").size();
+  }
+  plan.layer_block = root.at("layer_block").size();
+  for (const Field& step : root.at("ops").items()) {
+    plan.ops.push_back({step.at("role").choice<Role>(), step.at("op").choice<OpKind>(),
+                        step.at("executor").choice<Executor>()});
+  }
+  for (const Field& field : root.at("layers").items()) {
+    LayerPlan layer{field.at("role").choice<Mixer>(), {}};
+    for (const Field& launch : field.at("launches").items())
+      layer.launches.push_back(fusion_from(launch));
+    plan.layers.push_back(std::move(layer));
+  }
+  for (const Field& tensor : root.at("tensors").items())
+    plan.tensors.push_back(tensor_info_from(tensor));
+  validate(plan, origin);
+
+  // Whatever was not read above must be just what this build writes, so no key is ever ignored.
+  if (const auto difference = first_difference(to_json(plan), json)) {
+    refuse(blame.reason, fmt::format("{}: {}", origin, *difference), blame.remedy);
+  }
+  return plan;
+}
+
+}  // namespace plangate

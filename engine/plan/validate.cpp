@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: Apache-2.0
+// A plan is valid if it differs from the derived one only where a user has a choice: the policy,
+// layer_block, how matrices are fused, and who runs the optional ops.
+#include <fmt/core.h>
+
+#include <cstddef>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+
+#include "engine/plan/plan.h"
+
+namespace plangate {
+namespace {
+
+constexpr const char* kRemedy =
+    "mend the plan, or write a fresh one with `plangate plan MODEL --derive --json`";
+
+class Validator {
+ public:
+  explicit Validator(std::string_view origin) : origin_(origin) {}
+
+  void require(bool holds, std::string_view problem) const {
+    if (!holds) refuse(Reason::kPlanInvalid, fmt::format("{}: {}", origin_, problem), kRemedy);
+  }
+  void range(std::string_view what, std::size_t value, std::size_t high) const {
+    require(value >= 1 && value <= high,
+            fmt::format("{} is {}, and must be from 1 to {}", what, value, high));
+  }
+
+  [[nodiscard]] Plan derived_from(const Plan& plan) const {
+    try {
+      return derive_plan(plan.model, plan.tensors, plan.policy);
+    } catch (const Refusal& refusal) {
+      refuse(Reason::kPlanInvalid,
+             fmt::format("{}: its tensors do not fit its model: {}", origin_, refusal.detail()),
+             kRemedy);
+    }
+  }
+
+  void layer(std::size_t index, const LayerPlan& given, const LayerPlan& derived) const {
+    require(given.role == derived.role,
+            fmt::format("layer {} is {} in the model", index, name_of(derived.role)));
+    std::set<std::tuple<std::string_view, Role, OpKind>> waiting;
+    for (const Fusion& launch : derived.launches) {
+      for (const std::string& name : launch.tensors) waiting.emplace(name, launch.role, launch.op);
+    }
+    for (const Fusion& launch : given.launches) {
+      range(fmt::format("the number of matrices in a launch of layer {}", index),
+            launch.tensors.size(), kMaxFusedMatrices);
+      for (const std::string& name : launch.tensors) {
+        require(waiting.erase({name, launch.role, launch.op}) == 1,
+                fmt::format("layer {} cannot launch {} as {} in {}, or does so twice", index, name,
+                            name_of(launch.op), name_of(launch.role)));
+      }
+    }
+    if (!waiting.empty())
+      require(false,
+              fmt::format("no launch of layer {} has {}", index, std::get<0>(*waiting.begin())));
+  }
+
+  void steps(const Plan& given, const Plan& derived) const {
+    for (const Step& needed : derived.ops) {
+      const std::string what = fmt::format("{} in {}", name_of(needed.op), name_of(needed.role));
+      const Step* step = given.find_step(needed.role, needed.op);
+      if (step == nullptr) return require(false, "ops names no executor for " + what);
+      require(needed.executor == Executor::kTargetOrHost || step->executor == needed.executor,
+              fmt::format("{} can only run on the {}", what, name_of(needed.executor)));
+    }
+    require(given.ops.size() == derived.ops.size(),
+            "ops has a row that is repeated, or that this model never runs");
+  }
+
+ private:
+  std::string_view origin_;
+};
+
+}  // namespace
+
+void validate(const Plan& plan, std::string_view origin) {
+  const Validator check(origin);
+  check.range("decode's max_rows", plan.policy.decode_rows, kMaxDecodeRows);
+  check.range("prefill's max_rows", plan.policy.prefill_rows, kMaxPrefillRows);
+  check.range("layer_block", plan.layer_block, plan.model.layers.size());
+  const Plan derived = check.derived_from(plan);
+  check.require(plan.tensors == derived.tensors, "its tensors are repeated or out of order");
+  check.require(
+      plan.layers.size() == derived.layers.size(),
+      fmt::format("it has {} layers, and its model {}", plan.layers.size(), derived.layers.size()));
+  for (std::size_t i = 0; i < plan.layers.size(); ++i)
+    check.layer(i, plan.layers[i], derived.layers[i]);
+  check.require(plan.head == derived.head,
+                fmt::format("lm_head must be {}", derived.head.tensors.front()));
+  check.steps(plan, derived);
+}
+
+void check_plan_matches(const Plan& plan, const ModelConfig& config,
+                        std::span<const TensorInfo> index, std::string_view origin) {
+  if (plan.model != config) {
+    refuse(Reason::kPlanMismatch,
+           fmt::format(
+               "{} is for another config: its model's {}", origin,
+               first_difference(to_json(config), to_json(plan.model)).value_or("settings differ")),
+           kRemedy);
+  }
+  const Plan derived = derive_plan(config, index);
+  for (std::size_t i = 0; i < derived.tensors.size(); ++i) {
+    const TensorInfo& stored = derived.tensors[i];
+    if (plan.tensors[i] == stored) continue;
+    refuse(Reason::kPlanMismatch,
+           fmt::format("{} has {} as {} in {} order; the container has it as {} in {} order",
+                       origin, stored.name, describe(plan.tensors[i].format),
+                       name_of(plan.tensors[i].format.order), describe(stored.format),
+                       name_of(stored.format.order)),
+           kRemedy);
+  }
+}
+
+}  // namespace plangate
