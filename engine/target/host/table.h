@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: Apache-2.0
+// The host kernels of the instruction set that the including file is compiled for.
+#pragma once
+
+#include "engine/target/host/attention_math.h"
+#include "engine/target/host/delta_math.h"
+
+namespace plangate {
+namespace {
+
+inline constexpr HostKernels kTable{
+    .rms_norm = rms_norm,
+    .quantize = quantize,
+    .add = add,
+    .silu_gate = silu_gate,
+    .sigmoid_gate = sigmoid_gate,
+    .rope = rope,
+    .argmax = argmax,
+    .float_panel = float_panel,
+    .to_halves = halves,
+    .attend = attend,
+    .merge_partials = merge_partials,
+    .finish_partial = finish_partial,
+    .convolve = convolve,
+    .l2_normalise = l2_normalise,
+    .delta_gates = delta_gates,
+    .delta_step = delta_step,
+};
+
+}  // namespace
+}  // namespace plangate

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/target/plugin.h"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <span>
+#include <utility>
+
+#include "engine/target/op.h"
+
+namespace plangate {
+namespace {
+
+constexpr std::uint32_t kStepOps = PG_BIT(PG_ATTN_STEP) | PG_BIT(PG_GDN_STEP);
+
+[[noreturn]] void refuse_caps(std::string_view name, std::string_view problem) {
+  refuse(Reason::kPluginCaps, fmt::format("target {} has false caps: {}", name, problem),
+         "make its caps say just what it implements");
+}
+
+class PluginTarget final : public Target {
+ public:
+  PluginTarget(const pg_api& api, const std::string& plan_json, const Path& kernels_dir,
+               std::size_t threads)
+      : api_(api), state_(nullptr, api.close) {
+    pg_target* opened = nullptr;
+    check(api_.open(plan_json.empty() ? nullptr : plan_json.c_str(), kernels_dir.c_str(), threads,
+                    &opened, &caps_),
+          "open", false);
+    state_.reset(opened);
+    check_caps(caps_, api_.name);
+    const bool has_buffers = api_.alloc != nullptr && api_.read != nullptr &&
+                             api_.write != nullptr && api_.copy != nullptr;
+    if ((caps_.ops & kStepOps) != 0 && !has_buffers)
+      refuse_caps(api_.name,
+                  "it claims attn_step or gdn_step, and lacks alloc, read, write or copy");
+  }
+
+  [[nodiscard]] std::string name() const override { return api_.name; }
+  [[nodiscard]] const pg_caps& caps() const override { return caps_; }
+  void load_block(const pg_block& block, std::span<pg_handle> handles) override {
+    check(api_.load_block(state_.get(), &block, handles.data()), "load_block");
+  }
+  void release(pg_handle handle) noexcept override { api_.release(state_.get(), handle); }
+  pg_handle alloc(std::size_t bytes) override {
+    if ((caps_.ops & kStepOps) == 0)
+      refuse(Reason::kKernelMissing, fmt::format("target {} has no step that keeps state", name()),
+             "use a target that has one");
+    pg_handle buffer = 0;
+    check(api_.alloc(state_.get(), bytes, &buffer), "alloc");
+    return buffer;
+  }
+  void read(pg_handle buffer, std::size_t offset, std::span<std::uint8_t> to) override {
+    check(api_.read(state_.get(), buffer, offset, to.data(), to.size()), "read");
+  }
+  void write(pg_handle buffer, std::size_t offset, Bytes from) override {
+    check(api_.write(state_.get(), buffer, offset, from.data(), from.size()), "write");
+  }
+  void copy(pg_handle to, std::size_t to_offset, pg_handle from, std::size_t from_offset,
+            std::size_t bytes) override {
+    check(api_.copy(state_.get(), to, to_offset, from, from_offset, bytes), "copy");
+  }
+
+ private:
+  void run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) override {
+    const int status = api_.submit(state_.get(), ops.data(), receipts.data(), ops.size());
+    if (status != PG_OK) check(status, fmt::format("submit ({})", describe(ops.front())));
+  }
+
+  // Nothing is ever asked beyond the caps, so once those are known, "unsupported" belies them.
+  void check(int status, std::string_view call, bool within_caps = true) const {
+    if (status == PG_OK) return;
+    const char* message = api_.last_error != nullptr ? api_.last_error(state_.get()) : nullptr;
+    const std::string why =
+        message != nullptr && *message != '\0' ? fmt::format(": {}", message) : "";
+    if (status == PG_UNSUPPORTED && within_caps)
+      refuse_caps(api_.name,
+                  fmt::format("they cover {}, which it answered with PG_UNSUPPORTED{}", call, why));
+    refuse(status == PG_NO_MEMORY ? Reason::kOutOfMemory : Reason::kTargetFailed,
+           fmt::format("target {} failed {} with status {}{}", api_.name, call, status, why),
+           "see the target's own message, and check that its caps are no larger than it can serve");
+  }
+
+  const pg_api& api_;
+  pg_caps caps_{};
+  std::unique_ptr<pg_target, void (*)(pg_target*)> state_;
+};
+
+}  // namespace
+
+void check_caps(const pg_caps& caps, std::string_view target_name) {
+  const auto require = [&](bool holds, std::string_view problem) {
+    if (!holds) refuse_caps(target_name, problem);
+  };
+  require((caps.ops & PG_BIT(PG_GEMV)) != 0 && caps.kinds != 0,
+          "every target needs PG_GEMV for at least one kind");
+  require(caps.ops < PG_BIT(kTargetOps.size()) && caps.kinds < PG_BIT(PG_F32) &&
+              caps.kv_types <= PG_BIT(PG_KV_F32) + PG_BIT(PG_KV_F16) && caps.basis <= PG_MODELLED &&
+              caps.reserved == 0,
+          "they name an op, kind, cache type or basis that does not exist");
+  require(caps.max_rows != 0 && caps.max_inputs != 0 && caps.max_outputs != 0 &&
+              caps.max_resident_bytes != 0,
+          "max_rows, max_inputs, max_outputs or max_resident_bytes is 0");
+  require((caps.ops & kStepOps) == 0 || (caps.max_head_dim != 0 && caps.max_buffer_bytes != 0),
+          "they claim a step, and max_head_dim or max_buffer_bytes is 0");
+  require((caps.ops & PG_BIT(PG_ATTN_STEP)) == 0 ||
+              (caps.kv_types != 0 && caps.max_context >= PG_KEY_PAGE),
+          "they claim attn_step, with no cache type or a max_context under 64");
+}
+
+void check_versions(std::uint64_t abi, std::uint64_t contract, std::string_view who) {
+  if (abi == PG_ABI_VERSION && contract == PG_CONTRACT_VERSION) return;
+  refuse(Reason::kPluginAbi,
+         fmt::format(
+             "{} has ABI version {} and contract {}; this build has ABI version {} and contract {}",
+             who, abi, contract, PG_ABI_VERSION, PG_CONTRACT_VERSION),
+         "build both against the same plangate_target.h, which `plangate new-target` writes");
+}
+
+const pg_api& load_plugin(const Path& library) {
+  void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    const std::string why = dlerror();
+    refuse(why.find("undefined symbol") != std::string::npos ? Reason::kPluginSymbol
+                                                             : Reason::kPluginLoad,
+           fmt::format("cannot load the plug-in: {}", why),
+           "give the path of a shared library built for this machine, and linked with all that it "
+           "needs");
+  }
+  const auto entry = reinterpret_cast<const pg_api* (*)()>(dlsym(handle, "plangate_target"));
+  const pg_api* api = entry == nullptr ? nullptr : entry();
+  if (api == nullptr) {
+    refuse(Reason::kPluginSymbol,
+           fmt::format("{} has no symbol plangate_target, or it gives null", library.string()),
+           "define it as plangate_target.h declares it; in C++, include that header first");
+  }
+  return *api;
+}
+
+std::unique_ptr<Target> open_plugin(const pg_api& api, const std::string& plan_json,
+                                    const Path& kernels_dir, std::size_t threads) {
+  check_versions(api.abi_version, api.contract_version, "the plug-in");
+  for (const auto& [present, member] : {std::pair{api.name != nullptr, "name"},
+                                        {api.open != nullptr, "open"},
+                                        {api.close != nullptr, "close"},
+                                        {api.load_block != nullptr, "load_block"},
+                                        {api.release != nullptr, "release"},
+                                        {api.submit != nullptr, "submit"}}) {
+    if (!present)
+      refuse(Reason::kPluginSymbol, fmt::format("the plug-in's pg_api has no `{}`", member),
+             "fill it in");
+  }
+  return std::make_unique<PluginTarget>(api, plan_json, kernels_dir, threads);
+}
+
+}  // namespace plangate

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/target/target.h"
+
+namespace plangate {
+
+struct WorkerCommand {
+  std::vector<std::string> arguments;
+  double timeout_seconds = 20;  // Of silence. A launch gets a second more for each 20M products.
+  bool guarded = false;         // Asks the worker for with_guards on its side of the pipe.
+};
+
+// A target in another process, or on another machine. Once its worker has crashed, hung or written
+// nonsense, every call repeats that refusal.
+[[nodiscard]] std::unique_ptr<Target> open_worker(const WorkerCommand& command,
+                                                  const TargetSetup& setup);
+
+// Whether the refusal is the target's own fault, rather than a fair answer to what was asked.
+[[nodiscard]] bool is_target_fault(Reason reason);
+
+}  // namespace plangate

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "engine/core/pages.h"
+#include "engine/core/thread_pool.h"
+#include "engine/target/plangate_target.h"
+#include "targets/cpu/gemv_kernels.h"
+
+namespace plangate::cpu {
+
+// Lays out a launch's activations for the kernels, and shares its panels among the threads.
+class Gemv {
+ public:
+  Gemv(Isa isa, ThreadPool& pool) : kernels_(gemv_kernels(isa)), pool_(pool) {}
+
+  // `matrices` stand for op.matrices.
+  void run(const pg_gemv& op, std::size_t rows, std::span<const MatrixView* const> matrices);
+
+ private:
+  [[nodiscard]] const GemvKernel& kernel_for(Kind kind) const {
+    return kernels_.by_kind[static_cast<std::size_t>(kind)];
+  }
+  void prepare(const pg_gemv& op, std::size_t rows, const Format& format);
+  void multiply(const pg_gemv& op, std::size_t rows, std::span<const MatrixView* const> matrices,
+                std::size_t first, std::size_t end);
+
+  const GemvKernelSet& kernels_;
+  ThreadPool& pool_;
+  Scratch<InputBlock> inputs_;  // [tiles of the kernel's max_rows][blocks][rows of the tile]
+};
+
+}  // namespace plangate::cpu

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: Apache-2.0
+// The table of gemv kernels, which dispatch, tests and benchmarks all read. A kernel computes one
+// panel for a few activation rows; it does not allocate, schedule or keep state.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/container/format.h"
+#include "engine/core/contract.h"
+#include "engine/core/isa.h"
+
+namespace plangate::cpu {
+
+// 128 inputs of one activation row, made ready for one weight format.
+struct alignas(32) InputBlock {
+  std::int8_t codes[contract::kActivationGroup];
+  // At the first 32 inputs of each weight group: what its dot starts from, to cancel the bias of
+  // the stored codes. For i4_offset, the sum of the group's codes times the multiplier.
+  std::int32_t starts[contract::kActivationGroup / kColStep];
+  std::int32_t multiplier;
+};
+
+struct PanelJob {
+  const std::uint8_t* tiles;
+  const std::int8_t* exponents;
+  std::size_t padded_cols;
+  std::size_t group;
+  bool bf16_scales;
+
+  const InputBlock* inputs;  // [blocks][rows]
+  const float* scales;       // [rows]
+  std::size_t rows;          // From 1 to the kernel's max_rows.
+
+  std::uint8_t* out;
+  std::size_t out_stride;  // In bytes.
+  std::size_t outputs;     // At most 32.
+  bool exact;
+};
+
+struct GemvKernel {
+  Isa isa;
+  Kind kind;
+  std::size_t max_rows;
+  void (*run)(const PanelJob& job);
+};
+
+// One instruction set's row of the table.
+struct GemvKernelSet {
+  GemvKernel by_kind[4];
+  // Sums each 32 of a block's codes.
+  void (*sum_codes)(const std::int8_t* codes, std::int32_t* sums);
+};
+
+// Requires an available instruction set.
+[[nodiscard]] const GemvKernelSet& gemv_kernels(Isa isa);
+
+}  // namespace plangate::cpu

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: Apache-2.0
+// The walk over a panel's tiles and groups, shared by every instruction set. See lanes.h for why
+// all of it has internal linkage.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/target/host/lanes.h"
+#include "targets/cpu/gemv_kernels.h"
+
+namespace plangate::cpu {
+namespace {
+
+template <Kind kind>
+inline constexpr std::size_t kBits = bits_of(kind);
+template <Kind kind>
+inline constexpr std::size_t kFields = 8 / kBits<kind>;  // Codes in one byte.
+template <Kind kind>
+inline constexpr std::size_t kStepBytes = kBits<kind>* kVectorBytes;  // 32 inputs of 32 rows.
+
+// Far enough to hide memory's latency, near enough to stay in the first-level cache.
+inline constexpr std::size_t kPrefetchBytes = 4096;
+
+// One weight group of a panel.
+struct Group {
+  const std::uint8_t* codes;
+  std::size_t steps;           // Of 32 inputs.
+  const std::uint8_t* scales;  // A vector whose lanes hold two 16-bit floats.
+  bool upper;                  // The scale is the upper of the two.
+  bool bf16;
+  const InputBlock* inputs;  // [rows]
+  std::size_t first_step;    // Within the input block.
+};
+
+// Exact sums of a panel, with its rows in an order of the instruction set's choosing.
+struct alignas(64) PanelSums {
+  std::int64_t lanes[kPanelRows];
+};
+
+PLANGATE_INLINE float two_to(int exponent) {
+  return same_bits<float>(static_cast<std::uint32_t>(exponent + 127) << 23);
+}
+
+// Writes one row of outputs, for sums that Simd::slot_of orders.
+template <class Simd>
+PLANGATE_INLINE void finish_lanes(const PanelJob& job, const PanelSums& sums, std::size_t row) {
+  std::uint8_t* out = job.out + row * job.out_stride;
+  for (std::size_t n = 0; n < job.outputs; ++n) {
+    const std::int64_t sum = sums.lanes[Simd::slot_of(n)];
+    if (job.exact) {
+      __builtin_memcpy(out + n * sizeof sum, &sum, sizeof sum);
+    } else {
+      const float value = static_cast<float>(sum) *
+                          (two_to(job.exponents[n] - contract::kScaleBits) * job.scales[row]);
+      __builtin_memcpy(out + n * sizeof value, &value, sizeof value);
+    }
+  }
+}
+
+template <class Simd, Kind kind, std::size_t Rows>
+void walk_panel(const PanelJob& job) {
+  alignas(64) float align[kPanelRows];
+  for (std::size_t n = 0; n < kPanelRows; ++n)
+    align[n] = two_to(contract::kScaleBits - job.exponents[n]);
+  PanelSums sums[Rows] = {};
+
+  constexpr std::size_t kTileSteps = kTileCols / kColStep;
+  constexpr std::size_t kBlockSteps = contract::kActivationGroup / kColStep;
+  const std::size_t group_steps = kind == Kind::kT2 ? kBlockSteps : job.group / kColStep;
+  const bool bf16 = job.bf16_scales;
+  const std::uint8_t* tile = job.tiles;
+  const InputBlock* inputs = job.inputs;
+  for (std::size_t left = job.padded_cols / kColStep; left > 0;) {
+    const std::size_t steps = least(left, kTileSteps);
+    const std::uint8_t* scales = tile + steps * kStepBytes<kind>;
+    bool upper = false;
+    for (std::size_t step = 0; step < steps; step += group_steps) {
+      __builtin_prefetch(scales + kPrefetchBytes + (upper ? 64 : 0));
+      Simd::template add_group<kind, Rows>(
+          {tile + step * kStepBytes<kind>, least(group_steps, steps - step), scales, upper, bf16,
+           inputs + step / kBlockSteps * Rows, step % kBlockSteps},
+          align, sums);
+      if (kind == Kind::kI4Offset || upper) scales += kVectorBytes;
+      upper = kind != Kind::kI4Offset && !upper;
+    }
+    tile = scales;
+    inputs += kTileSteps / kBlockSteps * Rows;
+    left -= steps;
+  }
+  for (std::size_t row = 0; row < Rows; ++row) Simd::finish(job, sums[row], row);
+}
+
+template <class Simd, Kind kind>
+void run_panel(const PanelJob& job) {
+  with_count<Simd::kMaxRows>(job.rows, [&](auto rows) { walk_panel<Simd, kind, rows>(job); });
+}
+
+template <class Simd>
+constexpr GemvKernelSet kernel_set(Isa isa) {
+  return {{{isa, Kind::kT2, Simd::kMaxRows, run_panel<Simd, Kind::kT2>},
+           {isa, Kind::kI4, Simd::kMaxRows, run_panel<Simd, Kind::kI4>},
+           {isa, Kind::kI4Offset, Simd::kMaxRows, run_panel<Simd, Kind::kI4Offset>},
+           {isa, Kind::kI8, Simd::kMaxRows, run_panel<Simd, Kind::kI8>}},
+          Simd::sum_codes};
+}
+
+}  // namespace
+}  // namespace plangate::cpu
