@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/core/forward.h"
+#include "engine/model/sequence_state.h"
+#include "engine/plan/pack.h"
+#include "engine/target/ledger.h"
+
+namespace plangate {
+
+struct HostKernels;
+
+// A sequence's state, kept on the target. The engine that took it must outlive it.
+struct Snapshot {
+  std::size_t position = 0;
+  std::vector<LayerState> layers;
+};
+
+// The model over a Target. The pack, the target and the pool must outlive it.
+class Engine final : public Forward {
+ public:
+  // Holds sequences of up to `context` positions. Refuses a plan that the target cannot run.
+  Engine(const Pack& pack, Target& target, ThreadPool& pool, std::size_t context);
+  Engine(const Pack& pack, Target& target, ThreadPool& pool, std::size_t context,
+         const HostKernels& kernels);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine() override;
+
+  Prediction feed(std::span<const Token> tokens, Want want) override;
+  [[nodiscard]] std::size_t position() const override { return position_; }
+  void reset() override { position_ = 0; }
+  [[nodiscard]] std::vector<StateArray> state() override;
+  void observe(Observer observer) override;
+
+  [[nodiscard]] Snapshot snapshot();
+  void restore(const Snapshot& snapshot);
+  // Keeps the first `positions` tokens. Recurrent state cannot be cut back, so a model that has
+  // any refuses all but 0 and the present position.
+  void truncate(std::size_t positions);
+
+  // What has run since the last call.
+  [[nodiscard]] Ledger take_ledger();
+  // Times every op from now until the next take_profile.
+  void start_profile();
+  [[nodiscard]] Profile take_profile();
+
+ private:
+  struct Model;
+
+  std::unique_ptr<Model> model_;
+  std::size_t context_;
+  std::size_t position_ = 0;
+};
+
+}  // namespace plangate

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/model/runtime.h"
+
+#include <numeric>
+
+#include "engine/model/routes.h"
+
+namespace plangate {
+
+Runtime::Runtime(const Pack& pack, Target& device, ThreadPool& threads,
+                 const HostKernels& host_math)
+    : plan(pack.plan),
+      target(device),
+      pool(threads),
+      kernels(host_math),
+      host(host_math, threads),
+      weights(pack, device, executor(Role::kGdn, OpKind::kGdnStep)),
+      parents_(plan.max_rows()),
+      positions_(plan.max_rows()) {
+  std::iota(parents_.begin(), parents_.end(), -1);
+}
+
+void Runtime::set_rows(std::size_t position, std::size_t count) {
+  first_position = position;
+  rows = count;
+  std::iota(positions_.data(), positions_.data() + count, static_cast<std::int32_t>(position));
+}
+
+Target& Runtime::executor(Role role, OpKind op) {
+  const Step* step = plan.find_step(role, op);
+  return step != nullptr && executor_on(target, *step) == Executor::kTarget ? target : host;
+}
+
+pg_sequence Runtime::sequence(pg_handle buffer) const {
+  return {.buffer = buffer,
+          .past = static_cast<std::uint32_t>(first_position),
+          .commit = 1,
+          .parents = parents_.data(),
+          .positions = positions_.data()};
+}
+
+void Runtime::submit(Target& to, Role role, std::span<const pg_op> ops,
+                     std::span<const std::size_t> weight_bytes) {
+  if (ops.empty()) return;
+  receipts_.resize(ops.size());
+  {
+    const Timed timed(*this, role, kind_of(ops.front()));
+    to.submit(ops, receipts_);
+  }
+  if (&to == &target) ++ledger.submissions;
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    const Executor where =
+        &to == &target && receipts_[i].fell_back == 0 ? Executor::kTarget : Executor::kHost;
+    count({static_cast<Component>(ops[i].component), role, kind_of(ops[i]), where}, weight_bytes[i],
+          receipts_[i].kernel_rows);
+  }
+}
+
+void Runtime::count_host_launch(Role role, OpKind op, std::size_t weight_bytes) {
+  count({plan.component_for(rows), role, op, Executor::kHost}, weight_bytes, rows);
+}
+
+void Runtime::count(const LedgerKey& key, std::size_t weight_bytes, std::size_t kernel_rows) {
+  LedgerCounts& counts = ledger.entries[key];
+  ++counts.launches;
+  counts.rows += rows;
+  counts.weight_bytes += weight_bytes;
+  counts.kernel_rows += kernel_rows;
+}
+
+void Runtime::rms_norm(Role role, const Weight& weight, const float* x, float* out,
+                       std::size_t cols) {
+  const std::size_t width = weight.view.layout.cols;
+  for_rows(role, OpKind::kRmsNorm, cols, [&](std::size_t row) {
+    for (std::size_t at = row * cols; at < (row + 1) * cols; at += width)
+      kernels.rms_norm(x + at, weight.floats(), plan.model.norm_epsilon, out + at, width);
+  });
+  trace(role, OpKind::kRmsNorm, weight.spec.name, out, cols);
+}
+
+void Runtime::silu_gate(Role role, const float* gate, float* x, std::size_t cols) {
+  for_rows(role, OpKind::kSiluGate, cols, [&](std::size_t row) {
+    kernels.silu_gate(gate + row * cols, x + row * cols, x + row * cols, cols);
+  });
+  trace(role, OpKind::kSiluGate, "", x, cols);
+}
+
+void Runtime::add_residual(Role role, float* x, const float* update) {
+  const std::size_t cols = plan.model.hidden;
+  for_rows(role, OpKind::kAdd, cols, [&](std::size_t row) {
+    kernels.add(x + row * cols, update + row * cols, x + row * cols, cols);
+  });
+  trace(role, OpKind::kAdd, "residual", x, cols);
+}
+
+void Runtime::trace(Role role, OpKind op, std::string_view label, const float* values,
+                    std::size_t cols) const {
+  if (observer) observer({layer, role, op, label, first_position, cols, {values, rows * cols}});
+}
+
+}  // namespace plangate

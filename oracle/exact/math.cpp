@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "oracle/exact/math.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "engine/core/contract.h"
+
+namespace plangate::oracle {
+namespace {
+
+float horner(Floats terms, float x) {
+  float sum = terms.front();
+  for (const float term : terms.subspan(1)) sum = std::fma(sum, x, term);
+  return sum;
+}
+
+double horner(std::span<const double> terms, double x) {
+  double sum = terms.front();
+  for (const double term : terms.subspan(1)) sum = sum * x + term;
+  return sum;
+}
+
+std::pair<float, float> cos_and_sin(float angle) {
+  const double quarters = std::nearbyint(angle * contract::kTwoOverPi);
+  const double r = angle - quarters * contract::kHalfPi;
+  auto cosine = static_cast<float>(horner(contract::kCosTerms, r * r));
+  auto sine = static_cast<float>(r * horner(contract::kSinTerms, r * r));
+  for (long turn = 0; turn < (std::lrint(quarters) & 3); ++turn)
+    sine = std::exchange(cosine, -sine);
+  return {cosine, sine};
+}
+
+}  // namespace
+
+float half_to_float(std::uint16_t bits) {
+  const int exponent = (bits >> 10) & 31;
+  const int fraction = bits & 1023;
+  float magnitude = static_cast<float>(exponent == 0 ? 2 * fraction : 1024 + fraction) * 0x1p-25F *
+                    static_cast<float>(1U << exponent);
+  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
+  return bits >> 15 != 0 ? -magnitude : magnitude;
+}
+
+std::uint16_t float_to_half(float value) {
+  const int sign = std::signbit(value) ? 0x8000 : 0;
+  if (std::isnan(value)) return sign | 0x7e00;
+  if (std::abs(value) >= 65520) return sign | 0x7c00;
+  const int exponent = std::max(std::ilogb(value), -14);
+  const auto steps = static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), 10 - exponent)));
+  return sign | ((exponent + 14) * 1024 + steps);
+}
+
+float exponential(float x) {
+  if (std::isnan(x)) return x;
+  if (x < contract::kExpMin) return 0;
+  if (x > contract::kExpMax) return INFINITY;
+  const float n = std::fma(x, contract::kLog2E, contract::kRoundingBias) - contract::kRoundingBias;
+  const float r = std::fma(-n, contract::kLn2Low, std::fma(-n, contract::kLn2High, x));
+  return horner(contract::kExpTerms, r) * std::ldexp(1.0F, static_cast<int>(n));
+}
+
+float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
+
+float silu(float x) { return x / (1 + exponential(-x)); }
+
+float softplus(float x) {
+  const float e = exponential(-std::abs(x));
+  const float z = e / (2 + e);
+  return std::fma(z, horner(contract::kLogTerms, z * z), x > 0 ? x : 0.0F);
+}
+
+// The clone only spares a call into libm for each step.
+#if defined(__x86_64__)
+__attribute__((target_clones("default", "fma")))
+#endif
+static float
+fused_chain(const float* a, const float* b, std::size_t stride, std::size_t n) {
+  float sum = 0;
+  for (std::size_t i = 0; i < n; ++i) sum = std::fma(a[i], b[i * stride], sum);
+  return sum;
+}
+
+float chain(Floats a, const float* b, std::size_t stride) {
+  return fused_chain(a.data(), b, stride, a.size());
+}
+
+float lane_sum(Floats a, Floats b) {
+  std::array<float, contract::kSumLanes> lanes{};
+  for (std::size_t i = 0; i < a.size(); ++i)
+    lanes[i % lanes.size()] = std::fma(a[i], b[i], lanes[i % lanes.size()]);
+  for (std::size_t half = lanes.size() / 2; half > 0; half /= 2) {
+    for (std::size_t i = 0; i < half; ++i) lanes[i] += lanes[i + half];
+  }
+  return lanes[0];
+}
+
+Vector rms_norm(Floats x, Floats weight, float epsilon) {
+  Vector y;
+  for (std::size_t first = 0; first < x.size(); first += weight.size()) {
+    const Floats run = x.subspan(first, weight.size());
+    const float gain = 1 / std::sqrt(lane_sum(run, run) / static_cast<float>(run.size()) + epsilon);
+    for (std::size_t i = 0; i < run.size(); ++i) y.push_back(run[i] * gain * weight[i]);
+  }
+  return y;
+}
+
+Vector add(Floats x, Floats y) {
+  Vector sum(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) sum[i] = x[i] + y[i];
+  return sum;
+}
+
+Vector silu_gate(Floats gate, Floats x) {
+  Vector y(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) y[i] = silu(gate[i]) * x[i];
+  return y;
+}
+
+Vector sigmoid_gate(Floats gate, Floats x) {
+  Vector y(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) y[i] = sigmoid(gate[i]) * x[i];
+  return y;
+}
+
+Vector rope(Floats x, std::size_t head_dim, std::size_t position, Floats frequencies, float gain) {
+  Vector y(x.begin(), x.end());
+  const std::size_t pairs = frequencies.size();
+  for (std::size_t i = 0; i < pairs; ++i) {
+    const auto [cosine, sine] = cos_and_sin(static_cast<float>(position) * frequencies[i]);
+    for (std::size_t at = i; at < x.size(); at += head_dim) {
+      y[at] = std::fma(x[at], cosine * gain, -(x[at + pairs] * (sine * gain)));
+      y[at + pairs] = std::fma(x[at + pairs], cosine * gain, x[at] * (sine * gain));
+    }
+  }
+  return y;
+}
+
+std::uint32_t argmax(Floats x) {
+  std::uint32_t best = 0;
+  float top = -INFINITY;
+  for (std::uint32_t i = 0; i < x.size(); ++i) {
+    if (x[i] > top) {
+      top = x[i];
+      best = i;
+    }
+  }
+  return best;
+}
+
+}  // namespace plangate::oracle

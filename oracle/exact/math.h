@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: Apache-2.0
+// docs/numerics.md, one scalar at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace plangate::oracle {
+
+using Vector = std::vector<float>;
+using Floats = std::span<const float>;
+
+[[nodiscard]] float half_to_float(std::uint16_t bits);
+[[nodiscard]] std::uint16_t float_to_half(float value);
+
+[[nodiscard]] float exponential(float x);
+[[nodiscard]] float sigmoid(float x);
+[[nodiscard]] float silu(float x);
+[[nodiscard]] float softplus(float x);
+
+// The fused chain over a[i] * b[i * stride], for i from 0 up.
+[[nodiscard]] float chain(Floats a, const float* b, std::size_t stride = 1);
+// The sum of a[i] * b[i] in the contract's sixteen lanes.
+[[nodiscard]] float lane_sum(Floats a, Floats b);
+
+// Normalises each run of weight-many elements.
+[[nodiscard]] Vector rms_norm(Floats x, Floats weight, float epsilon);
+[[nodiscard]] Vector add(Floats x, Floats y);
+[[nodiscard]] Vector silu_gate(Floats gate, Floats x);
+[[nodiscard]] Vector sigmoid_gate(Floats gate, Floats x);
+// Rotates each head of `head_dim` elements.
+[[nodiscard]] Vector rope(Floats x, std::size_t head_dim, std::size_t position, Floats frequencies,
+                          float gain);
+[[nodiscard]] std::uint32_t argmax(Floats x);
+
+}  // namespace plangate::oracle

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "oracle/exact/steps.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "engine/core/contract.h"
+
+namespace plangate::oracle {
+namespace {
+
+StateArray to_array(int layer, std::string_view name, const Vector& values, std::size_t width,
+                    KvType type = KvType::kF32) {
+  std::vector<std::uint16_t> halves;
+  if (type == KvType::kF16)
+    std::ranges::transform(values, std::back_inserter(halves), float_to_half);
+  const Bytes bytes = type == KvType::kF16 ? bytes_of(halves) : bytes_of(values);
+  return {layer, name, element_bytes(type), width, {bytes.begin(), bytes.end()}};
+}
+
+Vector attend_head(const KvCache& cache, std::size_t positions, std::size_t column, Floats query) {
+  const std::size_t dim = query.size();
+  const float gain = 1 / std::sqrt(static_cast<float>(dim));
+  float top = 0;
+  float total = 0;
+  Vector out(dim);
+  for (std::size_t first = 0; first < positions; first += contract::kAttentionBlock) {
+    Vector weights(std::min(contract::kAttentionBlock, positions - first));
+    float block_top = -INFINITY;
+    for (std::size_t t = 0; t < weights.size(); ++t) {
+      weights[t] = chain(query, &cache.keys[(first + t) * cache.width + column]) * gain;
+      block_top = std::max(block_top, weights[t]);
+    }
+    for (float& weight : weights) weight = exponential(weight - block_top);
+    const float block_total = lane_sum(weights, Vector(weights.size(), 1));
+    Vector block_out(dim);
+    for (std::size_t d = 0; d < dim; ++d)
+      block_out[d] = chain(weights, &cache.values[first * cache.width + column + d], cache.width);
+
+    if (first == 0) {
+      std::tie(top, total, out) = std::tie(block_top, block_total, block_out);
+      continue;
+    }
+    const float new_top = std::max(top, block_top);
+    const float kept = exponential(top - new_top);
+    const float added = exponential(block_top - new_top);
+    for (std::size_t d = 0; d < dim; ++d) out[d] = std::fma(out[d], kept, block_out[d] * added);
+    total = std::fma(total, kept, block_total * added);
+    top = new_top;
+  }
+  for (float& value : out) value *= 1 / total;
+  return out;
+}
+
+Vector l2_normalised(Floats x, float gain) {
+  const float factor = gain / std::sqrt(lane_sum(x, x) + contract::kGdnNormEpsilon);
+  Vector y(x.begin(), x.end());
+  for (float& value : y) value *= factor;
+  return y;
+}
+
+}  // namespace
+
+void KvCache::append(Floats key, Floats value) {
+  const auto stored = [this](float x) {
+    return type == KvType::kF16 ? half_to_float(float_to_half(x)) : x;
+  };
+  std::ranges::transform(key, std::back_inserter(keys), stored);
+  std::ranges::transform(value, std::back_inserter(values), stored);
+}
+
+void KvCache::truncate(std::size_t positions) {
+  keys.resize(positions * width);
+  values.resize(positions * width);
+}
+
+std::array<StateArray, 2> KvCache::arrays(int layer) const {
+  return {to_array(layer, "keys", keys, width, type),
+          to_array(layer, "values", values, width, type)};
+}
+
+Vector attend(const AttentionConfig& config, const KvCache& cache, std::size_t positions,
+              Floats query) {
+  const std::size_t dim = config.head_dim;
+  Vector out;
+  for (std::size_t head = 0; head < config.heads; ++head) {
+    const std::size_t kv_head = head / (config.heads / config.kv_heads);
+    const Vector part =
+        attend_head(cache, positions, kv_head * dim, query.subspan(head * dim, dim));
+    out.insert(out.end(), part.begin(), part.end());
+  }
+  return out;
+}
+
+DeltaState::DeltaState(const GdnConfig& config)
+    : matrix(config.key_dim * config.value_width()),
+      history(config.conv_taps == 0 ? 0 : (config.conv_taps - 1) * config.channels()) {}
+
+std::array<StateArray, 2> DeltaState::arrays(const GdnConfig& config, int layer) const {
+  return {to_array(layer, "matrix", matrix, config.value_dim),
+          to_array(layer, "history", history, config.channels())};
+}
+
+Vector delta_step(const GdnConfig& config, const DeltaWeights& weights, DeltaState& state,
+                  Floats input, Floats decay_in, Floats beta_in) {
+  const std::size_t channels = config.channels();
+  const std::size_t dk = config.key_dim;
+  const std::size_t dv = config.value_dim;
+
+  Vector window = state.history;  // [taps][channels]
+  window.insert(window.end(), input.begin(), input.end());
+  state.history.assign(window.data() + channels, window.data() + window.size());
+  Vector mixed(channels);
+  for (std::size_t c = 0; c < channels; ++c) {
+    for (std::size_t at = c; at < window.size(); at += channels)
+      mixed[c] = std::fma(weights.conv[at], window[at], mixed[c]);
+    mixed[c] = silu(mixed[c]);
+  }
+
+  Vector out(config.value_width());
+  for (std::size_t head = 0; head < config.value_heads; ++head) {
+    const std::size_t key_head = head / (config.value_heads / config.key_heads);
+    const Vector q = l2_normalised(Floats(mixed).subspan(key_head * dk, dk),
+                                   1 / std::sqrt(static_cast<float>(dk)));
+    const Vector k =
+        l2_normalised(Floats(mixed).subspan((config.key_heads + key_head) * dk, dk), 1);
+    const float* v = &mixed[2 * config.key_heads * dk + head * dv];
+    const float alpha =
+        exponential(weights.decay_rate[head] * softplus(decay_in[head] + weights.decay_bias[head]));
+    const float beta = sigmoid(beta_in[head]);
+    for (std::size_t j = 0; j < dv; ++j) {
+      float* column = &state.matrix[head * dk * dv + j];
+      const float delta = (v[j] - alpha * chain(k, column, dv)) * beta;
+      for (std::size_t i = 0; i < dk; ++i)
+        column[i * dv] = std::fma(k[i], delta, alpha * column[i * dv]);
+      out[head * dv + j] = chain(q, column, dv);
+    }
+  }
+  return out;
+}
+
+}  // namespace plangate::oracle

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: Apache-2.0
+// The two ops that have state, one token at a time.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "engine/core/forward.h"
+#include "engine/plan/plan.h"
+#include "oracle/exact/math.h"
+
+namespace plangate::oracle {
+
+struct KvCache {
+  // Rounds to the cache's type.
+  void append(Floats key, Floats value);
+  void truncate(std::size_t positions);
+  [[nodiscard]] std::array<StateArray, 2> arrays(int layer) const;
+
+  KvType type = KvType::kF16;
+  std::size_t width = 0;  // kv_heads * head_dim
+  Vector keys;            // [positions][width]
+  Vector values;
+};
+
+// The query's heads against the first `positions` of the cache.
+[[nodiscard]] Vector attend(const AttentionConfig& config, const KvCache& cache,
+                            std::size_t positions, Floats query);
+
+struct DeltaState {
+  // All zeros.
+  explicit DeltaState(const GdnConfig& config);
+  [[nodiscard]] std::array<StateArray, 2> arrays(const GdnConfig& config, int layer) const;
+
+  Vector matrix;   // [value_heads][key_dim][value_dim]
+  Vector history;  // [taps - 1][channels]
+};
+
+struct DeltaWeights {
+  Floats conv;
+  Floats decay_rate;
+  Floats decay_bias;
+};
+
+[[nodiscard]] Vector delta_step(const GdnConfig& config, const DeltaWeights& weights,
+                                DeltaState& state, Floats input, Floats decay_in, Floats beta_in);
+
+}  // namespace plangate::oracle
