@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: Apache-2.0
+// Undoes what conversion to GGUF changed, to reach the neutral form.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/import/gguf.h"
+#include "engine/import/gguf_names.h"
+#include "engine/import/rope.h"
+
+namespace plangate {
+namespace {
+
+class Reader {
+ public:
+  explicit Reader(const Gguf& file)
+      : file_(file), picker_(file.tensors()), architecture_(file.string("general.architecture")) {
+    read_config();
+  }
+
+  Source read() {
+    Source source{.origin = file_.origin(), .files = file_.tensors().files};
+    for (const TensorSpec& spec : tensor_table(config_))
+      source.tensors[spec.name] = spec.name == kRopeName ? frequencies(spec) : neutral(spec);
+    // A draft head's blocks follow the model's own.
+    for (std::size_t block = config_.layers.size(); block < size("block_count"); ++block)
+      skipped_.push_back(fmt::format("blk.{}.", block));
+    picker_.refuse_leftovers([&](std::string_view name) {
+      return (name.starts_with("blk.") || name.starts_with("output") ||
+              name.starts_with("rope_")) &&
+             std::ranges::none_of(
+                 skipped_, [&](const std::string& prefix) { return name.starts_with(prefix); });
+    });
+    source.config = config_;
+    return source;
+  }
+
+ private:
+  [[nodiscard]] std::string key(std::string_view name) const {
+    return fmt::format("{}.{}", architecture_, name);
+  }
+  [[nodiscard]] std::size_t size(std::string_view name,
+                                 std::optional<std::size_t> absent = std::nullopt) const {
+    return file_.size(key(name), absent);
+  }
+  [[nodiscard]] double number(std::string_view name,
+                              std::optional<double> absent = std::nullopt) const {
+    return file_.number(key(name), absent);
+  }
+  [[nodiscard]] std::size_t positive(std::string_view name,
+                                     std::optional<std::size_t> absent = std::nullopt) const {
+    if (size(name, absent) == 0) file_.reject(key(name), "above 0");
+    return size(name, absent);
+  }
+  [[nodiscard]] const SourceTensor* peek(std::string_view name) const {
+    const auto& tensors = file_.tensors().tensors;
+    const auto found =
+        std::ranges::find_if(tensors, [&](const auto& entry) { return entry.first == name; });
+    return found == tensors.end() ? nullptr : &found->second;
+  }
+
+  void read_family() {
+    std::vector<std::string_view> supported;
+    for (const auto& [family, architecture] : kGgufArchitectures) {
+      if (architecture == architecture_) config_.family = family;
+      supported.push_back(architecture);
+    }
+    if (config_.family.empty()) {
+      refuse(Reason::kArchitectureUnknown,
+             fmt::format("{}: general.architecture is \"{}\"; the supported ones are {}",
+                         file_.origin(), architecture_, join(supported)),
+             "use a model of one of those families");
+    }
+    for (const std::string& feature :
+         {key("expert_count"), std::string("prism.hadamard.version")}) {
+      if (file_.size(feature, 0) != 0)
+        refuse(Reason::kFeatureUnsupported,
+               fmt::format("{}: {} is not supported", file_.origin(), feature),
+               "use a model without it");
+    }
+  }
+
+  void read_config() {
+    read_family();
+    const bool hybrid = config_.family.starts_with("qwen3_5");
+    const std::size_t draft_blocks = size("nextn_predict_layers", 0);
+    if (size("block_count") <= draft_blocks || size("block_count") > kMaxLayers)
+      file_.reject(key("block_count"), fmt::format("from {} to {}", draft_blocks + 1, kMaxLayers));
+    const std::size_t interval = hybrid ? positive("full_attention_interval", 4) : 1;
+    for (std::size_t i = 1; i <= size("block_count") - draft_blocks; ++i)
+      config_.layers.push_back(i % interval == 0 ? Mixer::kAttn : Mixer::kGdn);
+
+    const SourceTensor* embedding = peek("token_embd.weight");
+    config_.vocabulary = embedding != nullptr ? embedding->rows() : 1;
+    config_.hidden = size("embedding_length");
+    config_.ffn = size("feed_forward_length");
+    config_.context = std::min(size("context_length"), kMaxContext);
+    config_.norm_epsilon = static_cast<float>(number("attention.layer_norm_rms_epsilon"));
+    config_.tied_head = !picker_.has("output.weight");
+    config_.ffn_bias = picker_.has("blk.0.ffn_up.bias");
+
+    AttentionConfig& attention = config_.attention;
+    attention.heads = positive("attention.head_count");
+    attention.kv_heads = size("attention.head_count_kv", attention.heads);
+    attention.head_dim = size("attention.key_length", config_.hidden / attention.heads);
+    attention.rotary_dims = size("rope.dimension_count", attention.head_dim);
+    attention.qkv_bias =
+        config_.family == "qwen2" || picker_.has(fmt::format("blk.{}.attn_q.bias", interval - 1));
+    attention.out_bias = picker_.has(fmt::format("blk.{}.attn_output.bias", interval - 1));
+    attention.qk_norm = config_.family.starts_with("qwen3");
+    attention.output_gate = hybrid;
+    if (config_.has(Mixer::kGdn)) read_gdn();
+    read_rope();
+    read_stop_tokens();
+    validate(config_,
+             {file_.origin(), Reason::kConfigInvalid, "download or convert the file again"});
+  }
+
+  void read_gdn() {
+    GdnConfig& gdn = config_.gdn;
+    gdn = {.key_heads = size("ssm.group_count"),
+           .value_heads = positive("ssm.time_step_rank"),
+           .key_dim = size("ssm.state_size"),
+           .conv_taps = size("ssm.conv_kernel")};
+    gdn.value_dim = size("ssm.inner_size") / gdn.value_heads;
+    const SourceTensor* out = peek("blk.0.ssm_out.weight");
+    gdn.tiled_output = gdn.key_heads != gdn.value_heads && out != nullptr && !out->float_kind;
+  }
+
+  void read_rope() {
+    rope_.theta = number("rope.freq_base", rope_.theta);
+    rope_.factor = number("rope.scaling.factor", number("rope.scale_linear", 1));
+    if (rope_.factor == 0) rope_.factor = 1;
+    rope_.scaling =
+        rope_scaling_named(file_.string(key("rope.scaling.type"), "linear"), file_.origin());
+    rope_.original_context =
+        number("rope.scaling.original_context_length", static_cast<double>(config_.context));
+    rope_.beta_fast = number("rope.scaling.yarn_beta_fast", rope_.beta_fast);
+    rope_.beta_slow = number("rope.scaling.yarn_beta_slow", rope_.beta_slow);
+    const double gain = rope_.scaling == RopeScaling::kYarn ? yarn_gain(rope_.factor) : 1;
+    config_.attention.rope_gain = static_cast<float>(gain * number("rope.scaling.attn_factor", 1));
+  }
+
+  void read_stop_tokens() {
+    for (const std::string_view name : {"eos", "eot", "eom"}) {
+      const std::size_t id =
+          file_.size(fmt::format("tokenizer.ggml.{}_token_id", name), config_.vocabulary);
+      if (id < config_.vocabulary && std::ranges::count(config_.stop_tokens, id) == 0)
+        config_.stop_tokens.push_back(id);
+    }
+  }
+
+  SourceTensor frequencies(const TensorSpec& spec) {
+    std::vector<float> values =
+        rope_frequencies(rope_, config_.attention.rotary_dims, file_.origin());
+    if (picker_.has("rope_freqs.weight")) {
+      const std::vector<float> divisors =
+          picker_.take("rope_freqs.weight", spec.shape).all_floats();
+      for (std::size_t i = 0; i < values.size(); ++i) values[i] /= divisors[i];
+    }
+    return float_tensor(spec.shape, values);
+  }
+
+  SourceTensor neutral(const TensorSpec& spec) {
+    const std::string name = gguf_name(config_, spec);
+    const auto order = gguf_output_order(config_, spec);
+    if (spec.name.ends_with("conv1d.taps"))
+      return transpose(permute_rows(picker_.take(name, {spec.shape[1], spec.shape[0]}), order));
+    SourceTensor tensor = picker_.take(name, spec.shape);
+    if (spec.name.ends_with("linear_attn.out_proj.weight") && !config_.gdn.tiled_output &&
+        config_.gdn.key_heads != config_.gdn.value_heads) {
+      const GdnConfig gdn = config_.gdn;
+      return permute_cols(tensor, [gdn](std::size_t col) {
+        return gdn.tiled_slot(col / gdn.value_dim) * gdn.value_dim + col % gdn.value_dim;
+      });
+    }
+    if (!order) return tensor;
+    return spec.shape.size() == 1 ? permute_cols(tensor, order) : permute_rows(tensor, order);
+  }
+
+  const Gguf& file_;
+  TensorPicker picker_;
+  std::string architecture_;
+  ModelConfig config_;
+  RopeSettings rope_;
+  std::vector<std::string> skipped_;
+};
+
+}  // namespace
+
+Source read_gguf_model(const Path& path) {
+  const auto file = std::make_shared<const Gguf>(path);
+  Source source = Reader(*file).read();
+  source.tokenizer = [file] { return read_gguf_tokenizer(*file); };
+  return source;
+}
+
+}  // namespace plangate

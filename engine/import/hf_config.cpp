@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "engine/import/hf.h"
+
+namespace plangate {
+namespace {
+
+struct Family {
+  std::string_view name;
+  bool always_qkv_bias = false;
+  bool qk_norm = false;
+  bool hybrid = false;  // Qwen3.5: DeltaNet layers, gated attention, and norms that add 1.
+  std::size_t default_context = 32768;
+};
+
+constexpr std::array kFamilies{
+    Family{.name = "llama", .default_context = 2048},
+    Family{.name = "qwen2", .always_qkv_bias = true},
+    Family{.name = "qwen3", .qk_norm = true},
+    Family{.name = "qwen3_5", .qk_norm = true, .hybrid = true},
+};
+
+const Family& family_of(const Field& root) {
+  const std::string type = root.at("model_type").string();
+  std::vector<std::string_view> supported;
+  for (const Family& family : kFamilies) {
+    if (type == family.name || type == fmt::format("{}_text", family.name)) return family;
+    supported.push_back(family.name);
+  }
+  refuse(Reason::kArchitectureUnknown,
+         fmt::format("{}: model_type is \"{}\"; the supported types are {}", root.file(), type,
+                     join(supported)),
+         "use a model of one of those families");
+}
+
+[[noreturn]] void refuse_feature(const Field& root, std::string_view what,
+                                 std::string remedy = "use a model without it") {
+  refuse(Reason::kFeatureUnsupported, fmt::format("{}: {} is not supported", root.file(), what),
+         std::move(remedy));
+}
+
+void refuse_unsupported(const Field& root, const Field& text) {
+  for (const Field* level : {&root, &text}) {
+    for (const std::string_view key : {"quantization_config", "quantization"}) {
+      if (const auto quantisation = level->find(key)) {
+        refuse_feature(root,
+                       fmt::format("{} with quant_method \"{}\"", key,
+                                   quantisation->string_or("quant_method", "unnamed")),
+                       "use the unquantised checkpoint, or a GGUF file");
+      }
+    }
+  }
+  if (const std::string activation = text.string_or("hidden_act", "silu");
+      activation != "silu" && activation != "swish") {
+    refuse_feature(root, fmt::format("hidden_act \"{}\" (only silu is)", activation));
+  }
+  if (text.boolean_or("rope_interleaved", false)) refuse_feature(root, "rope_interleaved");
+}
+
+std::vector<Mixer> layers_of(const Field& text, const Family& family) {
+  std::vector<Mixer> layers(text.at("num_hidden_layers").size(1, kMaxLayers), Mixer::kAttn);
+  if (const auto types = text.find("layer_types")) {
+    const std::vector<Field> items = types->items();
+    if (items.size() != layers.size())
+      types->reject(fmt::format("{} long, as num_hidden_layers says", layers.size()));
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (family.hybrid && items[i].string() == "linear_attention") {
+        layers[i] = Mixer::kGdn;
+      } else if (items[i].string() != "full_attention") {
+        refuse_feature(text, fmt::format("the layer type \"{}\"", items[i].string()));
+      }
+    }
+  } else if (family.hybrid) {
+    const auto given = text.find("full_attention_interval");
+    const std::size_t interval = given ? given->size(1) : 4;
+    for (std::size_t i = 0; i < layers.size(); ++i)
+      layers[i] = (i + 1) % interval == 0 ? Mixer::kAttn : Mixer::kGdn;
+  } else if (text.boolean_or("use_sliding_window", false) &&
+             text.size_or("max_window_layers", 28) < layers.size()) {
+    refuse_feature(text, "sliding-window attention (use_sliding_window)");
+  }
+  return layers;
+}
+
+// transformers 5 writes rope_parameters; 4 writes rope_theta beside rope_scaling, which wins.
+void read_rope(const Field& text, const Family& family, HfConfig& config) {
+  const auto setting = [&](std::string_view key) -> std::optional<Field> {
+    for (const std::string_view group : {"rope_scaling", "rope_parameters"}) {
+      if (const auto settings = text.find(group); settings && settings->find(key))
+        return settings->find(key);
+    }
+    return key == "type" || key == "factor" ? std::nullopt : text.find(key);
+  };
+  const auto number = [&](std::string_view key, double absent) {
+    return setting(key) ? setting(key)->number() : absent;
+  };
+  const auto required = [&](std::string_view key) {
+    if (!setting(key))
+      refuse(Reason::kConfigInvalid, fmt::format("{}: this rope_type needs {}", text.file(), key),
+             "add it to the rope's settings");
+    return setting(key)->number();
+  };
+  // Null, or Python's Infinity, must not pass for the default.
+  if (!setting("rope_theta") && text.json().find("rope_theta") != nullptr)
+    static_cast<void>(text.at("rope_theta"));
+
+  AttentionConfig& attention = config.model.attention;
+  const double share = number("partial_rotary_factor", family.hybrid ? 0.25 : 1);
+  if (!(share > 0 && share <= 1)) setting("partial_rotary_factor")->reject("above 0 and at most 1");
+  attention.rotary_dims = static_cast<std::size_t>(static_cast<double>(attention.head_dim) * share);
+
+  RopeSettings& rope = config.rope;
+  rope.theta = number("rope_theta", rope.theta);
+  if (const auto type = setting("rope_type") ? setting("rope_type") : setting("type"))
+    rope.scaling = rope_scaling_named(type->string(), text.file());
+  if (rope.scaling == RopeScaling::kDefault) return;
+  rope.factor = required("factor");
+  rope.original_context =
+      number("original_max_position_embeddings", static_cast<double>(config.model.context));
+  if (rope.scaling == RopeScaling::kLlama3) {
+    rope.low_frequency_factor = required("low_freq_factor");
+    rope.high_frequency_factor = required("high_freq_factor");
+  } else if (rope.scaling == RopeScaling::kYarn) {
+    rope.beta_fast = number("beta_fast", rope.beta_fast);
+    rope.beta_slow = number("beta_slow", rope.beta_slow);
+    rope.whole_ramp_ends = !setting("truncate") || setting("truncate")->boolean();
+    const bool ratio = number("mscale", 0) != 0 && number("mscale_all_dim", 0) != 0;
+    const double gain = ratio ? yarn_gain(rope.factor, number("mscale", 0)) /
+                                    yarn_gain(rope.factor, number("mscale_all_dim", 0))
+                              : yarn_gain(rope.factor);
+    attention.rope_gain = static_cast<float>(number("attention_factor", gain));
+  }
+}
+
+void add_stop_tokens(const Field& settings, ModelConfig& model) {
+  const auto eos = settings.find("eos_token_id");
+  if (!eos) return;
+  for (const Field& item :
+       eos->json().get<Json::Array>() != nullptr ? eos->items() : std::vector{*eos}) {
+    const std::int64_t id = item.integer(-1, kMaxVocabulary);
+    if (id >= 0 && std::ranges::count(model.stop_tokens, id) == 0) model.stop_tokens.push_back(id);
+  }
+}
+
+}  // namespace
+
+HfConfig read_hf_config(const Path& folder) {
+  const Path path = folder / "config.json";
+  const Json json = read_json(path);
+  const JsonOrigin origin{path.string(), Reason::kConfigInvalid,
+                          "mend config.json, or get it again"};
+  const Field root(json, origin);
+  const Family& family = family_of(root);
+  const Field text = root.find("text_config").value_or(root);
+  refuse_unsupported(root, text);
+
+  HfConfig config{.norms_add_one = family.hybrid};
+  ModelConfig& model = config.model;
+  model.family = family.name;
+  model.vocabulary = text.at("vocab_size").size(1, kMaxVocabulary);
+  model.hidden = text.at("hidden_size").size(1, kMaxWidth);
+  model.ffn = text.at("intermediate_size").size(1, kMaxWidth);
+  model.context =
+      std::min(text.size_or("max_position_embeddings", family.default_context), kMaxContext);
+  model.norm_epsilon = text.json().find("rms_norm_eps") == nullptr
+                           ? 1e-6F
+                           : static_cast<float>(text.at("rms_norm_eps").number());
+  model.tied_head =
+      root.boolean_or("tie_word_embeddings", text.boolean_or("tie_word_embeddings", false));
+  model.ffn_bias = family.name == "llama" && text.boolean_or("mlp_bias", false);
+  model.layers = layers_of(text, family);
+
+  AttentionConfig& attention = model.attention;
+  attention.heads = text.at("num_attention_heads").size(1, kMaxHeads);
+  attention.kv_heads = text.size_or("num_key_value_heads", attention.heads);
+  attention.head_dim = text.find("head_dim") ? text.at("head_dim").size(1, kMaxHeadDim)
+                                             : model.hidden / attention.heads;
+  attention.out_bias = !family.always_qkv_bias && text.boolean_or("attention_bias", false);
+  attention.qkv_bias = family.always_qkv_bias || attention.out_bias;
+  attention.qk_norm = family.qk_norm;
+  attention.output_gate = family.hybrid && text.boolean_or("attn_output_gate", true);
+  read_rope(text, family, config);
+  if (model.has(Mixer::kGdn)) {
+    model.gdn = {.key_heads = text.at("linear_num_key_heads").size(),
+                 .value_heads = text.at("linear_num_value_heads").size(),
+                 .key_dim = text.at("linear_key_head_dim").size(),
+                 .value_dim = text.at("linear_value_head_dim").size(),
+                 .conv_taps = text.size_or("linear_conv_kernel_dim", 4)};
+  }
+
+  add_stop_tokens(text, model);
+  if (const Path generation = folder / "generation_config.json"; is_present(generation)) {
+    const Json settings = read_json(generation);
+    const JsonOrigin blame{generation.string(), Reason::kConfigInvalid, "mend or remove that file"};
+    add_stop_tokens(Field(settings, blame), model);
+  }
+  validate(model, origin);
+  return config;
+}
+
+}  // namespace plangate

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: Apache-2.0
+// Brings a Hugging Face checkpoint's tensors into the neutral form.
+#include <fmt/core.h>
+
+#include <cstddef>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/portable_math.h"
+#include "engine/import/hf.h"
+#include "engine/plan/tensor_table.h"
+
+namespace plangate {
+namespace {
+
+std::string text_model_prefix(const TensorPicker& picker) {
+  for (const std::string prefix :
+       {"model.language_model.", "language_model.model.", "language_model.", ""}) {
+    if (picker.has(prefix + "embed_tokens.weight") || picker.has(prefix + "norm.weight"))
+      return prefix;
+  }
+  return "model.";
+}
+
+SourceTensor neutral_tensor(const TensorSpec& spec, const HfConfig& config,
+                            const std::string& prefix, TensorPicker& picker) {
+  const std::string name =
+      spec.name.starts_with("model.") ? prefix + spec.name.substr(6) : spec.name;
+  if (name.ends_with("linear_attn.a")) {
+    const SourceTensor logs = picker.take(name.substr(0, name.size() - 1) + "A_log", spec.shape);
+    return map_values(logs, [](float x) { return static_cast<float>(-portable_exp(x)); });
+  }
+  if (name.ends_with("conv1d.taps")) {
+    SourceTensor conv =
+        picker.take(name.substr(0, name.size() - 4) + "weight", {spec.shape[1], 1, spec.shape[0]});
+    conv.shape = {spec.shape[1], spec.shape[0]};
+    return transpose(conv);
+  }
+  SourceTensor tensor = picker.take(name, spec.shape);
+  if (config.norms_add_one && name.ends_with("norm.weight") &&
+      !name.ends_with("linear_attn.norm.weight")) {
+    return map_values(tensor, [](float x) { return 1 + x; });
+  }
+  return tensor;
+}
+
+void check_stored_head_is_tied(const SourceTensor& embedding, const SourceTensor& head,
+                               const Path& folder) {
+  std::vector<float> expected(embedding.cols());
+  std::vector<float> found(embedding.cols());
+  for (std::size_t row = 0; row < embedding.rows(); ++row) {
+    embedding.read_floats(row, expected);
+    head.read_floats(row, found);
+    if (std::memcmp(expected.data(), found.data(), found.size() * sizeof(float)) == 0) continue;
+    refuse(
+        Reason::kSourceAmbiguous,
+        fmt::format("{}: tie_word_embeddings is true, but {} differs from the embedding in row {}",
+                    folder.string(), kHeadName, row),
+        "set tie_word_embeddings to false to use the stored head, or remove that tensor");
+  }
+}
+
+}  // namespace
+
+Source read_hf_model(const Path& folder) {
+  const HfConfig config = read_hf_config(folder);
+  const TensorFiles files = read_hf_tensors(folder);
+  TensorPicker picker(files);
+  const std::string prefix = text_model_prefix(picker);
+
+  Source source{.origin = folder.string(),
+                .config = config.model,
+                .tokenizer = [folder] { return read_hf_tokenizer(folder); },
+                .files = files.files};
+  for (const TensorSpec& spec : tensor_table(config.model)) {
+    source.tensors[spec.name] =
+        spec.name == kRopeName
+            ? float_tensor(spec.shape,
+                           rope_frequencies(config.rope, config.model.attention.rotary_dims,
+                                            (folder / "config.json").string()))
+            : neutral_tensor(spec, config, prefix, picker);
+  }
+  if (config.model.tied_head && picker.has(kHeadName)) {
+    const SourceTensor& embedding = source.tensors.find(kEmbeddingName)->second;
+    check_stored_head_is_tied(embedding, picker.take(kHeadName, embedding.shape), folder);
+  }
+  picker.refuse_leftovers([&](std::string_view name) {
+    return (name.starts_with(prefix + "layers.") && !name.ends_with("rotary_emb.inv_freq")) ||
+           name.starts_with("lm_head.");
+  });
+  return source;
+}
+
+}  // namespace plangate

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/import/open.h"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <set>
+#include <span>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "engine/import/gguf.h"
+#include "engine/import/hf.h"
+#include "engine/plan/pack.h"
+#include "engine/plan/tensor_table.h"
+
+namespace plangate {
+namespace {
+
+TensorFiles container_tensors(const Path& path) {
+  const auto container = std::make_shared<const Container>(path);
+  TensorFiles files{.origin = path.string(), .files = {{container, &container->file()}}};
+  for (const StoredTensor& stored : container->tensors()) {
+    const MatrixView view = stored.view();
+    const Kind kind = view.layout.format.kind;
+    SourceTensor tensor{.shape = stored.info.shape,
+                        .type = std::string(name_of(kind)),
+                        .bytes = stored.bytes.size()};
+    tensor.read_floats = [container, view](std::size_t row, std::span<float> out) {
+      thread_local CodeRow scratch;
+      get_floats(view, row, out, scratch);
+    };
+    if (is_quantised(kind)) {
+      tensor.code_format = view.layout.format;
+      tensor.read_codes = [container, view](std::size_t row, CodeRow& out) {
+        get_codes(view, row, out);
+      };
+    } else {
+      tensor.float_kind = kind;
+    }
+    files.tensors.emplace_back(stored.info.name, std::move(tensor));
+  }
+  return files;
+}
+
+std::optional<TokenizerSpec> pack_tokenizer(const Path& folder) {
+  const Path path = folder / kTokenizerFile;
+  return is_present(path) ? std::optional(tokenizer_spec_from(read_json(path), path.string()))
+                          : std::nullopt;
+}
+
+Source read_pack(const Path& folder) {
+  ThreadPool pool(1);
+  Container(folder / kContainerFile).verify(pool);
+  const TensorFiles files = container_tensors(folder / kContainerFile);
+  Source source{.origin = folder.string(),
+                .config = read_pack_config(folder),
+                .tokenizer = [folder] { return pack_tokenizer(folder); },
+                .files = files.files};
+  TensorPicker picker(files);
+  for (const TensorSpec& spec : tensor_table(source.config))
+    source.tensors[spec.name] = picker.take(spec.name, spec.shape);
+  picker.refuse_leftovers([](std::string_view /*name*/) { return true; });
+  return source;
+}
+
+Path only_gguf_in(const Path& folder) {
+  std::vector<std::string> found;
+  std::set<Path> later_parts;
+  for (const Path& entry : list_folder(folder)) {
+    std::error_code ignored;
+    if (later_parts.contains(entry) || !std::filesystem::is_regular_file(entry, ignored) ||
+        !is_gguf(MappedFile(entry)))
+      continue;
+    found.push_back(entry.filename());
+    for (const Path& part : gguf_parts(entry)) later_parts.insert(part);
+  }
+  if (found.size() > 1)
+    refuse(Reason::kSourceAmbiguous,
+           fmt::format("{} holds several GGUF files: {}", folder.string(), join(found)),
+           "give the path of one of them");
+  return found.empty() ? folder : folder / found.front();
+}
+
+}  // namespace
+
+Path model_root(const Path& path) {
+  if (is_folder(path))
+    return is_present(path / kConfigFile) || is_pack(path) ? path : only_gguf_in(path);
+  if (is_gguf(MappedFile(path))) return path;
+  const SafetensorsFile checked(path);
+  const Path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const bool main_file =
+      path.filename() == "model.safetensors" || path.filename() == kContainerFile;
+  if (main_file && is_present(folder / kConfigFile)) return folder;
+  refuse(Reason::kFormatUnknown,
+         fmt::format("{} holds tensors, but not a whole model", path.string()),
+         "give the folder that holds it beside its config.json; `plangate inspect` lists any "
+         "weights file");
+}
+
+Source open_source(const Path& path) {
+  const Path root = model_root(path);
+  return !is_folder(root) ? read_gguf_model(root)
+         : is_pack(root)  ? read_pack(root)
+                          : read_hf_model(root);
+}
+
+std::optional<TokenizerSpec> open_tokenizer(const Path& path) {
+  const Path root = model_root(path);
+  return !is_folder(root) ? read_gguf_tokenizer(Gguf(root))
+         : is_pack(root)  ? pack_tokenizer(root)
+                          : read_hf_tokenizer(root);
+}
+
+TensorFiles open_tensors(const Path& path) {
+  if (is_pack(path)) return container_tensors(path / kContainerFile);
+  const Path root = is_folder(path) ? model_root(path) : path;
+  if (is_folder(root)) return read_hf_tensors(root);
+  if (is_gguf(MappedFile(root))) return Gguf(root).tensors();
+  return SafetensorsFile(root).metadata("format") == kContainerFormat ? container_tensors(root)
+                                                                      : read_safetensors(root);
+}
+
+std::string source_stamp(const Path& path) {
+  const Path root = model_root(path);
+  std::vector<Path> files = is_folder(root) ? list_folder(root) : gguf_parts(root);
+  if (const Path index = root / "model.safetensors.index.json"; is_present(index)) {
+    for (const std::string& shard : shards_of(index)) files.push_back(root / shard);
+  }
+  std::string stamp;
+  for (const Path& file : files) {
+    struct stat status {};
+    if (stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    // The change time moves even where a tool puts the modification time back.
+    stamp += fmt::format("{} {} {} {}.{} {}.{}\n", file.filename().string(), status.st_size,
+                         status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                         status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  }
+  return stamp;
+}
+
+}  // namespace plangate

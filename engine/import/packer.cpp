@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/import/packer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "engine/core/progress.h"
+#include "engine/import/tensor_encoder.h"
+#include "engine/plan/pack.h"
+#include "engine/text/tokenizer.h"
+
+namespace plangate {
+namespace {
+
+void write_tokenizer(const Source& source, const Path& folder) {
+  std::optional<TokenizerSpec> spec;
+  try {
+    spec = source.tokenizer();
+  } catch (const Refusal& refusal) {
+    if (refusal.reason() != Reason::kFeatureUnsupported) throw;
+    notice(
+        fmt::format("packing without a tokenizer, so only --ids will work: {}", refusal.detail()));
+  }
+  if (!spec) return;
+  write_file(folder / kTokenizerFile, to_json(*spec).dump_compact());
+  const Tokenizer checked(*std::move(spec));
+}
+
+// What a person should hear of, once for the whole pack.
+class Remarks {
+ public:
+  void add(const TensorSpec& spec, const SourceTensor& source, const EncodedTensor& encoded) {
+    const Kind kind = encoded.info.format.kind;
+    if (encoded.all_zero && spec.use != Use::kParameter) zeros_.push_back(spec.name);
+    if (source.read_codes && source.code_format.kind == Kind::kT2 && kind == Kind::kI4)
+      widened_.push_back(spec.name);
+    if (encoded.fidelity.truncated_scales != 0) truncated_.push_back(spec.name);
+    if (encoded.fidelity.exact) return;
+    rounded_.push_back(spec.name);
+    if (encoded.fidelity.error >= worst_error_)
+      worst_ =
+          fmt::format("{:.2g}% in {} ({})", 100 * encoded.fidelity.error, spec.name, name_of(kind));
+    worst_error_ = std::max(worst_error_, encoded.fidelity.error);
+  }
+
+  void say(const Recipe& recipe) const {
+    if (!rounded_.empty())
+      notice(fmt::format("lossy: rounded {} matrices; the largest relative error is {}",
+                         rounded_.size(), worst_));
+    say_of(truncated_,
+           "lossy: kernels drop the low bits of scales far below their row's largest, in");
+    if (recipe.weights == WeightChoice::kAuto)
+      say_of(widened_,
+             "t2 cannot hold code 3 or unequal scales in a group, so widened to i4, without loss:");
+    say_of(zeros_, "warning: every weight is zero in");
+  }
+
+ private:
+  static void say_of(const std::vector<std::string>& tensors, std::string_view what) {
+    constexpr std::size_t kShown = 3;
+    if (tensors.empty()) return;
+    const std::string more =
+        tensors.size() > kShown ? fmt::format(" and {} more", tensors.size() - kShown) : "";
+    notice(fmt::format("{} {}{}", what,
+                       join(std::span(tensors).first(std::min(kShown, tensors.size()))), more));
+  }
+
+  std::vector<std::string> rounded_, truncated_, widened_, zeros_;
+  std::string worst_;
+  double worst_error_ = 0;
+};
+
+void check_replaceable(const Path& destination) {
+  if (!is_present(destination)) return;
+  const auto refuse_for = [&](std::string_view what) {
+    refuse(Reason::kOutputExists, fmt::format("{} {}", destination.string(), what),
+           "give a new or empty folder; only a pack is ever replaced");
+  };
+  if (!is_folder(destination)) refuse_for("exists, and is not a folder");
+  const bool pack = is_pack(destination);
+  for (const Path& entry : list_folder(destination)) {
+    const std::string name = entry.filename();
+    const bool ours = name == kConfigFile || name == kContainerFile || name == kPlanFile ||
+                      name == kTokenizerFile;
+    if (!pack || !ours) refuse_for(fmt::format("holds {}, which packing would remove", name));
+  }
+}
+
+}  // namespace
+
+void write_pack(const Source& source, const Recipe& recipe, const PlanEdit& edit,
+                const Path& folder, ThreadPool& pool) {
+  write_tokenizer(source, folder);
+  std::vector<TensorSpec> table = tensor_table(source.config);
+  std::stable_partition(table.begin(), table.end(),
+                        [](const TensorSpec& spec) { return spec.use != Use::kParameter; });
+  std::vector<std::string> tensor_names;
+  std::size_t total = 0;
+  for (const TensorSpec& spec : table) {
+    tensor_names.push_back(spec.name);
+    total += source.tensors.at(spec.name).rows() * spec.shape.back();
+  }
+
+  ContainerWriter writer(folder / kContainerFile, tensor_names);
+  TensorEncoder encoder(writer, pool, source.origin);
+  Remarks remarks;
+  std::vector<TensorInfo> index;
+  {
+    Progress progress("packing");
+    std::size_t done = 0;
+    for (const TensorSpec& spec : table) {
+      const SourceTensor& tensor = source.tensors.at(spec.name);
+      const EncodedTensor encoded =
+          encoder.encode(spec, tensor, attempts_for(spec, tensor, recipe));
+      remarks.add(spec, tensor, encoded);
+      index.push_back(encoded.info);
+      for (const auto& file : source.files) file->release_pages();
+      progress.update(done += tensor.rows() * tensor.cols(), total);
+    }
+  }
+  writer.commit(recipe.name());
+  write_file(folder / kConfigFile, to_json(source.config).dump());
+  Plan plan = derive_plan(source.config, index);
+  if (edit) edit(plan);
+  write_file(folder / kPlanFile, to_json(plan).dump());
+  remarks.say(recipe);
+}
+
+void pack_to(const Source& source, const Recipe& recipe, const PlanEdit& edit,
+             const Path& destination, ThreadPool& pool) {
+  check_replaceable(destination);
+  std::error_code ignored;
+  if (std::filesystem::equivalent(destination, source.origin, ignored)) {
+    refuse(Reason::kOutputExists, fmt::format("{} is the source itself", destination.string()),
+           "give another folder");
+  }
+  TempFolder staged(destination);
+  write_pack(source, recipe, edit, staged.path(), pool);
+  check_replaceable(destination);
+  staged.move_to(destination);
+}
+
+}  // namespace plangate

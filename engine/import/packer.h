@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <functional>
+
+#include "engine/core/thread_pool.h"
+#include "engine/import/recipe.h"
+#include "engine/plan/plan.h"
+
+namespace plangate {
+
+// Changes whenever the same source and recipe would give another pack, which outdates cached ones.
+inline constexpr int kPackerRevision = 1;
+
+// Changes the derived plan before it is stored. May be empty.
+using PlanEdit = std::function<void(Plan&)>;
+
+// Streams a source into the files of a pack, in an empty folder. Says what was lost or widened.
+void write_pack(const Source& source, const Recipe& recipe, const PlanEdit& edit,
+                const Path& folder, ThreadPool& pool);
+
+// Does so atomically. `destination` may be absent, an empty folder, or a pack with nothing else in
+// it.
+void pack_to(const Source& source, const Recipe& recipe, const PlanEdit& edit,
+             const Path& destination, ThreadPool& pool);
+
+}  // namespace plangate

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/import/rope.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+#include <tuple>
+
+#include "engine/core/portable_math.h"
+#include "engine/core/refusal.h"
+
+namespace plangate {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// From 0 for a frequency that is kept, to 1 for one that is divided by the factor.
+double slowing(const RopeSettings& s, double frequency, double pair, double dims) {
+  if (s.scaling == RopeScaling::kLlama3) {
+    const double turns = s.original_context * frequency / kTurn;
+    return 1 - std::clamp((turns - s.low_frequency_factor) /
+                              (s.high_frequency_factor - s.low_frequency_factor),
+                          0.0, 1.0);
+  }
+  if (s.scaling == RopeScaling::kYarn) {
+    const auto pair_turning = [&](double turns) {
+      return dims * portable_log(s.original_context / (turns * kTurn)) /
+             (2 * portable_log(s.theta));
+    };
+    const double low = std::max(
+        s.whole_ramp_ends ? std::floor(pair_turning(s.beta_fast)) : pair_turning(s.beta_fast), 0.0);
+    const double high = std::min(
+        s.whole_ramp_ends ? std::ceil(pair_turning(s.beta_slow)) : pair_turning(s.beta_slow),
+        dims - 1);
+    return std::clamp((pair - low) / (high == low ? 0.001 : high - low), 0.0, 1.0);
+  }
+  return s.scaling == RopeScaling::kLinear ? 1 : 0;
+}
+
+}  // namespace
+
+RopeScaling rope_scaling_named(std::string_view name, std::string_view origin) {
+  // For text, the three position axes of mrope are equal.
+  if (name == "none" || name == "mrope") return RopeScaling::kDefault;
+  if (const auto scaling = parse_enum<RopeScaling>(name)) return *scaling;
+  refuse(Reason::kFeatureUnsupported,
+         fmt::format("{}: rope_type is \"{}\"; the supported types are {}", origin, name,
+                     join(enum_names(RopeScaling{}))),
+         "use a model with one of those");
+}
+
+std::vector<float> rope_frequencies(const RopeSettings& s, std::size_t rotary_dims,
+                                    std::string_view origin) {
+  const std::array<std::tuple<std::string_view, double, double>, 6> lower_bounds{
+      {{"theta", s.theta, 1},
+       {"factor", s.factor, 1e-3},
+       {"original context", s.original_context, 0},
+       {"beta_fast", s.beta_fast, 0},
+       {"beta_slow", s.beta_slow, 0},
+       {"high_freq_factor", s.high_frequency_factor, s.low_frequency_factor}}};
+  for (const auto& [name, value, bound] : lower_bounds) {
+    if (std::isfinite(value) && value > bound) continue;
+    refuse(Reason::kConfigInvalid,
+           fmt::format("{}: the rope's {} is {}, and must be above {}", origin, name, value, bound),
+           "mend the model's settings");
+  }
+  const auto dims = static_cast<double>(rotary_dims);
+  std::vector<float> frequencies;
+  for (std::size_t i = 0; i < rotary_dims / 2; ++i) {
+    const auto pair = static_cast<double>(i);
+    const double plain = portable_exp(-2 * pair / dims * portable_log(s.theta));
+    const double share = slowing(s, plain, pair, dims);
+    frequencies.push_back(static_cast<float>(plain * (1 - share + share / s.factor)));
+  }
+  return frequencies;
+}
+
+double yarn_gain(double factor, double strength) {
+  return factor > 1 && std::isfinite(factor) ? 0.1 * strength * portable_log(factor) + 1 : 1;
+}
+
+}  // namespace plangate

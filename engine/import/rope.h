@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: Apache-2.0
+// Every kind of rope scaling ends as a list of frequencies and one gain.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/names.h"
+
+namespace plangate {
+
+enum class RopeScaling { kDefault, kLinear, kLlama3, kYarn };
+constexpr auto enum_names(RopeScaling /*unused*/) {
+  return names("default", "linear", "llama3", "yarn");
+}
+
+struct RopeSettings {
+  double theta = 10000;
+  RopeScaling scaling = RopeScaling::kDefault;
+  double factor = 1;
+  double original_context = 1;
+  double low_frequency_factor = 1;  // llama3
+  double high_frequency_factor = 4;
+  double beta_fast = 32;  // yarn
+  double beta_slow = 1;
+  bool whole_ramp_ends = true;
+};
+
+// Refuses a name that is not supported.
+[[nodiscard]] RopeScaling rope_scaling_named(std::string_view name, std::string_view origin);
+// Refuses impossible settings.
+[[nodiscard]] std::vector<float> rope_frequencies(const RopeSettings& settings,
+                                                  std::size_t rotary_dims, std::string_view origin);
+[[nodiscard]] double yarn_gain(double factor, double strength = 1);
+
+}  // namespace plangate

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/import/source.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <numeric>
+
+namespace plangate {
+
+std::size_t SourceTensor::rows() const {
+  return shape.empty()
+             ? 1
+             : std::accumulate(shape.begin(), shape.end() - 1, std::size_t{1}, saturating_product);
+}
+
+std::vector<float> SourceTensor::all_floats() const {
+  std::vector<float> values(rows() * cols());
+  for (std::size_t row = 0; !values.empty() && row < rows(); ++row)
+    read_floats(row, std::span(values).subspan(row * cols(), cols()));
+  return values;
+}
+
+SourceTensor float_tensor(std::vector<std::size_t> shape, Kind kind, Bytes bytes,
+                          const std::shared_ptr<const void>& owner) {
+  const auto read = [kind, bytes, owner](std::size_t row, std::span<float> out) {
+    const std::uint8_t* from = bytes.data() + row * out.size() * bits_of(kind) / 8;
+    if (kind == Kind::kF32) {
+      std::memcpy(out.data(), from, out.size_bytes());
+    } else if (kind == Kind::kBf16) {
+      for (std::size_t k = 0; k < out.size(); ++k)
+        out[k] = from_bf16(load<std::uint16_t>(from + 2 * k));
+    } else {
+      for (std::size_t k = 0; k < out.size(); ++k)
+        out[k] = from_f16(load<std::uint16_t>(from + 2 * k));
+    }
+  };
+  return {.shape = std::move(shape),
+          .type = std::string(name_of(kind)),
+          .bytes = bytes.size(),
+          .read_floats = read,
+          .float_kind = kind};
+}
+
+SourceTensor float_tensor(std::vector<std::size_t> shape, std::vector<float> values) {
+  const auto owner = std::make_shared<std::vector<float>>(std::move(values));
+  return float_tensor(std::move(shape), Kind::kF32, bytes_of(*owner), owner);
+}
+
+void derive_floats_from_codes(SourceTensor& tensor) {
+  tensor.read_floats = [read = tensor.read_codes, format = tensor.code_format](
+                           std::size_t row, std::span<float> out) {
+    thread_local CodeRow codes;
+    read(row, codes);
+    codes.to_floats(format, out);
+  };
+}
+
+SourceTensor permute_rows(SourceTensor tensor,
+                          const std::function<std::size_t(std::size_t)>& source_row) {
+  tensor.read_floats = [read = tensor.read_floats, source_row](
+                           std::size_t row, std::span<float> out) { read(source_row(row), out); };
+  if (tensor.read_codes) {
+    tensor.read_codes = [read = tensor.read_codes, source_row](std::size_t row, CodeRow& out) {
+      read(source_row(row), out);
+    };
+  }
+  return tensor;
+}
+
+SourceTensor permute_cols(SourceTensor tensor,
+                          const std::function<std::size_t(std::size_t)>& source_col) {
+  std::vector<std::size_t> order(tensor.cols());
+  for (std::size_t col = 0; col < order.size(); ++col) order[col] = source_col(col);
+  tensor.read_codes = nullptr;
+  tensor.read_floats = [read = tensor.read_floats, order](std::size_t row, std::span<float> out) {
+    std::vector<float> stored(out.size());
+    read(row, stored);
+    for (std::size_t col = 0; col < out.size(); ++col) out[col] = stored[order[col]];
+  };
+  return tensor;
+}
+
+SourceTensor map_values(const SourceTensor& tensor, const std::function<float(float)>& change) {
+  std::vector<float> values = tensor.all_floats();
+  // What is not finite stays so, for the packer to refuse.
+  for (float& value : values) value = std::isfinite(value) ? change(value) : value;
+  return float_tensor(tensor.shape, std::move(values));
+}
+
+SourceTensor transpose(const SourceTensor& tensor) {
+  const std::vector<float> values = tensor.all_floats();
+  const std::size_t rows = tensor.rows();
+  const std::size_t cols = tensor.cols();
+  std::vector<float> flipped(values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) flipped[i % cols * rows + i / cols] = values[i];
+  return float_tensor({cols, rows}, std::move(flipped));
+}
+
+void require_readable(const SourceTensor& tensor, std::string_view name, std::string_view origin) {
+  if (tensor.read_floats) return;
+  refuse(
+      Reason::kTensorTypeUnknown,
+      fmt::format("{}: tensor {} is of type {}, which is not read here", origin, name, tensor.type),
+      "use a copy of the model in one of the types that docs/models.md lists");
+}
+
+TensorPicker::TensorPicker(const TensorFiles& files) : origin_(files.origin) {
+  for (const auto& [name, tensor] : files.tensors) left_.emplace(name, &tensor);
+}
+
+SourceTensor TensorPicker::take(std::string_view name, const std::vector<std::size_t>& shape) {
+  constexpr const char* kRemedy =
+      "check that the settings and the weights are of the same model, and get them again";
+  const auto found = left_.find(name);
+  if (found == left_.end())
+    refuse(Reason::kTensorMissing,
+           fmt::format("{} has no tensor {}, which its settings call for", origin_, name), kRemedy);
+  const SourceTensor& tensor = *found->second;
+  left_.erase(found);
+  require_readable(tensor, name, origin_);
+  if (tensor.shape != shape) {
+    refuse(Reason::kTensorShape,
+           fmt::format("{}: tensor {} has shape [{}], and the settings call for [{}]", origin_,
+                       name, join(tensor.shape), join(shape)),
+           kRemedy);
+  }
+  return tensor;
+}
+
+void TensorPicker::refuse_leftovers(const std::function<bool(std::string_view)>& matters) const {
+  for (const auto& [name, tensor] : left_) {
+    if (!matters(name)) continue;
+    refuse(Reason::kTensorUnexpected,
+           fmt::format("{} has the tensor {}, which its settings do not call for", origin_, name),
+           "check the number of layers and the bias settings: without this tensor it would be "
+           "another model");
+  }
+}
+
+}  // namespace plangate

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "engine/core/forward.h"
+
+namespace plangate {
+
+struct Sampling {
+  double temperature = 0;  // 0 is greedy.
+  std::size_t top_k = 0;   // 0 keeps all.
+  double top_p = 1;
+  std::uint64_t seed = 0;
+};
+
+// Depends only on its arguments: the draw is a function of the seed and the position, so neither
+// batching nor the platform can change it. Requires a temperature above 0.
+[[nodiscard]] Token sample(std::span<const float> logits, const Sampling& sampling,
+                           std::size_t position);
+
+struct GenerateOptions {
+  std::size_t max_tokens = 0;
+  Sampling sampling;
+  std::span<const Token> stop_tokens;
+  // If set, gets the logits of every prompt position, in order, some rows at a time.
+  std::function<void(std::span<const float>)> on_prompt_logits;
+  std::function<void(Token)> on_token;
+};
+
+// The positions that generating needs: the last new token is never fed.
+constexpr std::size_t positions_needed(std::size_t prompt, std::size_t max_tokens) {
+  return prompt + (max_tokens == 0 ? 0 : max_tokens - 1);
+}
+
+// The new tokens, with the stop token if one came.
+std::vector<Token> generate(Forward& forward, std::span<const Token> prompt,
+                            const GenerateOptions& options);
+
+}  // namespace plangate

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/text/perplexity.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "engine/core/progress.h"
+
+namespace plangate {
+namespace {
+
+constexpr std::size_t kRowsAtOnce = 128;
+
+double log_partition(std::span<const float> logits) {
+  const double top = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - top);
+  return top + std::log(sum);
+}
+
+}  // namespace
+
+Perplexity perplexity(Forward& forward, const Tokenizer& tokenizer, std::string_view text,
+                      std::size_t context, std::size_t max_chunks) {
+  std::vector<Token> tokens = tokenizer.encode(text, {.find_special = false});
+  Perplexity result{
+      .chunks = std::min(tokens.size() / context, max_chunks == 0 ? tokens.size() : max_chunks)};
+  if (result.chunks == 0) {
+    refuse(Reason::kUsage,
+           fmt::format("the text has {} tokens, which is less than one chunk of {}", tokens.size(),
+                       context),
+           "give a longer text, or a smaller --context");
+  }
+  Progress progress("scoring");
+  double surprise = 0;
+  for (std::size_t index = 0; index < result.chunks; ++index) {
+    const std::span<Token> chunk = std::span(tokens).subspan(index * context, context);
+    if (tokenizer.bos()) chunk[0] = *tokenizer.bos();
+    forward.reset();
+    forward.feed(chunk.first(context / 2), Want::kNothing);
+    for (std::size_t first = context / 2; first + 1 < context; first += kRowsAtOnce) {
+      const std::size_t rows = std::min(kRowsAtOnce, context - 1 - first);
+      const std::span<const float> logits =
+          forward.feed(chunk.subspan(first, rows), Want::kAllLogits).logits;
+      const std::size_t words = logits.size() / rows;
+      check_tokens(chunk, words, 0, context);
+      for (std::size_t row = 0; row < rows; ++row)
+        surprise += log_partition(logits.subspan(row * words, words)) -
+                    logits[row * words + chunk[first + row + 1]];
+      result.tokens += rows;
+    }
+    progress.update(index + 1, result.chunks);
+  }
+  result.value = std::exp(surprise / static_cast<double>(result.tokens));
+  return result;
+}
+
+double kl_divergence(std::span<const float> reference, std::span<const float> other) {
+  const double reference_partition = log_partition(reference);
+  const double other_partition = log_partition(other);
+  double sum = 0;
+  for (std::size_t i = 0; i < reference.size(); ++i) {
+    const double log_p = reference[i] - reference_partition;
+    sum += std::exp(log_p) * (log_p - (other[i] - other_partition));
+  }
+  return sum;
+}
+
+}  // namespace plangate

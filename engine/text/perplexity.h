@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: Apache-2.0
+// Measures of how well logits predict, and how far two sets of them differ.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+#include "engine/core/forward.h"
+#include "engine/text/tokenizer.h"
+
+namespace plangate {
+
+struct Perplexity {
+  double value = 0;
+  std::size_t tokens = 0;
+  std::size_t chunks = 0;
+};
+
+// By llama.cpp's method, so that figures compare: each chunk starts a new sequence, with BOS in
+// place of its first token if the model has one, and only its second half is scored.
+// `max_chunks` of 0 takes them all.
+[[nodiscard]] Perplexity perplexity(Forward& forward, const Tokenizer& tokenizer,
+                                    std::string_view text, std::size_t context,
+                                    std::size_t max_chunks);
+
+// KL(softmax reference || softmax other).
+[[nodiscard]] double kl_divergence(std::span<const float> reference, std::span<const float> other);
+
+}  // namespace plangate

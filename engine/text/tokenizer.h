@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/core/files.h"
+#include "engine/text/spec.h"
+#include "engine/text/unicode.h"
+
+namespace plangate {
+
+struct EncodeOptions {
+  bool find_special = true;  // Read special tokens in the text as tokens.
+  bool add_special = true;   // Put BOS and the like around it.
+};
+
+class Tokenizer {
+ public:
+  // Refuses a spec that contradicts itself.
+  explicit Tokenizer(TokenizerSpec spec);
+  Tokenizer(Tokenizer&&) = default;
+  Tokenizer& operator=(Tokenizer&&) = default;
+
+  // Refuses text that is not UTF-8.
+  [[nodiscard]] std::vector<Token> encode(std::string_view text,
+                                          const EncodeOptions& options = {}) const;
+  // The token's bytes, which may be part of a character. Empty for a special or unknown id.
+  [[nodiscard]] std::string decode(Token token) const;
+  // What encode puts first, if anything.
+  [[nodiscard]] std::optional<Token> bos() const {
+    return spec_.before.empty() ? std::nullopt : std::optional(spec_.before.front());
+  }
+
+ private:
+  static constexpr Token kNone = ~Token{0};
+
+  struct Merge {
+    double rank;  // Lower applies first.
+    Token result;
+  };
+
+  void encode_run(std::string_view run, bool first, std::vector<Token>& ids) const;
+  void encode_word(std::string_view word, std::vector<Token>& ids) const;
+  void encode_stray(std::string_view character, std::vector<Token>& ids) const;
+  [[nodiscard]] Token id_of(std::string_view piece) const;
+  [[nodiscard]] std::optional<Merge> merge_of(Token left, Token right,
+                                              std::string_view joined) const;
+  [[nodiscard]] const AddedToken* added_at(std::string_view text, bool find_special) const;
+
+  TokenizerSpec spec_;
+  std::unordered_map<std::string_view, Token> ids_;
+  std::unordered_map<std::uint64_t, Merge> merges_;
+  std::vector<Splitter> splitters_;
+  std::array<std::vector<const AddedToken*>, 256> added_by_first_byte_;  // Longest first.
+  std::unordered_map<Token, const AddedToken*> added_by_id_;
+  std::array<Token, 256> byte_tokens_{};  // <0x0A> and the like.
+};
+
+// Nothing if the pack has none.
+[[nodiscard]] std::optional<Tokenizer> load_tokenizer(const Path& pack_folder);
+[[noreturn]] void refuse_no_tokenizer(std::string_view model);
+
+}  // namespace plangate
