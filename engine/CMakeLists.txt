@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: Apache-2.0
+plangate_library(core
+  core/files.cpp core/forward.cpp core/hash.cpp core/isa.cpp core/json.cpp core/json_parse.cpp
+  core/output.cpp core/pages.cpp core/process.cpp core/progress.cpp core/refusal.cpp
+  core/thread_pool.cpp core/utf8.cpp
+  USES plangate_basics)
+plangate_library(container
+  container/container.cpp container/format.cpp container/safetensors.cpp container/tiles.cpp
+  container/writer.cpp
+  USES plangate_core)
+plangate_library(plan
+  plan/config.cpp plan/derive.cpp plan/pack.cpp plan/plan.cpp plan/plan_json.cpp
+  plan/tensor_table.cpp plan/validate.cpp
+  USES plangate_container)
+plangate_library(target
+  target/guarded.cpp target/op.cpp target/plugin.cpp target/target.cpp
+  target/host/attention.cpp target/host/delta_net.cpp target/host/host_target.cpp
+  target/host/kernels.cpp target/worker/client.cpp target/worker/server.cpp target/worker/wire.cpp
+  USES plangate_plan ${CMAKE_DL_LIBS})
+plangate_isa_sources(plangate_target target/host/kernels)
+plangate_library(model
+  model/attention.cpp model/delta_net.cpp model/engine.cpp model/feed_forward.cpp
+  model/projector.cpp model/routes.cpp model/runtime.cpp model/sequence_state.cpp model/weights.cpp
+  USES plangate_target)
+plangate_hot_sources(container/tiles.cpp quantize/exact.cpp quantize/nearest.cpp)
+
+if(PLANGATE_RUNTIME_ONLY)
+  return()
+endif()
+
+plangate_library(quantize quantize/exact.cpp quantize/nearest.cpp USES plangate_container)
+plangate_library(text
+  text/generate.cpp text/perplexity.cpp text/spec.cpp text/tokenizer.cpp text/unicode.cpp
+  USES plangate_plan PkgConfig::pcre2 PkgConfig::utf8proc)
+plangate_library(import
+  import/gguf_blocks.cpp import/gguf_file.cpp import/gguf_model.cpp import/gguf_names.cpp
+  import/gguf_tokenizer.cpp import/gguf_writer.cpp import/hf_config.cpp import/hf_files.cpp
+  import/hf_model.cpp import/hf_tokenizer.cpp import/open.cpp import/packer.cpp import/recipe.cpp
+  import/rope.cpp import/sentencepiece.cpp import/source.cpp import/tensor_encoder.cpp
+  USES plangate_quantize plangate_text)
+plangate_hot_sources(import/gguf_blocks.cpp import/source.cpp import/tensor_encoder.cpp)
+plangate_library(hub hub/http.cpp hub/hub.cpp hub/pack_cache.cpp hub/repository.cpp
+  USES plangate_import CURL::libcurl PkgConfig::sodium)
+plangate_library(cli
+  cli/command.cpp cli/inspect.cpp cli/model_options.cpp cli/pack.cpp cli/perplexity.cpp
+  cli/plan.cpp cli/run.cpp cli/tokenize.cpp
+  USES plangate_hub plangate_model CLI11::CLI11)
+set_source_files_properties(cli/command.cpp PROPERTIES
+  COMPILE_DEFINITIONS PLANGATE_VERSION="${PROJECT_VERSION}")

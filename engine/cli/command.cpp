@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/cli/command.h"
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <new>
+#include <utility>
+
+#include "engine/core/output.h"
+
+namespace plangate {
+namespace {
+
+int report(const Refusal& refusal, bool json) {
+  fmt::print(stderr, "plangate: {}\n  {}\n", refusal.what(), refusal.remedy());
+  if (json) {
+    const Json facts = Json::object({{"name", name_of(refusal.reason())},
+                                     {"detail", refusal.detail()},
+                                     {"remedy", refusal.remedy()}});
+    std::fputs(Json::object({{"refused", facts}}).dump().c_str(), stdout);
+  }
+  return kRefused;
+}
+
+}  // namespace
+
+std::size_t parse_size(std::string_view option, std::string_view text, std::size_t low,
+                       std::size_t high) {
+  std::size_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error == std::errc() && end == text.data() + text.size() && value >= low && value <= high)
+    return value;
+  refuse(Reason::kUsage, fmt::format("{} cannot be \"{}\"", option, text),
+         high == ~std::size_t{0} ? fmt::format("give a whole number of at least {}", low)
+                                 : fmt::format("give a whole number from {} to {}", low, high));
+}
+
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> items;
+  if (text.find_first_not_of(' ') == std::string_view::npos) return items;
+  for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
+    end = std::min(text.find(',', start), text.size());
+    items.push_back(CLI::detail::trim_copy(std::string(text.substr(start, end - start))));
+  }
+  return items;
+}
+
+Command Command::subcommand(const std::string& name, const std::string& help,
+                            const std::string& example) const {
+  return {*app_->add_subcommand(name, help)->footer("Example:\n  plangate " + example), *chosen_};
+}
+
+void Command::on_run(std::function<int()> body) const {
+  app_->callback([chosen = chosen_, run = std::move(body)] { *chosen = run; });
+}
+
+void Command::option(const std::string& names, const std::string& type, const std::string& help,
+                     const Parser& parse, bool required) const {
+  const auto take = [parse](const CLI::results_t& values) {
+    parse(values.back());
+    return true;
+  };
+  app_->add_option(names, take, help)
+      ->type_name(type)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+      ->required(required || names[0] != '-');
+}
+
+void Command::flag(const std::string& names, const std::string& help, bool& value) const {
+  app_->add_flag_callback(
+      names, [&value] { value = true; }, help);
+}
+
+void Command::size(const std::string& names, const std::string& help, std::size_t& value,
+                   std::size_t low, std::size_t high) const {
+  option(names, "N", help,
+         [=, &value](const std::string& given) { value = parse_size(names, given, low, high); });
+}
+
+void Command::sizes(const std::string& names, const std::string& help,
+                    std::vector<std::size_t>& values, std::size_t low, std::size_t high) const {
+  option(names, "N,N", help, [=, &values](const std::string& given) {
+    values.clear();
+    for (const std::string& item : split_list(given))
+      values.push_back(parse_size(names, item, low, high));
+  });
+}
+
+void Command::real(const std::string& names, const std::string& help, double& value, double low,
+                   double high) const {
+  option(names, "X", help, [=, &value](const std::string& given) {
+    const auto [end, error] = std::from_chars(given.data(), given.data() + given.size(), value);
+    if (error == std::errc() && end == given.data() + given.size() && value >= low && value <= high)
+      return;
+    refuse(Reason::kUsage, fmt::format("{} cannot be \"{}\"", names, given),
+           fmt::format("give a number from {} to {}", low, high));
+  });
+}
+
+int run_command_line(int argc, char** argv, const std::function<void(const Command&)>& declare) {
+  const bool json =
+      std::any_of(argv + 1, argv + argc, [](std::string_view word) { return word == "--json"; });
+  CLI::App app("Runs LLMs on NPUs and CPUs, and proves that every target gives the same bits.",
+               "plangate");
+  app.set_version_flag("--version", "plangate " PLANGATE_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer(
+      "MODEL is a pack, a Hugging Face folder or id, a GGUF file, or fixture:NAME.\nExit status: 0 "
+      "done; 1 a required gate did not pass; 2 refused.");
+  std::function<int()> chosen;
+  try {
+    declare(Command(app, chosen));
+    app.parse(argc, argv);
+    if (chosen) return chosen();
+    std::fputs(app.help().c_str(), stderr);
+    return report({Reason::kUsage, "no command was given", "give one of the commands above"}, json);
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  } catch (const CLI::ParseError& error) {
+    const std::string command =
+        app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
+    return report({Reason::kUsage, error.what(), fmt::format("see `plangate {}--help`", command)},
+                  json);
+  } catch (const Refusal& refusal) {
+    return report(refusal, json);
+  } catch (const std::bad_alloc&) {
+    return report({Reason::kOutOfMemory, "an allocation failed",
+                   "use a smaller model or context, or raise the process's memory limit"},
+                  json);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return report({Reason::kFileUnreadable, error.what(), "check the path and its permissions"},
+                  json);
+  }
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+    refuse_write("standard output", std::strerror(errno));
+}
+
+std::string format_table(const std::vector<std::vector<std::string>>& rows, bool markdown) {
+  const auto width_of = [](const std::string& cell) -> std::size_t {
+    return std::ranges::count_if(cell, [](char c) { return (c & 0xc0) != 0x80; });
+  };
+  std::vector<std::size_t> widths(rows.front().size());
+  for (const auto& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i)
+      line += (markdown ? "| " : "") + row[i] +
+              std::string(widths[i] - width_of(row[i]) + (markdown ? 1 : 2), ' ');
+    text += markdown ? line + "|\n" : CLI::detail::rtrim(line) + "\n";
+    if (!markdown || &row != &rows.front()) continue;
+    for (const std::size_t width : widths) text += "|" + std::string(width + 2, '-');
+    text += "|\n";
+  }
+  return text;
+}
+
+}  // namespace plangate

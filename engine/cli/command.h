@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: Apache-2.0
+// A thin face on the command-line library, which is too slow to compile in every command's file.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/json.h"
+
+namespace CLI {
+class App;
+}  // namespace CLI
+
+namespace plangate {
+
+enum ExitStatus { kDone = 0, kNotPassed = 1, kRefused = 2 };
+
+// A decimal number in [low, high], or a `usage` refusal that names `option`.
+[[nodiscard]] std::size_t parse_size(std::string_view option, std::string_view text,
+                                     std::size_t low, std::size_t high);
+[[nodiscard]] std::vector<std::string> split_list(std::string_view text);
+
+// Names with no dash are positional, and required. Bound variables must outlive parsing.
+class Command {
+ public:
+  using Parser = std::function<void(const std::string&)>;
+
+  Command(CLI::App& app, std::function<int()>& chosen) : app_(&app), chosen_(&chosen) {}
+
+  [[nodiscard]] Command subcommand(const std::string& name, const std::string& help,
+                                   const std::string& example) const;
+  void on_run(std::function<int()> body) const;
+
+  void option(const std::string& names, const std::string& type, const std::string& help,
+              const Parser& parse, bool required = false) const;
+  void flag(const std::string& names, const std::string& help, bool& value) const;
+  void size(const std::string& names, const std::string& help, std::size_t& value,
+            std::size_t low = 0, std::size_t high = ~std::size_t{0}) const;
+  void sizes(const std::string& names, const std::string& help, std::vector<std::size_t>& values,
+             std::size_t low, std::size_t high) const;
+  void real(const std::string& names, const std::string& help, double& value, double low,
+            double high) const;
+
+  // For a string, a path, or an optional one.
+  template <class Text>
+  void text(const std::string& names, const std::string& type, const std::string& help, Text& value,
+            bool required = false) const {
+    option(
+        names, type, help, [&value](const std::string& given) { value = given; }, required);
+  }
+  template <NamedEnum Enum, class Holder>
+  void choice(const std::string& names, const std::string& help, Holder& value) const {
+    option(names, join(enum_names(Enum{}), "|"), help, [&value, names](const std::string& given) {
+      const auto parsed = parse_enum<Enum>(given);
+      if (!parsed)
+        refuse(Reason::kUsage, names + " cannot be \"" + given + "\"",
+               "use one of " + join(enum_names(Enum{})));
+      value = *parsed;
+    });
+  }
+
+ private:
+  CLI::App* app_;
+  std::function<int()>* chosen_;
+};
+
+// Parses, runs the chosen command, and prints any refusal. Gives the exit status.
+int run_command_line(int argc, char** argv, const std::function<void(const Command&)>& declare);
+
+// Standard output. A failure to write is a refusal.
+void print(std::string_view text);
+// Columns padded to one width. The first row is the heading.
+[[nodiscard]] std::string format_table(const std::vector<std::vector<std::string>>& rows,
+                                       bool markdown = false);
+
+}  // namespace plangate

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/cli/model_options.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "engine/import/open.h"
+
+namespace plangate {
+namespace {
+
+constexpr std::string_view kFixturePrefix = "fixture:";
+
+// A pack runs as it is, unless other weights are asked for or its tiles are for interchange.
+bool runs_as_it_is(const Path& root, const ModelOptions& options) {
+  if (!is_pack(root)) return false;
+  const Container container(root / kContainerFile);
+  const auto interchange = [](const StoredTensor& tensor) {
+    return is_quantised(tensor.info.format.kind) && !tensor.info.layout().has_exponents();
+  };
+  if (std::ranges::any_of(container.tensors(), interchange)) return false;
+  const Recipe recipe = options.recipe();
+  return recipe.weights == WeightChoice::kAuto || container.recipe() == recipe.name() ||
+         (!recipe.group && container.recipe().starts_with(recipe.name() + "/"));
+}
+
+}  // namespace
+
+void ModelOptions::declare(const Command& command, bool lists) {
+  command.text("MODEL", "", "A pack, a Hugging Face folder or id, a GGUF file, or fixture:NAME",
+               model);
+  command.choice<WeightChoice>(
+      "--weights", "How matrices are stored (auto: lossless if a quantised kind allows, else i8)",
+      weights);
+  command.option("--group", "32|64|128|row",
+                 "Inputs per scale, for i4 (default 32) and i8 (default 128)",
+                 [this](const std::string& given) {
+                   if (given != "32" && given != "64" && given != "128" && given != "row")
+                     refuse(Reason::kUsage, fmt::format("--group cannot be \"{}\"", given),
+                            "use 32, 64, 128 or row");
+                   group = given == "row" ? kWholeRow : std::stoul(given);
+                 });
+  command.option("--kv", "f16|f32", "The KV cache's type (default: the plan's, f16)",
+                 [this](const std::string& given) {
+                   kv = parse_enum<KvType>(given);
+                   if (!kv)
+                     refuse(given == "int8" ? Reason::kFeatureUnsupported : Reason::kUsage,
+                            fmt::format("a KV cache of {} is not supported", given),
+                            "use --kv f16 or --kv f32");
+                 });
+  command.text("--plan", "FILE", "Use this plan in place of the pack's", plan_file);
+  command.size("--max-rows", "The most rows in one launch (default: the plan's, 128)", max_rows, 1,
+               kMaxPrefillRows);
+  command.option("--on-host", "OP,OP", "Run these of attn_step, gdn_step and lm_head on the host",
+                 [this](const std::string& given) {
+                   for (const std::string& name : split_list(given)) {
+                     const auto op = parse_enum<OpKind>(name);
+                     if (!op || !is_optional(*op))
+                       refuse(Reason::kUsage, fmt::format("--on-host cannot be \"{}\"", name),
+                              "use attn_step, gdn_step or lm_head");
+                     on_host.push_back(*op);
+                   }
+                 });
+  if (!lists) {
+    command.text("--target,--npu-target", "TARGET",
+                 "cpu (default), cpu:ISA, oracle, a plug-in's path, or exec:COMMAND", target);
+    command.size("-t,--threads", "Threads (default: every usable core)", threads, 1,
+                 ThreadPool::kMaxThreads);
+  }
+  command.real("--timeout",
+               "Seconds that a worker may stay silent; large launches get more (default 20)",
+               timeout, 0.01, 1e6);
+  command.size("--seed", "Seeds sampling and the gates' inputs (default 0)", seed);
+  command.text("--cache-dir", "DIR",
+               "Where sources are packed (default: plangate/packs in XDG_CACHE_HOME)", cache_dir);
+  command.flag("--json", "Print one JSON document", json);
+}
+
+Recipe ModelOptions::recipe() const {
+  if (group && weights != WeightChoice::kI4 && weights != WeightChoice::kI8)
+    refuse(Reason::kUsage, "--group applies only to i4 and i8", "add --weights i4 or --weights i8");
+  return {weights.value_or(WeightChoice::kAuto), group};
+}
+
+void ModelOptions::adjust(Plan& plan) const {
+  plan.policy.kv = kv.value_or(plan.policy.kv);
+  if (max_rows != 0) {
+    plan.policy.prefill_rows = max_rows;
+    plan.policy.decode_rows = std::min(plan.policy.decode_rows, max_rows);
+  }
+  for (Step& step : plan.ops) {
+    if (std::ranges::count(on_host, step.op) != 0) step.executor = Executor::kHost;
+  }
+}
+
+bool is_fixture(std::string_view model) { return model.starts_with(kFixturePrefix); }
+
+Path locate(const std::string& model, Need need) {
+  const auto id = parse_hub_id(model);
+  return id ? fetch_from_hub(*id, HubSettings::from_environment(), need) : Path(model);
+}
+
+SourceRef source_of(const std::string& model, const Services& services,
+                    std::uint64_t fixture_seed) {
+  if (!is_fixture(model)) return source_at(locate(model, Need::kModel), model);
+  const std::size_t at = model.find('@');
+  if (at != std::string::npos)
+    fixture_seed = parse_size("a fixture's seed", model.substr(at + 1), 0, ~std::size_t{0});
+  return services.fixture(model.substr(0, at).substr(kFixturePrefix.size()), fixture_seed);
+}
+
+OpenedModel open_model(const ModelOptions& options, const Services& services, ThreadPool& pool) {
+  const Recipe recipe = options.recipe();
+  const SourceRef source = source_of(options.model, services);
+  const bool direct = !is_fixture(options.model) && runs_as_it_is(source.identity, options);
+  const Path folder =
+      direct
+          ? Path(source.identity)
+          : cached_pack(source, recipe,
+                        options.cache_dir.empty() ? default_pack_cache() : options.cache_dir, pool);
+  OpenedModel opened{
+      options.derive ? load_pack_deriving_plan(folder) : load_pack(folder, options.plan_file),
+      direct ? nullptr : source.open};
+  options.adjust(opened.pack.plan);
+  return opened;
+}
+
+Runner::Runner(const ModelOptions& options, const Services& services, const Pack& pack,
+               ThreadPool& pool, std::size_t context) {
+  check_context(context, pack.plan.model.context);
+  if (options.target != "oracle")
+    target_ = services.target(options.target,
+                              options.timeout)({pool, &pack.plan, pack.folder / "kernels"});
+  pack.container->verify(pool);
+  forward_ = target_ ? std::make_unique<Engine>(pack, *target_, pool, context)
+                     : services.oracle(pack, pool);
+}
+
+}  // namespace plangate

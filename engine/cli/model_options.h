@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: Apache-2.0
+// The options that every command with a MODEL takes, and what they open.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/cli/command.h"
+#include "engine/hub/hub.h"
+#include "engine/hub/pack_cache.h"
+#include "engine/model/engine.h"
+
+namespace plangate {
+
+// What the engine's commands need from the parts that the engine may not include.
+struct Services {
+  std::function<SourceRef(std::string_view name, std::uint64_t seed)> fixture;
+  std::function<std::unique_ptr<Forward>(const Pack&, ThreadPool&)> oracle;
+  // Refuses a --target that names nothing.
+  std::function<TargetOpener(const std::string& spec, double timeout_seconds)> target;
+};
+
+inline constexpr double kDefaultTimeoutSeconds = 20;
+
+struct ModelOptions {
+  // With `lists`, the command declares --target and --threads itself.
+  void declare(const Command& command, bool lists = false);
+
+  std::string model;
+  std::optional<WeightChoice> weights;
+  std::optional<std::size_t> group;
+  std::optional<KvType> kv;
+  std::optional<Path> plan_file;
+  bool derive = false;
+  std::size_t max_rows = 0;
+  std::vector<OpKind> on_host;
+  std::string target = "cpu";
+  double timeout = kDefaultTimeoutSeconds;
+  std::size_t threads = usable_cores();
+  std::size_t seed = 0;
+  Path cache_dir;
+  bool json = false;
+
+  [[nodiscard]] Recipe recipe() const;
+  // Applies --kv, --max-rows and --on-host.
+  void adjust(Plan& plan) const;
+};
+
+// The local path that MODEL stands for, downloading if need be. Requires one that is no fixture.
+[[nodiscard]] Path locate(const std::string& model, Need need);
+[[nodiscard]] bool is_fixture(std::string_view model);
+[[nodiscard]] SourceRef source_of(const std::string& model, const Services& services,
+                                  std::uint64_t fixture_seed = 0);
+
+struct OpenedModel {
+  Pack pack;
+  std::function<Source()> source;  // Empty if MODEL is the pack itself.
+};
+
+// Packs a source into the cache on first use.
+[[nodiscard]] OpenedModel open_model(const ModelOptions& options, const Services& services,
+                                     ThreadPool& pool);
+
+// The engine on --target, or the oracle. Checks the container's checksums first.
+class Runner {
+ public:
+  Runner(const ModelOptions& options, const Services& services, const Pack& pack, ThreadPool& pool,
+         std::size_t context);
+
+  [[nodiscard]] Forward& forward() const { return *forward_; }
+  [[nodiscard]] std::string target_name() const { return target_ ? target_->name() : "oracle"; }
+
+ private:
+  std::unique_ptr<Target> target_;
+  std::unique_ptr<Forward> forward_;
+};
+
+}  // namespace plangate

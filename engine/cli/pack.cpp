@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+
+#include "engine/cli/commands.h"
+#include "engine/core/progress.h"
+
+namespace plangate {
+namespace {
+
+struct PackOptions : ModelOptions {
+  Path output;
+  TileOrder order = TileOrder::kLanes;
+};
+
+int pack(const PackOptions& options, const Services& services) {
+  if (options.plan_file)
+    refuse(Reason::kUsage, "pack derives its own plan, so it cannot take --plan",
+           "pack first, then replace the pack's plan.json");
+  Recipe recipe = options.recipe();
+  recipe.t2_order = options.order;
+  ThreadPool pool(options.threads);
+  pack_to(
+      source_of(options.model, services, options.seed).open(), recipe,
+      [&](Plan& plan) { options.adjust(plan); }, options.output, pool);
+
+  const Container container(options.output / kContainerFile);
+  Json::Array lossy;
+  double worst = 0;
+  for (const StoredTensor& tensor : container.tensors()) {
+    if (tensor.fidelity.lossless()) continue;
+    lossy.push_back(Json::object({{"name", tensor.info.name},
+                                  {"kind", tensor.info.format.kind},
+                                  {"error", tensor.fidelity.error},
+                                  {"truncated_scales", tensor.fidelity.truncated_scales}}));
+    worst = std::max(worst, tensor.fidelity.error);
+  }
+  const std::size_t bytes = container.file().bytes().size();
+  print(options.json
+            ? Json::object({{"pack", options.output.string()},
+                            {"lossless", lossy.empty()},
+                            {"bytes", bytes},
+                            {"max_error", worst},
+                            {"lossy_tensors", lossy}})
+                  .dump()
+            : fmt::format("{}: {} tensors, {}, {}\n", options.output.string(),
+                          container.tensors().size(), format_bytes(bytes),
+                          lossy.empty()
+                              ? "lossless"
+                              : fmt::format("lossy (relative error up to {:.2g}%)", 100 * worst)));
+  return kDone;
+}
+
+}  // namespace
+
+void add_pack_command(const Command& program, const Services& services) {
+  const Command command = program.subcommand(
+      "pack", "Convert a model into a pack. For a fixture, --seed seeds the weights",
+      "pack HuggingFaceTB/SmolLM2-135M-Instruct --weights i4 -o smol");
+  const auto options = std::make_shared<PackOptions>();
+  options->declare(command);
+  command.text("-o,--output", "DIR", "A new or empty folder, or a pack to replace", options->output,
+               true);
+  command.choice<TileOrder>("--tile-order",
+                            "Of t2 tiles: lanes runs in place; row_major is for interchange",
+                            options->order);
+  command.on_run([options, &services] { return pack(*options, services); });
+}
+
+}  // namespace plangate

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/cli/commands.h"
+#include "engine/cli/prompt_options.h"
+#include "engine/core/output.h"
+#include "engine/core/progress.h"
+#include "engine/core/utf8.h"
+#include "engine/text/generate.h"
+
+namespace plangate {
+namespace {
+
+struct RunOptions : PromptOptions {
+  std::optional<std::vector<Token>> ids;
+  std::optional<std::size_t> count;
+  Sampling sampling;
+  bool ignore_eos = false;
+  std::optional<Path> logits;
+};
+
+constexpr std::size_t kDefaultTokens = 64;
+
+// Every NaN is written as one pattern, since processors disagree about their other bits.
+void append_logits(OutputFile& file, std::span<const float> logits) {
+  std::vector<float> values(logits.begin(), logits.end());
+  for (float& value : values) value = std::isnan(value) ? std::bit_cast<float>(0x7fc00000U) : value;
+  file.append(bytes_of(values));
+}
+
+int run(const RunOptions& options, const Services& services) {
+  options.require_one_prompt("--prompt, --prompt-file and --ids", options.ids.has_value());
+  ThreadPool pool(options.threads);
+  const Pack pack = open_model(options, services, pool).pack;
+  const ModelConfig& model = pack.plan.model;
+  const std::optional<Tokenizer> tokenizer = load_tokenizer(pack.folder);
+  const std::vector<Token> prompt = options.ids ? *options.ids : options.encode(tokenizer);
+  check_tokens(prompt, model.vocabulary, 0, model.context);
+  const std::size_t count =
+      options.count.value_or(std::min(kDefaultTokens, model.context - prompt.size() + 1));
+  const Runner runner(options, services, pack, pool, positions_needed(prompt.size(), count));
+
+  GenerateOptions settings{.max_tokens = count, .sampling = options.sampling};
+  settings.sampling.seed = options.seed;
+  if (!options.ignore_eos) settings.stop_tokens = model.stop_tokens;
+  std::optional<OutputFile> logits;
+  if (options.logits) {
+    logits.emplace(*options.logits);
+    settings.on_prompt_logits = [&](std::span<const float> rows) { append_logits(*logits, rows); };
+  }
+  Utf8Stream stream;
+  std::string text;
+  const auto emit = [&](const std::string& piece) {
+    text += piece;
+    if (!options.json) print(piece);
+  };
+  const Stopwatch clock;
+  std::optional<double> first_token_seconds;
+  settings.on_token = [&](Token token) {
+    if (!first_token_seconds) first_token_seconds = clock.seconds();
+    if (tokenizer) emit(stream.push(tokenizer->decode(token)));
+  };
+  const std::vector<Token> ids = generate(runner.forward(), prompt, settings);
+  const double seconds = clock.seconds();
+  emit(stream.finish());
+  if (logits) logits->commit();
+
+  const bool stopped = !ids.empty() && std::ranges::count(settings.stop_tokens, ids.back()) != 0;
+  print(options.json ? Json::object({{"prompt_ids", Json::array(prompt)},
+                                     {"ids", Json::array(ids)},
+                                     {"text", text},
+                                     {"stop", stopped ? "eos" : "length"},
+                                     {"target", runner.target_name()}})
+                           .dump()
+                     : (tokenizer ? "" : join(ids, ",")) + "\n");
+  if (!options.json && ids.size() > 1) {
+    notice(fmt::format("{} prompt tokens in {:.2f} s, then {:.1f} tokens/s on {} (wall clock)",
+                       prompt.size(), *first_token_seconds,
+                       static_cast<double>(ids.size() - 1) / (seconds - *first_token_seconds),
+                       runner.target_name()));
+  }
+  return kDone;
+}
+
+}  // namespace
+
+void add_run_command(const Command& program, const Services& services) {
+  const Command command = program.subcommand(
+      "run", "Continue a prompt; greedy unless --temperature is given",
+      "run HuggingFaceTB/SmolLM2-135M-Instruct --prompt \"The capital of France is\" -n 32");
+  const auto options = std::make_shared<RunOptions>();
+  options->declare(command);
+  options->declare_prompt(command);
+  command.option("--ids", "N,N", "The prompt as token ids", [options](const std::string& given) {
+    options->ids.emplace();
+    for (const std::string& id : split_list(given))
+      options->ids->push_back(parse_size("--ids", id, 0, ~Token{0}));
+  });
+  command.option("-n,--tokens", "N", "New tokens, at most (default 64)",
+                 [options](const std::string& given) {
+                   options->count = parse_size("-n", given, 0, std::size_t{1} << 40);
+                 });
+  command.real("--temperature,--temp", "0 is greedy (default)", options->sampling.temperature, 0,
+               100);
+  command.size("--top-k", "Sample among the k likeliest tokens (default: all)",
+               options->sampling.top_k);
+  command.real("--top-p", "Sample among the likeliest tokens that add up to p (default 1)",
+               options->sampling.top_p, 0, 1);
+  command.flag("--ignore-eos", "Go on past a stop token", options->ignore_eos);
+  command.text("--logits", "FILE", "Write raw float32 logits, a row for each prompt position",
+               options->logits);
+  command.option("--draft", "none", "The drafter", [](const std::string& given) {
+    if (given != "none")
+      refuse(given == "ngram" || given == "mtp" ? Reason::kFeatureUnsupported : Reason::kUsage,
+             fmt::format("there is no drafter \"{}\" in this build", given), "use --draft none");
+  });
+  command.on_run([options, &services] { return run(*options, services); });
+}
+
+}  // namespace plangate
