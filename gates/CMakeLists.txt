@@ -1,3 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
-add_executable(plangate cli/main.cpp cli/targets.cpp)
-target_link_libraries(plangate PRIVATE plangate_cli plangate_cpu plangate_fixtures plangate_oracle)
+plangate_library(gates
+  codec_gate.cpp forward_gate.cpp gate.cpp invariance_gate.cpp launches_gate.cpp plan_gate.cpp
+  refusals_gate.cpp report.cpp runner.cpp transcript.cpp cli/targets.cpp
+  kernels/host_cases.cpp kernels/kernels_gate.cpp kernels/make.cpp kernels/product_cases.cpp
+  kernels/step_cases.cpp
+  launch/auditor.cpp launch/case_file.cpp launch/expect.cpp launch/launch.cpp launch/mismatch.cpp
+  launch/rig.cpp launch/shrink.cpp
+  USES plangate_cli plangate_cpu plangate_fixtures plangate_oracle)
+
+add_executable(plangate cli/gate.cpp cli/main.cpp cli/reference.cpp cli/replay.cpp)
+target_link_libraries(plangate PRIVATE plangate_gates)
+add_dependencies(plangate plangate-worker)

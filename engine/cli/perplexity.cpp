@@ -23,10 +23,10 @@ struct PerplexityOptions : ModelOptions {
 int measure(const PerplexityOptions& options, const Services& services) {
   ThreadPool pool(options.threads);
   const Pack pack = open_model(options, services, pool).pack;
-  const std::optional<Tokenizer> tokenizer = load_tokenizer(pack.folder);
-  if (!tokenizer) refuse_no_tokenizer(options.model);
+  const std::optional<Tokenizer> loaded = load_tokenizer(pack.folder);
+  const Tokenizer& tokenizer = require_tokenizer(loaded, options.model);
   const Runner runner(options, services, pack, pool, options.context);
-  const Perplexity result = perplexity(runner.forward(), *tokenizer, read_file(options.text),
+  const Perplexity result = perplexity(runner.forward(), tokenizer, read_file(options.text),
                                        options.context, options.chunks);
   print(options.json ? Json::object({{"perplexity", result.value},
                                      {"tokens", result.tokens},

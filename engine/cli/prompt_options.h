@@ -32,9 +32,8 @@ struct PromptOptions : ModelOptions {
   }
 
   [[nodiscard]] std::vector<Token> encode(const std::optional<Tokenizer>& tokenizer) const {
-    if (!tokenizer) refuse_no_tokenizer(model);
-    return tokenizer->encode(prompt ? *prompt : read_file(prompt_file.value()),
-                             {!no_special, !no_bos});
+    return require_tokenizer(tokenizer, model)
+        .encode(prompt ? *prompt : read_file(prompt_file.value()), {!no_special, !no_bos});
   }
 
   std::optional<std::string> prompt;

@@ -8,7 +8,15 @@
 
 namespace plangate {
 
+namespace {
+thread_local int quiet_depth = 0;
+}  // namespace
+
+QuietNotices::QuietNotices() { ++quiet_depth; }
+QuietNotices::~QuietNotices() { --quiet_depth; }
+
 void notice(std::string_view message) {
+  if (quiet_depth > 0) return;
   fmt::print(stderr, "{}plangate: {}\n", isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "", message);
 }
 

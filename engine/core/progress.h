@@ -12,6 +12,15 @@ namespace plangate {
 
 void notice(std::string_view message);
 
+// Holds notices back while it lives, for work that nobody asked to see.
+class QuietNotices {
+ public:
+  QuietNotices();
+  QuietNotices(const QuietNotices&) = delete;
+  QuietNotices& operator=(const QuietNotices&) = delete;
+  ~QuietNotices();
+};
+
 // "7.2 GB", in powers of 1000.
 [[nodiscard]] std::string format_bytes(std::size_t bytes);
 

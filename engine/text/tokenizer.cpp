@@ -194,7 +194,9 @@ std::optional<Tokenizer> load_tokenizer(const Path& pack_folder) {
   return Tokenizer(tokenizer_spec_from(read_json(path), path.string()));
 }
 
-void refuse_no_tokenizer(std::string_view model) {
+const Tokenizer& require_tokenizer(const std::optional<Tokenizer>& tokenizer,
+                                   std::string_view model) {
+  if (tokenizer) return *tokenizer;
   refuse(Reason::kTokenizerMissing, fmt::format("{} has no tokenizer that can be used", model),
          "give token ids with --ids, or put tokenizer.json in the source's folder");
 }

@@ -64,6 +64,8 @@ class Tokenizer {
 
 // Nothing if the pack has none.
 [[nodiscard]] std::optional<Tokenizer> load_tokenizer(const Path& pack_folder);
-[[noreturn]] void refuse_no_tokenizer(std::string_view model);
+// Refuses a model that has none.
+[[nodiscard]] const Tokenizer& require_tokenizer(const std::optional<Tokenizer>& tokenizer,
+                                                 std::string_view model);
 
 }  // namespace plangate

@@ -3,6 +3,7 @@
 
 #include "engine/cli/commands.h"
 #include "fixtures/models.h"
+#include "gates/cli/commands.h"
 #include "gates/cli/targets.h"
 #include "oracle/exact/oracle.h"
 
@@ -21,5 +22,8 @@ int main(int argc, char** argv) {
     add_tokenize_command(program, services);
     add_run_command(program, services);
     add_perplexity_command(program, services);
+    add_gate_command(program, services);
+    add_replay_command(program);
+    add_reference_command(program);
   });
 }

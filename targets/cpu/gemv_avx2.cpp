@@ -33,9 +33,10 @@ struct Avx2 {
 
   static PLANGATE_INLINE void accumulate(std::int64_t* lanes, __m256i dots, __m256i scales) {
     auto* sums = reinterpret_cast<__m256i*>(lanes);
-    sums[0] = _mm256_add_epi64(sums[0], _mm256_mul_epi32(dots, scales));
-    sums[1] = _mm256_add_epi64(
-        sums[1], _mm256_mul_epi32(_mm256_srli_epi64(dots, 32), _mm256_srli_epi64(scales, 32)));
+    const __m256i odd =
+        _mm256_mul_epi32(_mm256_srli_epi64(dots, 32), _mm256_srli_epi64(scales, 32));
+    _mm256_storeu_si256(sums, _mm256_add_epi64(read(sums), _mm256_mul_epi32(dots, scales)));
+    _mm256_storeu_si256(sums + 1, _mm256_add_epi64(read(sums + 1), odd));
   }
 
   // Adds the products of one step to 16-bit sums: [rows][parts][nibbles of an int8 code].

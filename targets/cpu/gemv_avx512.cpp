@@ -30,10 +30,11 @@ struct Avx512 {
   }
 
   static PLANGATE_INLINE void accumulate(std::int64_t* lanes, __m512i dots, __m512i scales) {
-    auto* sums = reinterpret_cast<__m512i*>(lanes);
-    sums[0] = _mm512_add_epi64(sums[0], _mm512_mul_epi32(dots, scales));
-    sums[1] = _mm512_add_epi64(
-        sums[1], _mm512_mul_epi32(_mm512_srli_epi64(dots, 32), _mm512_srli_epi64(scales, 32)));
+    const __m512i odd =
+        _mm512_mul_epi32(_mm512_srli_epi64(dots, 32), _mm512_srli_epi64(scales, 32));
+    _mm512_store_si512(lanes,
+                       _mm512_add_epi64(_mm512_load_si512(lanes), _mm512_mul_epi32(dots, scales)));
+    _mm512_store_si512(lanes + 8, _mm512_add_epi64(_mm512_load_si512(lanes + 8), odd));
   }
 
   template <Kind kind, std::size_t Rows>

@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: Apache-2.0
+// The commands that check targets. `services` must outlive them.
+#pragma once
+
+#include "engine/cli/model_options.h"
+
+namespace plangate {
+
+void add_gate_command(const Command& program, const Services& services);
+void add_replay_command(const Command& program);
+void add_mutants_command(const Command& program);
+void add_new_target_command(const Command& program);
+void add_reference_command(const Command& program);
+
+}  // namespace plangate

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/core.h>
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "engine/target/worker/client.h"
+#include "gates/cli/commands.h"
+#include "gates/cli/targets.h"
+#include "gates/launch/expect.h"
+#include "gates/launch/shrink.h"
+#include "gates/report.h"
+
+namespace plangate {
+namespace {
+
+struct ReplayOptions {
+  Path file;
+  std::string target = "cpu";
+  std::size_t threads = usable_cores();
+  double timeout = kDefaultTimeoutSeconds;
+  bool in_process = false;
+  bool json = false;
+};
+
+int replay(const ReplayOptions& options) {
+  gates::Case loaded = gates::load_case(options.file);
+  ThreadPool pool(options.threads);
+  // Bounds are not stored, since they follow from the operands.
+  for (gates::Launch& launch : loaded.launches) {
+    if (loaded.tolerance_bits)
+      gates::fill_expected(launch, {.tolerance_bits = loaded.tolerance_bits}, pool);
+  }
+  const auto fault =
+      gates::run_case(loaded,
+                      target_named(options.target, options.timeout,
+                                   options.in_process ? Hosting::kInProcess : Hosting::kIsolated),
+                      pool);
+  gates::Result result;
+  if (fault) {
+    const std::optional<Refusal>& refusal = fault->refusal;
+    if (refusal &&
+        (refusal->reason() == Reason::kKernelMissing || refusal->reason() == Reason::kTargetLimit))
+      throw Refusal(*refusal);
+    const std::string place =
+        fmt::format("launch {} of {}: {}", fault->launch + 1, loaded.launches.size(),
+                    describe(loaded.launches[fault->launch].op));
+    refusal ? result.fail(place, *refusal) : result.fail(place, *fault->mismatch);
+  }
+  if (options.json) {
+    print(Json::object({{"verdict", fault                   ? "fail"
+                                    : loaded.tolerance_bits ? "pass_within_tolerance"
+                                                            : "pass"},
+                        {"launches", loaded.launches.size()},
+                        {"repeat", loaded.repeat},
+                        {"failure", fault ? gates::to_json(result.failures.front()) : Json()}})
+              .dump());
+  } else if (fault) {
+    print(gates::format_failure(result.failures.front(), options.target) +
+          "FAIL: the fault is still there\n");
+  } else {
+    print(loaded.tolerance_bits
+              ? "PASS WITHIN TOLERANCE, NOT BIT-EXACT\n"
+              : fmt::format("PASS: {} gives the expected bits\n", options.target));
+  }
+  return fault ? kNotPassed : kDone;
+}
+
+}  // namespace
+
+void add_replay_command(const Command& program) {
+  const Command command = program.subcommand(
+      "replay", "Run a case that a gate saved: exit 1 while the fault is there, 0 once it is fixed",
+      "replay gemv-1f2e3d4c.safetensors --target ./libmine.so");
+  const auto options = std::make_shared<ReplayOptions>();
+  command.text("CASE", "", "The case's file", options->file);
+  command.text("--target,--npu-target", "TARGET",
+               "cpu (default), cpu:ISA, a plug-in's path, or exec:COMMAND", options->target);
+  command.size("-t,--threads", "Threads (default: every usable core)", options->threads, 1,
+               ThreadPool::kMaxThreads);
+  command.real("--timeout", "Seconds that a worker may stay silent (default 20)", options->timeout,
+               0.01, 1e6);
+  command.flag("--in-process", "Load a plug-in into this process, for a debugger",
+               options->in_process);
+  command.flag("--json", "Print one JSON document", options->json);
+  command.on_run([options] { return replay(*options); });
+}
+
+}  // namespace plangate

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "gates/gate.h"
+
+#include <fmt/core.h>
+
+#include "engine/core/hash.h"
+#include "engine/core/output.h"
+#include "engine/plan/tensor_table.h"
+#include "engine/target/guarded.h"
+#include "gates/launch/expect.h"
+#include "gates/launch/shrink.h"
+
+namespace plangate::gates {
+namespace {
+
+constexpr double kShrinkSeconds = 8;
+
+std::string describe_case(const Shrunk& shrunk) {
+  const Case& smallest = shrunk.smallest;
+  const Launch& launch = smallest.launches[shrunk.fault->launch];
+  std::string text = describe(launch.op);
+  if (is_product(launch.op)) {
+    const CaseTensor& matrix = *launch.weights.front();
+    const std::size_t inputs =
+        launch.arrays[kCodes].size() - std::ranges::count(launch.arrays[kCodes], 0);
+    text += fmt::format(", {}, {} non-zero input{}", describe(matrix.view.layout.format), inputs,
+                        inputs == 1 ? "" : "s");
+    if (matrix.offset >> 30 != 0) text += fmt::format(", weights at offset {}", matrix.offset);
+  }
+  if (smallest.launches.size() > 1)
+    text += fmt::format(", among {} launches", smallest.launches.size());
+  if (smallest.repeat > 1) text += fmt::format(", repeated up to {} times", smallest.repeat);
+  return text + "; " + shrunk.fault->sentence();
+}
+
+}  // namespace
+
+std::size_t Context::affordable_tokens(double products, std::size_t least, std::size_t most) const {
+  double weights = 0;
+  for (const TensorInfo& info : plan().tensors) {
+    if (plan().model.tied_head || info.name != kEmbeddingName)
+      weights += static_cast<double>(info.layout().rows * info.layout().cols);
+  }
+  const double tokens = std::min(products / weights, static_cast<double>(most)) * options.budget;
+  return std::min(std::max(static_cast<std::size_t>(tokens), least), plan().model.context);
+}
+
+Session::Session(const Context& context, std::size_t positions)
+    : Session(context, positions,
+              context.subject.engine_pack != nullptr ? *context.subject.engine_pack
+                                                     : context.subject.pack,
+              context.subject.open_target, context.pool) {}
+
+Session::Session(const Context& context, std::size_t positions, const Pack& pack,
+                 const TargetOpener& open, ThreadPool& pool)
+    : target(with_guards(open({pool, &pack.plan, pack.folder / "kernels"}))),
+      engine(pack, *target, pool, positions,
+             context.subject.host_math != nullptr ? *context.subject.host_math
+                                                  : host_kernels(target->host_isa())) {}
+
+void Result::fail(std::string place, const Refusal& refusal) {
+  failures.push_back({.place = std::move(place),
+                      .message = fmt::format("[{}] {}; {}", name_of(refusal.reason()),
+                                             refusal.detail(), refusal.remedy()),
+                      .refusal = refusal.reason()});
+}
+
+void Result::fail(std::string place, const Mismatch& mismatch) {
+  failures.push_back({.place = std::move(place),
+                      .message = mismatch.sentence(),
+                      .where = mismatch.to_json(),
+                      .mismatch = mismatch});
+}
+
+std::size_t Result::cases() const {
+  std::size_t total = 0;
+  for (const auto& [family, row] : coverage) total += row.run;
+  return total;
+}
+
+void attach_replay(const Context& context, std::vector<Launch> history, Failure& failure) {
+  if (context.options.cases_dir.empty()) return;
+  Shrunk shrunk{{.launches = {history.back()}, .tolerance_bits = context.options.tolerance_bits}};
+  if (failure.refusal == Reason::kWorkerTimeout) {
+    failure.shrunk = "not shrunk, since every try would wait for the time-out";
+    fill_expected(shrunk.smallest.launches.back(), {}, context.pool);
+  } else {
+    shrunk = shrink(std::move(history), context.options.tolerance_bits, context.subject.open_target,
+                    context.pool, kShrinkSeconds);
+    failure.shrunk = shrunk.fault ? describe_case(shrunk)
+                                  : "the fault did not show again, so the case is saved as it was";
+    const bool steady = shrunk.fault && shrunk.smallest.repeat == 1;
+    if (failure.mismatch && (!steady || shrunk.smallest.launches.size() > 1)) {
+      failure.mismatch->pattern +=
+          fmt::format("{}{}", failure.mismatch->pattern.empty() ? "" : "; ",
+                      steady ? "depends on the launches before it" : "differs between runs");
+    }
+  }
+  shrunk.smallest.note = failure.place + ": " + failure.shrunk;
+  const std::string name =
+      fmt::format("{}-{}.safetensors", name_of(kind_of(shrunk.smallest.launches.back().op)),
+                  to_hex(hash_bytes(bytes_of(shrunk.smallest.note))).substr(0, 8));
+  make_folders(context.options.cases_dir);
+  save_case(shrunk.smallest, context.options.cases_dir / name);
+  failure.replay = context.options.cases_dir / name;
+}
+
+}  // namespace plangate::gates

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: Apache-2.0
+// What a gate is given, and what it gives back.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/import/source.h"
+#include "engine/model/engine.h"
+#include "engine/target/host/kernels.h"
+#include "gates/launch/rig.h"
+
+namespace plangate::gates {
+
+// The thing under test.
+struct Subject {
+  const Pack& pack;
+  TargetOpener open_target;
+  // Other builds of the same target, such as other instruction sets, that must give the same bits.
+  std::vector<TargetOpener> variants;
+  std::function<Source()> source;  // Empty if only the pack is at hand.
+  // Stand in for the engine's host math, and for the plan that it is handed.
+  const HostKernels* host_math = nullptr;
+  const Pack* engine_pack = nullptr;
+};
+
+struct Options {
+  std::uint64_t seed = 0;
+  double budget = 1;
+  std::optional<int> tolerance_bits;
+  Path cases_dir;  // Empty to neither shrink nor save failing launches.
+};
+
+struct Context {
+  const Subject& subject;
+  const Options& options;
+  ThreadPool& pool;
+
+  [[nodiscard]] const Plan& plan() const { return subject.pack.plan; }
+  // How many tokens `products` multiplications pay for, times the budget, kept within the bounds.
+  [[nodiscard]] std::size_t affordable_tokens(double products, std::size_t least,
+                                              std::size_t most) const;
+};
+
+// The engine on a fresh, guarded target.
+struct Session {
+  Session(const Context& context, std::size_t positions);
+  Session(const Context& context, std::size_t positions, const Pack& pack, const TargetOpener& open,
+          ThreadPool& pool);
+
+  std::unique_ptr<Target> target;
+  Engine engine;
+};
+
+enum class Outcome { kPass, kFail, kSkipped, kInconclusive };
+constexpr auto enum_names(Outcome /*unused*/) {
+  return names("pass", "fail", "skipped", "inconclusive");
+}
+
+struct Failure {
+  std::string place;    // Which case, op or tensor.
+  std::string message;  // What was wrong there.
+  Json where = Json::object();
+  std::optional<Mismatch> mismatch;
+  std::optional<Reason> refusal;
+  std::string shrunk;
+  Path replay;
+};
+
+struct Coverage {
+  std::size_t run = 0;
+  std::size_t planned = 0;
+};
+
+struct Result {
+  // Counts a case that ran.
+  void count(const std::string& family) {
+    Coverage& row = coverage[family];
+    row.planned = std::max(row.planned, ++row.run);
+  }
+  void fail(std::string place, std::string message) {
+    failures.push_back({std::move(place), std::move(message)});
+  }
+  void fail(std::string place, const Refusal& refusal);
+  void fail(std::string place, const Mismatch& mismatch);
+
+  [[nodiscard]] std::size_t cases() const;
+  // A gate that ran no case has not passed.
+  [[nodiscard]] Outcome outcome() const {
+    return !failures.empty() ? Outcome::kFail : cases() == 0 ? Outcome::kSkipped : Outcome::kPass;
+  }
+
+  std::string name;
+  std::string summary;
+  std::map<std::string, Coverage> coverage;
+  std::vector<std::string> notes;
+  std::vector<Failure> failures;
+  Json figures = Json::object();
+  double seconds = 0;
+};
+
+// Shrinks the launches, of which the last failed, and saves them for the failure to point at.
+void attach_replay(const Context& context, std::vector<Launch> history, Failure& failure);
+
+void plan_gate(const Context& context, Result& result);
+void codec_gate(const Context& context, Result& result);
+void refusals_gate(const Context& context, Result& result);
+void kernels_gate(const Context& context, Result& result);
+void forward_gate(const Context& context, Result& result);
+void invariance_gate(const Context& context, Result& result);
+void launches_gate(const Context& context, Result& result);
+
+}  // namespace plangate::gates

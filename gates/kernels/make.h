@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: Apache-2.0
+// Seeded launches with awkward contents.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "engine/core/rng.h"
+#include "gates/launch/launch.h"
+
+namespace plangate::gates {
+
+enum class Codes { kRandom, kAllHighest, kAllLowest, kBothEnds, kSparse, kOneHot, kZero };
+constexpr auto enum_names(Codes /*unused*/) {
+  return names("random", "all highest", "all lowest", "both ends", "sparse", "one-hot", "zero");
+}
+
+enum class Scales { kOrdinary, kLargest, kSpread, kTiny, kPowersOfTwo };
+constexpr auto enum_names(Scales /*unused*/) {
+  return names("ordinary", "largest", "widely spread", "tiny", "power-of-two");
+}
+
+enum class Values { kOrdinary, kLarge, kTiny, kTies, kWithZeros };
+constexpr auto enum_names(Values /*unused*/) {
+  return names("ordinary", "large", "tiny", "tied", "partly zero");
+}
+
+struct Fill {
+  Codes codes = Codes::kRandom;
+  Scales scales = Scales::kOrdinary;
+};
+
+template <NamedEnum Enum>
+Enum any(Rng& rng) {
+  return static_cast<Enum>(rng.below(enum_names(Enum{}).size()));
+}
+
+[[nodiscard]] SharedTensor make_matrix(const Layout& layout, Fill fill, Rng& rng,
+                                       std::optional<std::size_t> offset = std::nullopt);
+// Every row differs in its codes, multipliers and scale, unless the fill says otherwise.
+[[nodiscard]] Launch make_product(OpKind op, std::vector<SharedTensor> matrices, std::size_t rows,
+                                  Fill fill, Rng& rng, bool exact = false);
+
+[[nodiscard]] std::vector<float> make_floats(std::size_t count, Values values, Rng& rng);
+
+enum class StepUse { kCommit, kLookOnly, kTree, kCommitOnly };
+constexpr auto enum_names(StepUse /*unused*/) {
+  return names("committed", "look-only", "tree", "commit-only");
+}
+
+struct StepFill {
+  std::size_t rows = 1;
+  std::size_t past = 0;
+  StepUse use = StepUse::kCommit;
+  Values values = Values::kOrdinary;
+};
+
+// `shape` has its heads, sizes and offset set. Whatever the op may not read is NaN.
+[[nodiscard]] Launch make_step(const pg_op& shape, const StepFill& fill, Rng& rng);
+// The step after `previous`, on the state that it is expected to leave. `fill.past` may go back.
+[[nodiscard]] Launch continue_step(const Launch& previous, const StepFill& fill, Rng& rng);
+
+}  // namespace plangate::gates

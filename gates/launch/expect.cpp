@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "gates/launch/expect.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+#include "engine/core/rng.h"
+#include "oracle/exact/matrix.h"
+#include "oracle/exact/steps.h"
+
+namespace plangate::gates {
+namespace {
+
+using oracle::Floats;
+using oracle::Vector;
+
+// The worst that rounding can do to a float sum of the same terms: float32 additions over one
+// group and then across groups, operands rounded to `bits`, and the scale bits that alignment
+// drops.
+float product_bound(const oracle::WeightRow& weights, const oracle::Activations& x, int bits) {
+  double magnitude = 0;
+  double dropped = 0;
+  for (std::size_t k = 0; k < weights.codes.size(); ++k) {
+    const std::size_t g = k / weights.group;
+    const double input = std::abs(x.codes[k] * x.multipliers[k / contract::kActivationGroup]);
+    magnitude += input * (std::abs(static_cast<double>(weights.codes[k]) * weights.scales[g]) +
+                          std::abs(weights.offsets[g]));
+    dropped += input * (std::abs(weights.codes[k]) + 1);
+  }
+  const double roundings =
+      static_cast<double>(weights.group + weights.scales.size()) * 0x1p-24 + std::ldexp(4.0, -bits);
+  const double bound =
+      (magnitude * roundings + std::ldexp(dropped, weights.exponent - contract::kScaleBits)) *
+      std::abs(x.scale);
+  // A factor that underflows loses bits in the contract itself.
+  const double underflow =
+      std::ldexp(magnitude, contract::kScaleBits - weights.exponent - 149) + 0x1p-126;
+  return static_cast<float>(std::min(bound + underflow, 3e38));
+}
+
+void expect_product(Launch& launch, const Checking& checking, ThreadPool& pool) {
+  const pg_gemv& op = launch.op.gemv;
+  const std::size_t rows = launch.op.rows;
+  std::vector<oracle::Activations> inputs(rows);
+  for (std::size_t row = 0; row < rows; ++row) {
+    const auto codes = elements<std::int8_t>(launch.arrays[kCodes])
+                           .subspan(row * round_up(op.cols, kColStep), op.cols);
+    const std::size_t groups = ceil_div(op.cols, contract::kActivationGroup);
+    const auto multipliers =
+        elements<std::int32_t>(launch.arrays[kMultipliers]).subspan(row * groups, groups);
+    inputs[row] = {{codes.begin(), codes.end()},
+                   {multipliers.begin(), multipliers.end()},
+                   elements<float>(launch.arrays[kScales])[row]};
+  }
+  for (std::size_t i = 0; i < op.matrix_count; ++i) {
+    const MatrixView& matrix = launch.weights[i]->view;
+    const std::size_t outputs = op.outputs[i];
+    Expected& expected = launch.expected[kFirstProduct + i];
+    expected.bytes.resize(rows * outputs * (op.exact != 0 ? 8 : 4));
+    if (checking.tolerance_bits && op.exact == 0) expected.bounds.resize(rows * outputs);
+    // Decoding a weight costs about what eight products do.
+    if (static_cast<double>((rows + 8) * outputs) * op.cols > checking.sample_above &&
+        !launch.arrays[kFirstProduct + i].empty()) {
+      Rng rng(checking.seed, i);
+      expected.sampled.resize(outputs);
+      for (std::size_t first = 0; first < outputs; first += kPanelRows)
+        expected.sampled[first + rng.below(std::min(kPanelRows, outputs - first))] = true;
+      expected.sampled.back() = true;
+    }
+    pool.for_each(matrix.layout.panels(), [&](std::size_t panel, std::size_t /*thread*/) {
+      for (std::size_t n = panel * kPanelRows; n < std::min(outputs, (panel + 1) * kPanelRows);
+           ++n) {
+        if (!expected.sampled.empty() && !expected.sampled[n]) continue;
+        const oracle::WeightRow weights = oracle::read_codes(matrix, n);
+        for (std::size_t row = 0, at = n; row < rows; ++row, at += outputs) {
+          op.exact != 0 ? store(&expected.bytes[8 * at], oracle::exact_sum(weights, inputs[row]))
+                        : store(&expected.bytes[4 * at], oracle::product(weights, inputs[row]));
+          if (!expected.bounds.empty())
+            expected.bounds[at] = product_bound(weights, inputs[row], *checking.tolerance_bits);
+        }
+      }
+    });
+  }
+  if (launch.op.kind != PG_LM_HEAD) return;
+  Buffer& best = launch.expected.back().bytes;
+  best.resize(4 * rows);
+  for (std::size_t row = 0; row < rows; ++row) {
+    store(&best[4 * row], oracle::argmax(elements<float>(launch.expected[kFirstProduct].bytes)
+                                             .subspan(row * op.outputs[0], op.outputs[0])));
+  }
+}
+
+Floats row_of(const Launch& launch, std::size_t array, std::size_t row) {
+  const Floats all = elements<float>(launch.arrays[array]);
+  return all.subspan(row * all.size() / launch.op.rows, all.size() / launch.op.rows);
+}
+
+// The row's ancestors and then itself.
+std::vector<std::size_t> path_to(const Launch& launch, std::size_t row) {
+  std::vector<std::size_t> path;
+  for (auto at = static_cast<std::int32_t>(row); at >= 0;
+       at = elements<std::int32_t>(launch.arrays[kParents])[at])
+    path.push_back(at);
+  std::reverse(path.begin(), path.end());
+  return path;
+}
+
+bool continues(const Launch& launch, std::size_t row) {
+  return elements<std::int32_t>(launch.arrays[kParents])[row] == static_cast<std::int32_t>(row) - 1;
+}
+
+double largest(Floats values) {
+  double top = 0;
+  for (const float value : values) top = std::max<double>(top, std::abs(value));
+  return top;
+}
+
+void set_step_output(Launch& launch, const Vector& out, std::optional<int> bits,
+                     double bound_in_units) {
+  Expected& expected = launch.expected[kStepOutput];
+  expected.bytes.assign(bytes_of(out).begin(), bytes_of(out).end());
+  if (bits)
+    expected.bounds.assign(out.size(), static_cast<float>(std::min(
+                                           std::ldexp(bound_in_units, -*bits) + 0x1p-126, 3e38)));
+}
+
+void expect_attention(Launch& launch, const Checking& checking) {
+  const pg_attn& op = launch.op.attn;
+  const CacheShape shape(op);
+  const std::size_t past = op.sequence.past;
+  const Element type = op.kv_type == PG_KV_F16 ? Element::kF16 : Element::kF32;
+  oracle::KvCache cache{static_cast<KvType>(op.kv_type), shape.kv_heads * shape.dim};
+  const auto for_each_slot = [&](std::size_t first, std::size_t end, const auto& visit) {
+    for (std::size_t position = first, index = first * cache.width; position < end; ++position) {
+      for (std::size_t head = 0; head < shape.kv_heads; ++head) {
+        for (std::size_t d = 0; d < shape.dim; ++d)
+          visit(index++, shape.key(head, position, d), shape.value(head, position, d));
+      }
+    }
+  };
+  cache.truncate(past);
+  for_each_slot(0, past, [&](std::size_t index, std::size_t key, std::size_t value) {
+    cache.keys[index] = static_cast<float>(value_of(type, bits_at(type, launch.state.data(), key)));
+    cache.values[index] =
+        static_cast<float>(value_of(type, bits_at(type, launch.state.data(), value)));
+  });
+
+  Vector out;
+  for (std::size_t row = 0; row < launch.op.rows; ++row) {
+    if (!continues(launch, row)) cache.truncate(past);
+    for (const std::size_t at : continues(launch, row) ? std::vector{row} : path_to(launch, row))
+      cache.append(row_of(launch, kStepInputs + 1, at), row_of(launch, kStepInputs + 2, at));
+    if (launch.arrays[kStepOutput].empty()) continue;
+    const Vector part =
+        oracle::attend({.heads = op.heads, .kv_heads = op.kv_heads, .head_dim = op.head_dim}, cache,
+                       cache.keys.size() / cache.width, row_of(launch, kStepInputs, row));
+    out.insert(out.end(), part.begin(), part.end());
+  }
+  // An output is a mean of values, whose weights err by as much as the scores do.
+  const auto input = [&](std::size_t i) {
+    return largest(elements<float>(launch.arrays[kStepInputs + i]));
+  };
+  const double score = input(0) * std::max(largest(cache.keys), input(1)) * std::sqrt(op.head_dim);
+  set_step_output(
+      launch, out, checking.tolerance_bits,
+      std::max(largest(cache.values), input(2)) *
+          (16 + 2.0 * (op.sequence.past + launch.op.rows) + 4 * score * (op.head_dim + 2)));
+
+  launch.expected_state = launch.state;
+  if (op.sequence.commit == 0) return;
+  const auto put = [&](std::size_t slot, float value) {
+    type == Element::kF16 ? store(&launch.expected_state[2 * slot], oracle::float_to_half(value))
+                          : store(&launch.expected_state[4 * slot], value);
+  };
+  for_each_slot(past, past + launch.op.rows,
+                [&](std::size_t index, std::size_t key, std::size_t value) {
+                  put(key, cache.keys[index]);
+                  put(value, cache.values[index]);
+                });
+}
+
+void expect_delta_net(Launch& launch, const Checking& checking) {
+  const pg_gdn& op = launch.op.gdn;
+  const GdnConfig config{op.key_heads, op.value_heads, op.key_dim, op.value_dim, op.taps};
+  const oracle::DeltaWeights weights{launch.weights[0]->view.floats(),
+                                     launch.weights[1]->view.floats(),
+                                     launch.weights[2]->view.floats()};
+  oracle::DeltaState start(config);
+  if (op.sequence.past != 0) {
+    const Floats stored = elements<float>(launch.state);
+    std::ranges::copy(stored.first(start.matrix.size()), start.matrix.begin());
+    std::ranges::copy(stored.subspan(start.matrix.size()), start.history.begin());
+  }
+  oracle::DeltaState state = start;
+  Vector out;
+  for (std::size_t row = 0; row < launch.op.rows; ++row) {
+    if (!continues(launch, row)) state = start;
+    Vector part;
+    for (const std::size_t at : continues(launch, row) ? std::vector{row} : path_to(launch, row)) {
+      part = oracle::delta_step(config, weights, state, row_of(launch, kStepInputs, at),
+                                row_of(launch, kStepInputs + 1, at),
+                                row_of(launch, kStepInputs + 2, at));
+    }
+    out.insert(out.end(), part.begin(), part.end());
+  }
+  // Keys have unit length and the update contracts, so each row adds one chain's worth of error.
+  const double mixed =
+      op.taps * largest(weights.conv) *
+      std::max(largest(start.history), largest(elements<float>(launch.arrays[kStepInputs])));
+  const double units = std::max({mixed, largest(start.matrix), largest(state.matrix)}) *
+                       launch.op.rows * 8 * (op.key_dim + op.taps + 16);
+  set_step_output(launch, out, checking.tolerance_bits, units);
+  if (checking.tolerance_bits) launch.state_bound = launch.expected[kStepOutput].bounds.front();
+
+  launch.expected_state = launch.state;
+  if (op.sequence.commit == 0) return;
+  std::ranges::copy(
+      state.history,
+      std::ranges::copy(state.matrix, elements<float>(launch.expected_state).begin()).out);
+}
+
+}  // namespace
+
+void fill_expected(Launch& launch, const Checking& checking, ThreadPool& pool) {
+  launch.expected.assign(launch.arrays.size(), {});
+  if (is_product(launch.op)) return expect_product(launch, checking, pool);
+  launch.op.kind == PG_ATTN_STEP ? expect_attention(launch, checking)
+                                 : expect_delta_net(launch, checking);
+}
+
+}  // namespace plangate::gates

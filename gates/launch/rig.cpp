@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "gates/launch/rig.h"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "engine/target/guarded.h"
+
+namespace plangate::gates {
+namespace {
+
+constexpr std::size_t kStateGuardBytes = 128;
+constexpr std::size_t kMostLoaded = 24;
+
+}  // namespace
+
+Rig::Rig(const TargetOpener& open, ThreadPool& pool) : target_(with_guards(open({pool}))) {}
+
+const Rig::Loaded* Rig::find(const SharedTensor& tensor) const {
+  const auto found = std::ranges::find(loaded_, tensor, &Loaded::tensor);
+  return found == loaded_.end() ? nullptr : &*found;
+}
+
+void Rig::load(std::span<const Launch> launches) {
+  std::vector<SharedTensor> needed;
+  for (const Launch& launch : launches) {
+    for (const SharedTensor& tensor : launch.weights) {
+      if (std::ranges::count(needed, tensor) == 0) needed.push_back(tensor);
+    }
+  }
+  std::size_t bytes = 0;
+  for (const SharedTensor& tensor : needed)
+    bytes += find(tensor) == nullptr ? tensor->view.layout.bytes() : 0;
+  for (const Loaded& each : loaded_) bytes += each.tensor->view.layout.bytes();
+  // The oldest go first, so that released handles and addresses come round again.
+  for (std::size_t left = loaded_.size();
+       left > 0 && (loaded_.size() > kMostLoaded || bytes > target_->caps().max_resident_bytes);
+       --left) {
+    if (std::ranges::count(needed, loaded_.front().tensor) != 0) {
+      loaded_.push_back(std::move(loaded_.front()));
+    } else {
+      bytes -= loaded_.front().tensor->view.layout.bytes();
+    }
+    loaded_.pop_front();
+  }
+
+  for (const SharedTensor& tensor : needed) {
+    if (find(tensor) != nullptr) continue;
+    const Layout& layout = tensor->view.layout;
+    Descriptor file;
+    std::shared_ptr<Pages> memory;
+    if (tensor->fd < 0) {
+      // A sparse file, so that an offset past 4 GiB costs nothing, and a wrapped one reads zeros.
+      const std::size_t size = tensor->offset + layout.bytes() + kVectorBytes;
+      file = Descriptor(memfd_create("weights", MFD_CLOEXEC));
+      if (ftruncate(file.get(), static_cast<off_t>(size)) != 0) throw std::bad_alloc();
+      memory = std::make_shared<Pages>(file, size, true);
+      std::fill_n(std::copy_n(tensor->view.data, layout.bytes(), memory->data() + tensor->offset),
+                  kVectorBytes, kGuardByte);
+    }
+    const pg_tensor described = describe_tensor("a case's tensor", layout, tensor->offset);
+    const std::uint8_t* base = memory ? memory->data() : tensor->view.data - tensor->offset;
+    loaded_.push_back(
+        {tensor, memory,
+         std::move(load_tensors(*target_, base, memory ? file.get() : tensor->fd, {&described, 1})
+                       .front())});
+  }
+}
+
+pg_handle Rig::place_state(const Launch& launch) {
+  const std::size_t offset = sequence_of(launch.op).offset;
+  const std::size_t end = offset + launch.state.size();
+  const std::size_t bytes = std::min<std::size_t>(
+      end + kStateGuardBytes, std::max<std::size_t>(end, target_->caps().max_buffer_bytes));
+  Slot& slot = slots_[launch.chain];
+  const bool follows = std::exchange(slot.last_step, launch.chain_step) + 1 == launch.chain_step &&
+                       slot.bytes >= bytes;
+  if (follows && launch.state_bound == 0) return slot.buffer.get();
+  if (slot.bytes < bytes || slot.bytes > bytes + (64 << 20)) {
+    slot.buffer = {};
+    slot.buffer = {*target_, target_->alloc(bytes)};
+    slot.bytes = bytes;
+  }
+  const std::size_t lead = std::min(offset, kStateGuardBytes);
+  Buffer guarded(lead + bytes - offset, kGuardByte);
+  std::ranges::copy(launch.state, &guarded[lead]);
+  target_->write(slot.buffer.get(), offset - lead, guarded);
+  return slot.buffer.get();
+}
+
+Buffer Rig::read_state(const Launch& launch, const pg_op& op) {
+  const std::size_t offset = sequence_of(op).offset;
+  const std::size_t lead = std::min(offset, kStateGuardBytes);
+  Buffer guarded(
+      lead + std::min(launch.state.size() + kStateGuardBytes, slots_[launch.chain].bytes - offset));
+  target_->read(sequence_of(op).buffer, offset - lead, guarded);
+  const auto intact = [](Bytes bytes) {
+    return std::ranges::all_of(bytes, [](std::uint8_t byte) { return byte == kGuardByte; });
+  };
+  if (!intact(Bytes(guarded).first(lead)) ||
+      !intact(Bytes(guarded).subspan(lead + launch.state.size()))) {
+    refuse(
+        Reason::kTargetOverrun,
+        fmt::format("target {} wrote just outside its state, in {}", target_->name(), describe(op)),
+        "add the sequence's offset, and stay within the state's size");
+  }
+  return {guarded.data() + lead, guarded.data() + lead + launch.state.size()};
+}
+
+std::optional<Fault> Rig::submit(std::span<const Launch> launches) {
+  try {
+    load(launches);
+    std::deque<std::vector<Buffer>> storage;
+    std::vector<pg_op> ops;
+    for (const Launch& launch : launches) {
+      pg_op& op = ops.emplace_back(launch.bind(storage.emplace_back(launch.arrays)));
+      auto tensor = launch.weights.begin();
+      for_each_weight(op, [&](pg_handle& handle) { handle = find(*tensor++)->handle.get(); });
+      if (!is_product(op)) sequence_of(op).buffer = place_state(launch);
+    }
+    std::vector<pg_receipt> receipts(ops.size());
+    target_->submit(ops, receipts);
+    for (std::size_t i = 0; i < ops.size(); ++i) {
+      if (auto found = compare_launch(
+              launches[i], ops[i], is_product(ops[i]) ? Buffer() : read_state(launches[i], ops[i])))
+        return Fault{i, std::move(found)};
+    }
+    return std::nullopt;
+  } catch (const Refusal& refusal) {
+    return Fault{launches.size() - 1, std::nullopt, refusal};
+  }
+}
+
+std::optional<Fault> Rig::run(std::span<const Launch> launches) {
+  for (std::size_t first = 0, end = 0; first < launches.size(); first = end) {
+    end = first + 1;
+    while (end < launches.size() && launches[end].joins_previous) ++end;
+    if (auto fault = submit(launches.subspan(first, end - first))) {
+      fault->launch += first;
+      return fault;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace plangate::gates

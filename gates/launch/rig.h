@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "engine/target/target.h"
+#include "gates/launch/mismatch.h"
+
+namespace plangate::gates {
+
+struct Fault {
+  std::size_t launch = 0;  // Among those given.
+  std::optional<Mismatch> mismatch;
+  std::optional<Refusal> refusal;  // In place of a mismatch: a crash, an overrun, an error.
+
+  [[nodiscard]] std::string sentence() const {
+    return mismatch ? mismatch->sentence() : refusal->what();
+  }
+};
+
+// One long-lived target, fed launches whose expected results are filled in. Weights stay loaded
+// between launches that share them, and every array and state lies between guard bytes.
+class Rig {
+ public:
+  Rig(const TargetOpener& open, ThreadPool& pool);
+
+  [[nodiscard]] Target& target() const { return *target_; }
+  // One submission.
+  [[nodiscard]] std::optional<Fault> submit(std::span<const Launch> launches);
+  // As many submissions as joins_previous calls for. Stops at the first fault.
+  [[nodiscard]] std::optional<Fault> run(std::span<const Launch> launches);
+
+ private:
+  // Members go in reverse, so handles are released before their memory.
+  struct Loaded {
+    SharedTensor tensor;
+    std::shared_ptr<Pages> memory;
+    Owned handle;
+  };
+  struct Slot {
+    Owned buffer;
+    std::size_t bytes = 0;
+    std::size_t last_step = 0;
+  };
+
+  [[nodiscard]] const Loaded* find(const SharedTensor& tensor) const;
+  void load(std::span<const Launch> launches);
+  pg_handle place_state(const Launch& launch);
+  Buffer read_state(const Launch& launch, const pg_op& op);
+
+  std::unique_ptr<Target> target_;
+  std::deque<Loaded> loaded_;
+  std::map<std::size_t, Slot> slots_;
+};
+
+}  // namespace plangate::gates

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: Apache-2.0
+// Predicts the ledger from the plan alone. A slow route gives the right bits; only counts show it.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/model/routes.h"
+#include "engine/plan/tensor_table.h"
+#include "fixtures/prompts.h"
+#include "gates/gate.h"
+
+namespace plangate::gates {
+namespace {
+
+class Predictor {
+ public:
+  Predictor(const Plan& plan, const Target& target) : plan_(plan), target_(target) {}
+
+  Ledger feed(std::size_t tokens) {
+    ledger_ = {};
+    for (std::size_t left = tokens; left > 0;) {
+      const std::size_t rows =
+          left <= plan_.policy.decode_rows ? left : std::min(left, plan_.policy.prefill_rows);
+      for (std::size_t layer = 0; layer < plan_.layers.size(); ++layer) add_layer(layer, rows);
+      left -= rows;
+    }
+    const std::size_t bytes = bytes_of_tensors(plan_.head.tensors);
+    const bool quantised = is_quantised(plan_.tensor(plan_.head.tensors.front()).format.kind);
+    const Executor head = executor(Role::kHead, OpKind::kLmHead);
+    if (head == Executor::kHost && quantised)
+      add(Role::kHead, OpKind::kGemv, Executor::kTarget, 1, bytes);
+    add(Role::kHead, OpKind::kLmHead, head, 1, head == Executor::kHost && quantised ? 0 : bytes);
+    ledger_.submissions += quantised ? 1 : 0;
+    return ledger_;
+  }
+
+ private:
+  [[nodiscard]] Executor executor(Role role, OpKind op) const {
+    return executor_on(target_, *plan_.find_step(role, op));
+  }
+
+  [[nodiscard]] std::size_t bytes_of_tensors(const std::vector<std::string>& tensors) const {
+    std::size_t bytes = 0;
+    for (const std::string& name : tensors) bytes += plan_.tensor(name).layout().bytes();
+    return bytes;
+  }
+
+  void add(Role role, OpKind op, Executor where, std::size_t rows, std::size_t bytes) {
+    const Component component = plan_.component_for(rows);
+    LedgerCounts& counts = ledger_.entries[{component, role, op, where}];
+    // kernel_rows is a ceiling here: a kernel may pad up to its component's rows, and no further.
+    counts = {counts.launches + 1, counts.rows + rows, counts.weight_bytes + bytes,
+              counts.kernel_rows + (component == Component::kDecode ? plan_.policy.decode_rows
+                                                                    : plan_.policy.prefill_rows)};
+  }
+
+  void add_layer(std::size_t layer, std::size_t rows) {
+    std::set<Role> submitted;
+    for (const Fusion& launch : plan_.layers[layer].launches) {
+      add(launch.role, launch.op, executor(launch.role, launch.op), rows,
+          bytes_of_tensors(launch.tensors));
+      if (launch.op == OpKind::kGemv) submitted.insert(launch.role);
+    }
+    const bool attends = plan_.layers[layer].role == Mixer::kAttn;
+    const Role role = attends ? Role::kAttn : Role::kGdn;
+    const OpKind op = attends ? OpKind::kAttnStep : OpKind::kGdnStep;
+    const auto name = [&](std::string_view suffix) { return layer_tensor(layer, suffix); };
+    add(role, op, executor(role, op), rows,
+        attends ? 0
+                : bytes_of_tensors({name("linear_attn.conv1d.taps"), name("linear_attn.a"),
+                                    name("linear_attn.dt_bias")}));
+    ledger_.submissions += submitted.size() + (executor(role, op) == Executor::kTarget ? 1 : 0);
+  }
+
+  const Plan& plan_;
+  const Target& target_;
+  Ledger ledger_;
+};
+
+std::string show(const LedgerCounts& counts) {
+  return fmt::format("{} launches, {} rows and {} bytes", counts.launches, counts.rows,
+                     counts.weight_bytes);
+}
+
+void compare_ledgers(std::size_t tokens, Ledger planned, Ledger counted, Result& result) {
+  for (const auto& entry : counted.entries) planned.entries[entry.first];
+  for (const auto& [key, wanted] : planned.entries) {
+    const LedgerCounts& found = counted.entries[key];
+    const std::string place =
+        fmt::format("{} tokens: {} in {} of {}, on the {}", tokens, name_of(key.op),
+                    name_of(key.role), name_of(key.component), name_of(key.executor));
+    result.count("counts by role and executor");
+    if (show(found) != show(wanted)) {
+      result.fail(place, fmt::format("the plan calls for {}, and the ledger has {}", show(wanted),
+                                     show(found)));
+    } else if (found.kernel_rows > wanted.kernel_rows || found.kernel_rows < found.rows) {
+      result.fail(place,
+                  fmt::format("kernels computed {} rows for {} useful ones, and the plan allows {}",
+                              found.kernel_rows, found.rows, wanted.kernel_rows));
+    } else {
+      continue;
+    }
+    result.failures.back().where = Json::object({{"role", key.role},
+                                                 {"op", key.op},
+                                                 {"component", key.component},
+                                                 {"executor", key.executor}});
+    if (result.failures.size() == 2) return;
+  }
+  result.count("submissions");
+  if (counted.submissions != planned.submissions) {
+    result.fail(fmt::format("{} tokens", tokens),
+                fmt::format("the plan calls for {} submissions, and the ledger has {}",
+                            planned.submissions, counted.submissions));
+  }
+}
+
+}  // namespace
+
+void launches_gate(const Context& context, Result& result) {
+  const Plan& plan = context.plan();
+  const std::size_t longest =
+      context.affordable_tokens(4e12, plan.policy.decode_rows + 1, plan.policy.prefill_rows + 3);
+  Session session(context, longest);
+  Predictor predictor(plan, *session.target);
+  for (const std::size_t wanted : {std::size_t{1}, std::size_t{4}, plan.policy.decode_rows,
+                                   plan.policy.decode_rows + 1, longest}) {
+    const std::size_t tokens = std::min(wanted, longest);
+    session.engine.reset();
+    session.engine.feed(
+        fixtures::random_tokens(tokens, plan.model.vocabulary, context.options.seed),
+        Want::kLastLogits);
+    const Ledger counted = session.engine.take_ledger();
+    compare_ledgers(tokens, predictor.feed(tokens), counted, result);
+    if (!result.failures.empty()) return;
+    if (wanted != 1) continue;
+    std::size_t on_target = 0;
+    for (const auto& [key, counts] : counted.entries)
+      on_target += key.executor == Executor::kTarget ? counts.launches : 0;
+    result.figures = Json::object(
+        {{"launches_per_token", on_target}, {"submissions_per_token", counted.submissions}});
+    result.summary = fmt::format("{} launches in {} submissions a token, as planned", on_target,
+                                 counted.submissions);
+  }
+}
+
+}  // namespace plangate::gates

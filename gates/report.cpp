@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "gates/report.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <cstddef>
+
+#include "engine/text/unicode.h"
+
+namespace plangate::gates {
+namespace {
+
+constexpr std::size_t kReportVersion = 1;
+
+std::string shell_word(const std::string& word) {
+  const bool plain = std::ranges::all_of(word, [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
+           std::string_view("/._-:").find(c) != std::string_view::npos;
+  });
+  return plain ? word : "'" + replace_all(word, "'", "'\\''") + "'";
+}
+
+Json result_json(const Result& result) {
+  Json::Array coverage;
+  for (const auto& [family, row] : result.coverage)
+    coverage.push_back(
+        Json::object({{"family", family}, {"run", row.run}, {"planned", row.planned}}));
+  Json::Array failures;
+  for (const Failure& failure : result.failures) failures.push_back(to_json(failure));
+  return Json::object({{"name", result.name},
+                       {"outcome", result.outcome()},
+                       {"cases", result.cases()},
+                       {"seconds", std::round(result.seconds * 1000) / 1000},
+                       {"summary", result.summary},
+                       {"coverage", coverage},
+                       {"notes", Json::array(result.notes)},
+                       {"figures", result.figures},
+                       {"failures", failures}});
+}
+
+}  // namespace
+
+bool Report::passed() const {
+  return !results.empty() && std::ranges::all_of(results, [](const Result& result) {
+    return result.outcome() == Outcome::kPass;
+  });
+}
+
+std::string_view Report::verdict() const {
+  return !passed() ? "fail" : options.tolerance_bits ? "pass_within_tolerance" : "pass";
+}
+
+std::string Report::verdict_line() const {
+  std::vector<std::string> failed;
+  for (const Result& result : results) {
+    if (result.outcome() != Outcome::kPass) failed.push_back(result.name);
+  }
+  const std::string subject = fmt::format("{} on {} ({})", model, target, name_of(basis));
+  if (!passed()) return fmt::format("FAIL: {} did not pass {}\n", subject, join(failed));
+  const std::string share =
+      options.budget < 1 ? fmt::format(", at a budget of {}", options.budget) : "";
+  if (options.tolerance_bits)
+    return fmt::format(
+        "PASS WITHIN TOLERANCE, NOT BIT-EXACT: {} is within the bounds for {}-bit floats{}\n",
+        subject, *options.tolerance_bits, share);
+  return fmt::format("PASS: {} passed {} of {} gates{}\n", subject, results.size(), results.size(),
+                     share);
+}
+
+Json Report::to_json() const {
+  Json::Array gates;
+  for (const Result& result : results) gates.push_back(result_json(result));
+  const bool compared = std::ranges::any_of(results, [](const Result& result) {
+    return result.name == "kernels" || result.name == "forward";
+  });
+  return Json::object(
+      {{"format", "plangate.report"},
+       {"version", kReportVersion},
+       {"contract", contract::kVersion},
+       {"verdict", verdict()},
+       {"bit_exact", passed() && compared && !options.tolerance_bits},
+       {"tolerance_bits", options.tolerance_bits ? Json(*options.tolerance_bits) : Json()},
+       {"model", model},
+       {"target", target},
+       {"basis", basis},
+       {"seed", std::to_string(options.seed)},
+       {"budget", options.budget},
+       {"gates", gates}});
+}
+
+Json to_json(const Failure& failure) {
+  Json json = Json::object(
+      {{"place", failure.place}, {"message", failure.message}, {"where", failure.where}});
+  if (failure.refusal) json["refusal"] = name_of(*failure.refusal);
+  if (failure.mismatch) {
+    json["pattern"] = failure.mismatch->pattern;
+    json["map"] = Json::array(failure.mismatch->map);
+  }
+  if (!failure.replay.empty()) {
+    json["shrunk"] = failure.shrunk;
+    json["replay"] = failure.replay.string();
+  }
+  return json;
+}
+
+std::string format_failure(const Failure& failure, const std::string& target_spec) {
+  std::string text = fmt::format("  at       {}\n  found    {}\n", failure.place, failure.message);
+  if (failure.mismatch) {
+    if (!failure.mismatch->pattern.empty())
+      text += fmt::format("  pattern  {}\n", failure.mismatch->pattern);
+    text += fmt::format("  map      {}\n", join(failure.mismatch->map, "\n           "));
+  }
+  if (!failure.replay.empty())
+    text += fmt::format("  shrunk   {}\n  replay   plangate replay {} --target {}\n",
+                        failure.shrunk, shell_word(failure.replay), shell_word(target_spec));
+  return text;
+}
+
+std::string format_result(const Result& result, const std::string& target_spec, bool coverage) {
+  const bool failed = result.outcome() == Outcome::kFail;
+  std::string text = fmt::format("{:<11} {:<5} {:>5} cases {:>6.1f} s{}\n", result.name,
+                                 failed ? "FAIL" : name_of(result.outcome()), result.cases(),
+                                 result.seconds, failed ? "" : "  " + result.summary);
+  for (const auto& [family, row] : coverage ? result.coverage : decltype(result.coverage)())
+    text += fmt::format("  {:>5} of {:<5} {}\n", row.run, row.planned, family);
+  for (const std::string& note :
+       coverage || result.name != "kernels" ? result.notes : std::vector<std::string>())
+    text += fmt::format("  note     {}\n", note);
+  for (const Failure& failure : result.failures)
+    text += format_failure(failure, target_spec) + "\n";
+  return text;
+}
+
+}  // namespace plangate::gates

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "gates/runner.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "engine/core/progress.h"
+
+namespace plangate::gates {
+namespace {
+
+constexpr std::array kGates{
+    Gate{"plan",
+         "Derivation is repeatable and agrees with the config and the container; every op that "
+         "runs has an executor.",
+         plan_gate},
+    Gate{"codec",
+         "Checksums hold, two decoders agree, and each tensor equals its source or has the error "
+         "that it states.",
+         codec_gate},
+    Gate{"refusals", "A real bad input provokes each refusal name.", refusals_gate},
+    Gate{"kernels", "Each op of the target, and the host's math, equals the oracle byte for byte.",
+         kernels_gate},
+    Gate{"forward",
+         "Every op, logit and state byte of whole prompts equals the oracle's, and so does greedy "
+         "text.",
+         forward_gate},
+    Gate{"invariance",
+         "The bits do not depend on threads, instruction set, chunking, fusion, residency, "
+         "snapshots or earlier requests.",
+         invariance_gate},
+    Gate{"launches",
+         "Submissions, launches, rows and bytes, by role and executor, are those that the plan "
+         "predicts.",
+         launches_gate},
+};
+
+}  // namespace
+
+std::span<const Gate> all_gates() { return kGates; }
+
+std::vector<Gate> select_gates(const std::vector<std::string>& chosen) {
+  std::vector<std::string_view> known;
+  std::vector<Gate> selected;
+  for (const Gate& gate : kGates) {
+    known.push_back(gate.name);
+    if (chosen.empty() || std::ranges::count(chosen, gate.name) != 0) selected.push_back(gate);
+  }
+  for (const std::string& name : chosen) {
+    if (std::ranges::count(known, name) == 0)
+      refuse(Reason::kGateUnknown, fmt::format("there is no gate \"{}\"", name),
+             "use some of " + join(known));
+  }
+  return selected;
+}
+
+Result run_gate(const Gate& gate, const Context& context) {
+  Result result{.name = std::string(gate.name)};
+  const Stopwatch clock;
+  try {
+    gate.run(context, result);
+  } catch (const Refusal& refusal) {
+    result.fail(fmt::format("after {} cases", result.cases()), refusal);
+  }
+  if (result.outcome() == Outcome::kSkipped) result.summary = "it had no case to run";
+  if (result.outcome() == Outcome::kFail) result.summary = result.failures.front().place;
+  result.seconds = clock.seconds();
+  return result;
+}
+
+}  // namespace plangate::gates
