@@ -5,3 +5,7 @@ plangate_hot_sources(cpu/gemv_scalar.cpp)
 
 add_executable(plangate-worker worker/main.cpp)
 target_link_libraries(plangate-worker PRIVATE plangate_cpu)
+
+if(NOT PLANGATE_RUNTIME_ONLY)
+  add_subdirectory(examples)
+endif()

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/core.h>
+
+#include <cctype>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "engine/core/output.h"
+#include "engine/text/unicode.h"
+#include "gates/cli/commands.h"
+
+namespace plangate {
+namespace {
+
+struct NewTargetOptions {
+  Path folder;
+  bool all_ops = false;
+  bool json = false;
+};
+
+// The files of targets/examples, by their paths there.
+std::map<std::string, std::string> example_files() {
+  return {
+#include "example_files.inc"
+  };
+}
+
+std::string name_for(const Path& folder) {
+  const Path full = std::filesystem::absolute(folder).lexically_normal();
+  std::string name = (full.has_filename() ? full : full.parent_path()).filename();
+  for (char& c : name) c = std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '-' ? c : '_';
+  // CMake keeps these names for itself.
+  const bool reserved =
+      std::set<std::string>{"", "all", "clean", "help", "install", "m", "package", "test"}.contains(
+          name);
+  return reserved ? name + "_target" : name;
+}
+
+int new_target(const NewTargetOptions& options) {
+  if (is_present(options.folder) &&
+      (!is_folder(options.folder) || !list_folder(options.folder).empty())) {
+    refuse(Reason::kOutputExists,
+           fmt::format("{} exists, and is not an empty folder", options.folder.string()),
+           "give a new or empty folder");
+  }
+  const std::string name = name_for(options.folder);
+  make_folders(options.folder);
+  for (const auto& [path, text] : example_files()) {
+    if (path.starts_with(options.all_ops ? "gemv_only/" : "all_ops/")) continue;
+    const std::string file = path == "project.cmake" ? "CMakeLists.txt"
+                             : path == "project.md"  ? "README.md"
+                                                     : Path(path).filename().string();
+    write_file(options.folder / file,
+               replace_all(replace_all(text, "@NAME@", name), "@SOURCES@",
+                           options.all_ops ? "gemv.c steps.c target.c" : "gemv.c target.c"));
+  }
+  const std::string library = fmt::format("build/lib{}.so", name);
+  print(options.json
+            ? Json::object({{"folder", options.folder.string()}, {"library", library}}).dump()
+            : fmt::format("Wrote {0}. In that folder:\n  cmake -S . -B build && cmake --build "
+                          "build\n  plangate gate fixture:tiny --target {1}\n",
+                          options.folder.string(), library));
+  return kDone;
+}
+
+}  // namespace
+
+void add_new_target_command(const Command& program) {
+  const Command command = program.subcommand(
+      "new-target", "Write a plug-in project that passes the gates as it is", "new-target mine");
+  const auto options = std::make_shared<NewTargetOptions>();
+  command.text("DIR", "", "A new or empty folder", options->folder);
+  command.flag("--all-ops", "Implement lm_head, attn_step and gdn_step too, not just gemv",
+               options->all_ops);
+  command.flag("--json", "Print one JSON document", options->json);
+  command.on_run([options] { return new_target(*options); });
+}
+
+}  // namespace plangate
