@@ -1,0 +1,8 @@
+# SPDX-License-Identifier: Apache-2.0
+plangate_library(bench limits.cpp peer.cpp row.cpp statistics.cpp timer.cpp cli/bench.cpp
+  USES plangate_cli plangate_fixtures)
+
+if(PLANGATE_TESTS)
+  add_executable(plangate-kernels kernels_benchmark.cpp)
+  target_link_libraries(plangate-kernels PRIVATE plangate_cpu benchmark::benchmark)
+endif()

@@ -6,8 +6,11 @@ plangate_library(gates
   kernels/step_cases.cpp
   launch/auditor.cpp launch/case_file.cpp launch/expect.cpp launch/launch.cpp launch/mismatch.cpp
   launch/rig.cpp launch/shrink.cpp
-  USES plangate_cli plangate_cpu plangate_fixtures plangate_oracle)
+  mutants/product_mutants.cpp mutants/state_mutants.cpp mutants/tamperer.cpp mutants/trial.cpp
+  USES plangate_bench plangate_cpu plangate_oracle)
 
-add_executable(plangate cli/gate.cpp cli/main.cpp cli/reference.cpp cli/replay.cpp)
+add_executable(plangate
+  cli/gate.cpp cli/main.cpp cli/mutants.cpp cli/new_target.cpp cli/reference.cpp cli/replay.cpp)
+target_include_directories(plangate PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(plangate PRIVATE plangate_gates)
 add_dependencies(plangate plangate-worker)

@@ -5,7 +5,6 @@
 
 #include "engine/core/hash.h"
 #include "engine/core/output.h"
-#include "engine/plan/tensor_table.h"
 #include "engine/target/guarded.h"
 #include "gates/launch/expect.h"
 #include "gates/launch/shrink.h"
@@ -36,12 +35,9 @@ std::string describe_case(const Shrunk& shrunk) {
 }  // namespace
 
 std::size_t Context::affordable_tokens(double products, std::size_t least, std::size_t most) const {
-  double weights = 0;
-  for (const TensorInfo& info : plan().tensors) {
-    if (plan().model.tied_head || info.name != kEmbeddingName)
-      weights += static_cast<double>(info.layout().rows * info.layout().cols);
-  }
-  const double tokens = std::min(products / weights, static_cast<double>(most)) * options.budget;
+  const double tokens = std::min(products / static_cast<double>(plan().weights_per_token()),
+                                 static_cast<double>(most)) *
+                        options.budget;
   return std::min(std::max(static_cast<std::size_t>(tokens), least), plan().model.context);
 }
 

@@ -37,6 +37,7 @@ struct Options {
   double budget = 1;
   std::optional<int> tolerance_bits;
   Path cases_dir;  // Empty to neither shrink nor save failing launches.
+  bool stop_at_first_failure = false;
 };
 
 struct Context {

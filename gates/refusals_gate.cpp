@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -15,6 +16,7 @@
 #include <string_view>
 #include <vector>
 
+#include "bench/peer.h"
 #include "engine/cli/command.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
@@ -267,6 +269,10 @@ std::vector<Provocation> use_provocations(Workshop& w) {
        [&] {
          static_cast<void>(
              cpu::open_target(best_isa() >= Isa::kDotprod ? Isa::kAvx2 : Isa::kI8mm, w.pool));
+       }},
+      {Reason::kPeerFailed,
+       [&] {
+         bench::Peer("false", w.file("GGUF"), {""}).run_round(std::array{bench::Test{true, 1}}, 1);
        }},
       {Reason::kCaseInvalid,
        [&] { static_cast<void>(load_case(w.checkpoint() / "model.safetensors")); }},

@@ -42,11 +42,11 @@ std::size_t parse_size(std::string_view option, std::string_view text, std::size
                                  : fmt::format("give a whole number from {} to {}", low, high));
 }
 
-std::vector<std::string> split_list(std::string_view text) {
+std::vector<std::string> split_list(std::string_view text, char separator) {
   std::vector<std::string> items;
   if (text.find_first_not_of(' ') == std::string_view::npos) return items;
   for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
-    end = std::min(text.find(',', start), text.size());
+    end = std::min(text.find(separator, start), text.size());
     items.push_back(CLI::detail::trim_copy(std::string(text.substr(start, end - start))));
   }
   return items;

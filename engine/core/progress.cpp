@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <limits>
 
 namespace plangate {
 
@@ -28,8 +29,14 @@ std::string format_bytes(std::size_t bytes) {
   return fmt::format("{} B", bytes);
 }
 
-Progress::~Progress() {
-  if (line_open_) std::fputs("\r\033[K", stderr);
+Progress::Progress(std::string label)
+    : label_(std::move(label)),
+      next_report_(quiet_depth > 0              ? std::numeric_limits<double>::infinity()
+                   : isatty(STDERR_FILENO) != 0 ? 0.3
+                                                : 2) {}
+
+void Progress::finish() {
+  if (std::exchange(line_open_, false)) std::fputs("\r\033[K", stderr);
 }
 
 void Progress::update(std::size_t done, std::size_t total) {

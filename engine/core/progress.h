@@ -12,7 +12,7 @@ namespace plangate {
 
 void notice(std::string_view message);
 
-// Holds notices back while it lives, for work that nobody asked to see.
+// While it lives, holds back notices and the progress of any work that starts.
 class QuietNotices {
  public:
   QuietNotices();
@@ -37,17 +37,19 @@ class Stopwatch {
 // Silent for quick work. Redraws one line on a terminal, and writes a line now and then to a log.
 class Progress {
  public:
-  explicit Progress(std::string label) : label_(std::move(label)) {}
+  explicit Progress(std::string label);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
-  ~Progress();
+  ~Progress() { finish(); }
 
   void update(std::size_t done, std::size_t total);
+  // Clears the line.
+  void finish();
 
  private:
   std::string label_;
   Stopwatch clock_;
-  double next_report_ = 0.3;
+  double next_report_;
   bool line_open_ = false;
 };
 

@@ -66,7 +66,8 @@ namespace plangate {
   X(kWorkerCrashed, "worker-crashed", "A worker ended in the middle of a request.") \
   X(kWorkerTimeout, "worker-timeout", "A worker did not answer in time.") \
   X(kWorkerProtocol, "worker-protocol", "A worker wrote something that is not the protocol.") \
-  X(kCaseInvalid, "case-invalid", "A replay case contradicts itself.")
+  X(kCaseInvalid, "case-invalid", "A replay case contradicts itself.") \
+  X(kPeerFailed, "peer-failed", "The engine that `bench --against` names failed, or gave no figure.")
 // clang-format on
 
 #define PLANGATE_REASON_ENUMERATOR(enumerator, name, meaning) enumerator,

@@ -30,6 +30,15 @@ std::size_t Plan::weight_bytes_per_token() const {
   return bytes;
 }
 
+std::size_t Plan::weights_per_token() const {
+  std::size_t weights = 0;
+  for (const TensorInfo& info : tensors) {
+    if (model.tied_head || info.name != kEmbeddingName)
+      weights += info.layout().rows * info.layout().cols;
+  }
+  return weights;
+}
+
 std::size_t Plan::kv_bytes_per_position() const {
   return std::ranges::count(model.layers, Mixer::kAttn) * 2 * model.attention.kv_width() *
          element_bytes(policy.kv);

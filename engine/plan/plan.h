@@ -87,6 +87,7 @@ struct Plan {
   }
   // What decoding one token reads of the container: all but an embedding that is only looked up.
   [[nodiscard]] std::size_t weight_bytes_per_token() const;
+  [[nodiscard]] std::size_t weights_per_token() const;
   [[nodiscard]] std::size_t kv_bytes_per_position() const;
   [[nodiscard]] std::size_t recurrent_state_bytes() const;
 

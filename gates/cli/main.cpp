@@ -1,11 +1,32 @@
 // SPDX-License-Identifier: Apache-2.0
+#include <functional>
+#include <memory>
 #include <string>
+#include <utility>
 
+#include "bench/cli/bench.h"
 #include "engine/cli/commands.h"
 #include "fixtures/models.h"
 #include "gates/cli/commands.h"
 #include "gates/cli/targets.h"
+#include "gates/launch/auditor.h"
 #include "oracle/exact/oracle.h"
+
+namespace plangate {
+namespace {
+
+bench::AuditedTarget audit(std::unique_ptr<Target> target, std::function<bool(const pg_op&)> choose,
+                           ThreadPool& pool) {
+  auto auditor = std::make_unique<gates::Auditor>(std::move(target), std::move(choose),
+                                                  gates::Checking{.sample_above = 0}, pool);
+  const auto first_problem = [&finding = auditor->finding()] {
+    return finding ? describe(finding->launch.op) + ": " + finding->mismatch.sentence() : "";
+  };
+  return {std::move(auditor), first_problem};
+}
+
+}  // namespace
+}  // namespace plangate
 
 int main(int argc, char** argv) {
   using namespace plangate;
@@ -23,7 +44,10 @@ int main(int argc, char** argv) {
     add_run_command(program, services);
     add_perplexity_command(program, services);
     add_gate_command(program, services);
+    add_bench_command(program, services, audit);
     add_replay_command(program);
+    add_mutants_command(program);
+    add_new_target_command(program);
     add_reference_command(program);
   });
 }

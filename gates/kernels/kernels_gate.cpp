@@ -94,6 +94,7 @@ class Dealer {
 
   // False once going on would tell nothing new.
   bool deal(const KernelCase& dealt, std::uint64_t seed) {
+    if (context_.options.stop_at_first_failure && !result_.failures.empty()) return false;
     if (failed_families_.contains(dealt.family)) return true;
     Rng rng(seed);
     const auto previous = chains_.find(dealt.chain);

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: Apache-2.0
+// One test on one target: what is asked, and what was measured.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "bench/statistics.h"
+#include "engine/target/ledger.h"
+#include "engine/target/target.h"
+
+namespace plangate::bench {
+
+struct Test {
+  bool decode = false;
+  std::size_t tokens = 0;
+  std::size_t depth = 0;  // Positions already in the sequence.
+
+  // "pp512", "tg128", "tg128@d4096"
+  [[nodiscard]] std::string name() const {
+    return fmt::format("{}{}{}", decode ? "tg" : "pp", tokens,
+                       depth == 0 ? "" : fmt::format("@d{}", depth));
+  }
+  auto operator<=>(const Test&) const = default;
+};
+
+struct PeerResult {
+  std::string settings;
+  double tokens_per_second = 0;
+  Ratio ratio;
+};
+
+struct Row {
+  Test test;
+  std::string target;
+  std::size_t threads = 0;
+  Basis basis = Basis::kMeasured;
+  std::string verified_by;
+  std::string problem;  // If set, the output was wrong, and the row has no figure.
+
+  // One of each for every round.
+  std::vector<double> tokens_per_second;
+  std::vector<double> cpu_seconds_per_token;
+  std::vector<double> read_limits;
+  std::vector<double> compute_limits;
+
+  double bytes_per_token = 0;
+  double products_per_token = 0;
+  Profile profile;
+  std::optional<PeerResult> peer;
+};
+
+enum class Style { kMarkdown, kCsv, kJson };
+constexpr auto enum_names(Style /*unused*/) { return names("md", "csv", "json"); }
+
+[[nodiscard]] std::string format_rows(std::span<const Row> rows, const std::string& model,
+                                      Style style);
+
+}  // namespace plangate::bench

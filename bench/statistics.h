@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <span>
+#include <vector>
+
+namespace plangate::bench {
+
+// These require at least one sample.
+[[nodiscard]] double median(std::vector<double> samples);
+// The sample standard deviation; 0 for one sample.
+[[nodiscard]] double spread(std::span<const double> samples);
+
+struct Ratio {
+  double value = 0;
+  double low = 0;
+  double high = 0;
+};
+
+// The geometric mean of ours[i] / theirs[i], with Student's 95% interval. Pairing cancels the
+// drift that both engines saw in one round. Requires at least two pairs.
+[[nodiscard]] Ratio paired_ratio(std::span<const double> ours, std::span<const double> theirs);
+
+}  // namespace plangate::bench

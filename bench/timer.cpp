@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "bench/timer.h"
+
+#include <fmt/core.h>
+
+#include <ctime>
+#include <set>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "bench/limits.h"
+#include "engine/core/hash.h"
+#include "engine/core/progress.h"
+#include "engine/core/rng.h"
+#include "fixtures/prompts.h"
+
+namespace plangate::bench {
+namespace {
+
+// Up to this many products, the oracle computes the whole run.
+constexpr double kOracleProducts = 2e10;
+constexpr std::size_t kAuditedLaunches = 48;
+// Short tests are repeated within a round, so that one hiccup is not the whole sample.
+constexpr double kLeastSampleSeconds = 0.25;
+
+double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
+// Prompts run the head for their last token only, as llama-bench does.
+void add_costs(const Plan& plan, Row& row) {
+  const Test& test = row.test;
+  const auto tokens = static_cast<double>(test.tokens);
+  const auto passes = static_cast<double>(
+      test.decode ? test.tokens : ceil_div(test.tokens, plan.policy.prefill_rows));
+  const double heads = test.decode ? tokens : 1;
+  const Layout head = plan.tensor(plan.head.tensors.front()).layout();
+  const double mean_position = static_cast<double>(test.depth) + tokens / 2;
+  const double pass_bytes = static_cast<double>(plan.weight_bytes_per_token() - head.bytes() +
+                                                plan.recurrent_state_bytes()) +
+                            mean_position * static_cast<double>(plan.kv_bytes_per_position());
+  row.bytes_per_token = (passes * pass_bytes + heads * static_cast<double>(head.bytes())) / tokens;
+  const auto head_weights = static_cast<double>(head.rows * head.cols);
+  row.products_per_token =
+      static_cast<double>(plan.weights_per_token()) - head_weights * (1 - heads / tokens);
+}
+
+}  // namespace
+
+Timer::Timer(const Pack& pack, const ModelOptions& options, const Services& services,
+             const Audit& audit, std::size_t context)
+    : pack_(pack),
+      services_(services),
+      pool_(options.threads),
+      tokens_(fixtures::random_tokens(context, pack.plan.model.vocabulary, options.seed)) {
+  if (options.target == "oracle") {
+    forward_ = services.oracle(pack, pool_);
+    return;
+  }
+  audited_ = audit(
+      services.target(options.target,
+                      options.timeout)({pool_, &pack.plan, pack.folder / "kernels"}),
+      [this](const pg_op& op) { return choose_ && choose_(op); }, pool_);
+  auto engine = std::make_unique<Engine>(pack, *audited_.target, pool_, context);
+  engine_ = engine.get();
+  forward_ = std::move(engine);
+}
+
+// Every test reads the same tokens at the same positions, so a cache that is cut back is still
+// right.
+void Timer::go_to(std::size_t depth) {
+  const bool recurrent = pack_.plan.model.has(Mixer::kGdn);
+  if (engine_ != nullptr && !recurrent && forward_->position() >= depth)
+    return engine_->truncate(depth);
+  if (snapshots_.contains(depth)) return engine_->restore(snapshots_.at(depth));
+  forward_->reset();
+  if (depth == 0) return;
+  forward_->feed(std::span(tokens_).first(depth), Want::kNothing);
+  if (engine_ != nullptr && recurrent) snapshots_.emplace(depth, engine_->snapshot());
+}
+
+Timer::Run Timer::run(const Test& test, Forward& forward) const {
+  const auto tokens = std::span(tokens_).subspan(test.depth, test.tokens);
+  const std::size_t step = test.decode ? 1 : tokens.size();
+  Prediction last;
+  const double cpu_start = cpu_seconds();
+  const Stopwatch clock;
+  for (std::size_t done = 0; done < tokens.size(); done += step)
+    last = forward.feed(tokens.subspan(done, step), Want::kLastLogits);
+  return {clock.seconds(), cpu_seconds() - cpu_start,
+          hash_bytes(bytes_of(last.logits)) ^ last.best.back()};
+}
+
+std::string Timer::check(const Test& test, Row& row) {
+  go_to(test.depth);
+  if (static_cast<double>(pack_.plan.weights_per_token()) *
+              static_cast<double>(test.depth + test.tokens) <=
+          kOracleProducts ||
+      engine_ == nullptr) {
+    row.verified_by = "logits";
+    digests_[test] = run(test, *forward_).digest;
+    const std::unique_ptr<Forward> oracle = services_.oracle(pack_, pool_);
+    return run({false, test.depth + test.tokens, 0}, *oracle).digest == digests_[test]
+               ? ""
+               : "its logits are not the oracle's; `plangate gate` shows where they part";
+  }
+  // The first launch of each role, and a seeded scatter of the rest.
+  const std::size_t launches =
+      5 * pack_.plan.layers.size() *
+      (test.decode ? test.tokens : ceil_div(test.tokens, pack_.plan.policy.prefill_rows));
+  Rng rng(test.tokens);
+  std::set<std::string_view> roles;
+  std::size_t chosen = 0;
+  choose_ = [&](const pg_op& op) {
+    const bool take =
+        roles.insert(op.role).second || rng.one_in(ceil_div(launches, kAuditedLaunches));
+    chosen += take ? 1 : 0;
+    return take;
+  };
+  digests_[test] = run(test, *forward_).digest;
+  choose_ = nullptr;
+  row.verified_by = fmt::format("{} launches", chosen);
+  return audited_.first_problem();
+}
+
+Row Timer::verify(const Test& test) {
+  Row row{.test = test,
+          .target = engine_ != nullptr ? audited_.target->name() : "oracle",
+          .threads = pool_.size(),
+          .basis = engine_ != nullptr ? audited_.target->basis() : Basis::kMeasured};
+  add_costs(pack_.plan, row);
+  row.problem = check(test, row);
+  return row;
+}
+
+void Timer::time(Row& row, Bytes memory) {
+  if (!row.problem.empty()) return;
+  // Another device's limits are not this processor's.
+  const bool on_cpu = row.target.starts_with("cpu");
+  row.read_limits.push_back(on_cpu ? read_limit(memory, pool_) : 0);
+  row.compute_limits.push_back(on_cpu ? compute_limit(audited_.target->host_isa(), pool_) : 0);
+  Run total;
+  double tokens = 0;
+  while (total.seconds < kLeastSampleSeconds &&
+         tokens < 64.0 * static_cast<double>(row.test.tokens)) {
+    go_to(row.test.depth);
+    const Run timed = run(row.test, *forward_);
+    if (timed.digest != digests_.at(row.test))
+      row.problem = "a timed run did not give the bits of the verified run";
+    total = {total.seconds + timed.seconds, total.cpu_seconds + timed.cpu_seconds};
+    tokens += static_cast<double>(row.test.tokens);
+  }
+  row.tokens_per_second.push_back(tokens / total.seconds);
+  row.cpu_seconds_per_token.push_back(total.cpu_seconds / tokens);
+}
+
+void Timer::profile(Row& row) {
+  if (!row.problem.empty() || engine_ == nullptr) return;
+  go_to(row.test.depth);
+  engine_->start_profile();
+  static_cast<void>(run(row.test, *engine_));
+  row.profile = engine_->take_profile();
+}
+
+}  // namespace plangate::bench

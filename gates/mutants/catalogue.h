@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: Apache-2.0
+// Faults from public bug reports of inference back ends, each planted so that the gates must find
+// it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "gates/gate.h"
+#include "gates/mutants/tamperer.h"
+
+namespace plangate::gates {
+
+struct Mutant {
+  std::string_view id;
+  std::string_view variant;  // "a" or "b" where a fault has two forms.
+  std::string_view fault;
+  // One of these plants it.
+  std::function<std::unique_ptr<Target>(std::unique_ptr<Target>)> wrap;
+  std::function<void(HostKernels&)> spoil_host_math;
+  std::function<void(Plan&)> spoil_plan;
+};
+
+template <class Wrapper, auto... Arguments>
+std::unique_ptr<Target> wrap_in(std::unique_ptr<Target> target) {
+  return std::make_unique<Wrapper>(std::move(target), Arguments...);
+}
+
+[[nodiscard]] std::vector<Mutant> product_mutants();
+[[nodiscard]] std::vector<Mutant> state_mutants();
+
+}  // namespace plangate::gates
