@@ -21,6 +21,8 @@ include(ci/dependencies.cmake)
 
 add_subdirectory(engine)
 add_subdirectory(targets)
+add_executable(plangate-logits gates/cli/logits_main.cpp)
+target_link_libraries(plangate-logits PRIVATE plangate_model plangate_cpu)
 if(NOT PLANGATE_RUNTIME_ONLY)
   add_subdirectory(oracle)
   add_subdirectory(fixtures)

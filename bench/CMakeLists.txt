@@ -5,4 +5,6 @@ plangate_library(bench limits.cpp peer.cpp row.cpp statistics.cpp timer.cpp cli/
 if(PLANGATE_TESTS)
   add_executable(plangate-kernels kernels_benchmark.cpp)
   target_link_libraries(plangate-kernels PRIVATE plangate_cpu benchmark::benchmark)
+  add_test(NAME bench.kernels COMMAND plangate-kernels --benchmark_min_time=0.001)
 endif()
+plangate_tests(bench statistics_test.cpp USES plangate_bench)

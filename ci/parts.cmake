@@ -36,8 +36,8 @@ function(plangate_hot_sources)
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 endfunction()
 
-# plangate_tests(NAME SOURCES... [USES TARGETS...]) builds one GoogleTest program. Its cases get
-# the ctest label `unit`; suites named *Golden or *Real need outside data, and get `data`.
+# plangate_tests(NAME SOURCES... [USES TARGETS...]) builds one GoogleTest program, whose cases get
+# the ctest label `unit`.
 function(plangate_tests name)
   if(NOT PLANGATE_TESTS)
     return()
@@ -48,9 +48,21 @@ function(plangate_tests name)
   # Tests spend their time in the libraries, and compile in half the time without optimisation.
   target_compile_options(${name}_test PRIVATE -O0)
   target_link_libraries(${name}_test PRIVATE ${arg_USES} plangate_testing)
-  set(data "*Golden.*:*Golden/*:*Real.*")
-  gtest_discover_tests(${name}_test TEST_FILTER "-${data}" NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
-    DISCOVERY_TIMEOUT 60 PROPERTIES LABELS unit)
-  gtest_discover_tests(${name}_test TEST_FILTER "${data}" NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
-    DISCOVERY_TIMEOUT 60 PROPERTIES LABELS data)
+  add_dependencies(unit_tests ${name}_test)
+  gtest_discover_tests(${name}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_TIMEOUT 60
+    PROPERTIES LABELS unit ENVIRONMENT RC_PARAMS=seed=1)
+endfunction()
+
+# Each file is one ctest test, which shows as skipped if any case in it was.
+function(plangate_python_tests)
+  # Debian's own interpreter is the one that has Debian's packages.
+  find_program(PLANGATE_PYTHON python3 HINTS /usr/bin)
+  foreach(file ${ARGN})
+    cmake_path(GET file STEM name)
+    add_test(NAME python.${name}
+      COMMAND ${PLANGATE_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+    set_tests_properties(python.${name} PROPERTIES COST 100
+      ENVIRONMENT PLANGATE=$<TARGET_FILE:plangate>
+      SKIP_REGULAR_EXPRESSION "\n([0-9]+ passed, )?[0-9]+ skipped in")
+  endforeach()
 endfunction()

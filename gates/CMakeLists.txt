@@ -14,3 +14,23 @@ add_executable(plangate
 target_include_directories(plangate PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(plangate PRIVATE plangate_gates)
 add_dependencies(plangate plangate-worker)
+
+plangate_tests(gates gates_test.cpp USES plangate_gates)
+if(PLANGATE_TESTS)
+  set(cache --cache-dir ${PROJECT_BINARY_DIR}/packs)
+  foreach(gate plan codec refusals kernels forward invariance launches)
+    add_test(NAME gate.${gate} COMMAND plangate gate fixture:tiny --only ${gate} ${cache})
+  endforeach()
+  foreach(weights i4 float)
+    add_test(NAME gate.dense.${weights} COMMAND plangate gate fixture:tiny-dense --weights ${weights}
+      --kv f32 --only plan,codec,forward,invariance,launches ${cache})
+  endforeach()
+  foreach(isa scalar avx2)
+    add_test(NAME gate.kernels.${isa}
+      COMMAND plangate gate fixture:tiny --only kernels --target cpu:${isa} ${cache})
+    set_tests_properties(gate.kernels.${isa} PROPERTIES SKIP_REGULAR_EXPRESSION "\\[isa-unavailable\\]")
+  endforeach()
+  add_test(NAME gate.mutants COMMAND plangate mutants)
+  plangate_python_tests(cli/commands_test.py cli/hub_test.py cli/plugins_test.py
+    cli/real_model_test.py ../ci/check_sources_test.py)
+endif()

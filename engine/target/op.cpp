@@ -20,12 +20,16 @@ pg_op make_op(OpKind kind, std::size_t rows, Component component, Role role, int
 }
 
 std::string describe(const pg_op& op) {
+  const auto counted = [](const std::string& count, std::string_view noun) {
+    return fmt::format("{} {}{}", count, noun, count == "1" ? "" : "s");
+  };
   const std::string head =
-      fmt::format("{}, {} row{}", name_of(kind_of(op)), op.rows, op.rows == 1 ? "" : "s");
+      fmt::format("{}, {}", name_of(kind_of(op)), counted(std::to_string(op.rows), "row"));
   if (is_product(op)) {
-    return fmt::format("{}, {} inputs, {} outputs{}", head, op.gemv.cols,
-                       join(std::span(op.gemv.outputs, op.gemv.matrix_count), "|"),
-                       op.gemv.exact != 0 ? ", exact sums" : "");
+    return fmt::format(
+        "{}, {}, {}{}", head, counted(std::to_string(op.gemv.cols), "input"),
+        counted(join(std::span(op.gemv.outputs, op.gemv.matrix_count), "+"), "output"),
+        op.gemv.exact != 0 ? ", exact sums" : "");
   }
   const pg_sequence& sequence = sequence_of(op);
   const std::string shape =
@@ -36,7 +40,7 @@ std::string describe(const pg_op& op) {
           : fmt::format("{}/{} heads of {}x{}, {} taps", op.gdn.key_heads, op.gdn.value_heads,
                         op.gdn.key_dim, op.gdn.value_dim, op.gdn.taps);
   return fmt::format("{} after {}, {}, {}", head, sequence.past, shape,
-                     sequence.commit != 0 ? "committed" : "not committed");
+                     sequence.commit != 0 ? "committing" : "not committing");
 }
 
 std::optional<std::string> shape_problem(const pg_op& op) {

@@ -30,7 +30,7 @@ inline bool is_product(const pg_op& op) { return op.kind == PG_GEMV || op.kind =
 // Zeros, but for these.
 [[nodiscard]] pg_op make_op(OpKind kind, std::size_t rows, Component component, Role role,
                             int layer);
-// "gemv 4 x 576 -> 576|192|192"
+// "gemv, 4 rows, 576 inputs, 576+192+192 outputs"
 [[nodiscard]] std::string describe(const pg_op& op);
 
 // For an op whose numbers came from outside: what is impossible about them, if anything.

@@ -124,6 +124,12 @@ std::optional<Tokenizer::Merge> Tokenizer::merge_of(Token left, Token right,
 void Tokenizer::encode_word(std::string_view word, std::vector<Token>& ids) const {
   if (spec_.whole_words && id_of(word) != kNone) return ids.push_back(id_of(word));
 
+  // A byte that has no token at all is dropped before merging, as `tokenizers` drops it.
+  std::string known(word);
+  if (spec_.alphabet == Alphabet::kBytes && !spec_.unknown)
+    std::erase_if(known, [this](char byte) { return id_of({&byte, 1}) == kNone; });
+  word = known;
+
   // A linked list, indexed by first byte. Merging leaves the right symbol with length 0.
   struct Symbol {
     std::size_t previous = 0;
@@ -166,7 +172,6 @@ void Tokenizer::encode_word(std::string_view word, std::vector<Token>& ids) cons
   }
 }
 
-// With no byte tokens and no unknown token the character is dropped, as `tokenizers` drops it.
 void Tokenizer::encode_stray(std::string_view character, std::vector<Token>& ids) const {
   const auto byte_token = [this](char byte) {
     return byte_tokens_[static_cast<unsigned char>(byte)];

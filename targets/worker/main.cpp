@@ -23,9 +23,11 @@ int main(int argc, char** argv) {
   using namespace plangate;
   std::vector<std::string_view> arguments(argv + 1, argv + argc);
   const bool pipe_only = std::erase(arguments, "--no-shared-memory") != 0;
+  const bool emulated = std::erase(arguments, "--emulated") != 0;
   if (arguments.size() != 1 || arguments[0].starts_with('-') || isatty(STDIN_FILENO) != 0) {
     std::fputs(
-        "usage: plangate ... --target 'exec:plangate-worker [--no-shared-memory] (PLUGIN.so | cpu "
+        "usage: plangate ... --target 'exec:plangate-worker [--emulated] [--no-shared-memory] "
+        "(PLUGIN.so | cpu "
         "| cpu:ISA)'\n",
         stderr);
     return 2;
@@ -40,7 +42,7 @@ int main(int argc, char** argv) {
       return open_plugin(load_plugin(std::filesystem::absolute(arguments[0])), plan_json,
                          kernels_dir, threads);
     };
-    serve_worker(open, !pipe_only);
+    serve_worker(open, {.share_memory = !pipe_only, .emulated = emulated});
     return 0;
   } catch (const std::exception& error) {
     fmt::print(stderr, "plangate-worker: {}\n", error.what());

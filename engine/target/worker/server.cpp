@@ -26,8 +26,8 @@ namespace {
 
 class Server final : wire::Channel {
  public:
-  Server(const WorkerOpener& open, bool allow_shared_memory)
-      : open_(open), allow_shared_(allow_shared_memory), out_(dup(STDOUT_FILENO)) {
+  Server(const WorkerOpener& open, const WorkerOptions& options)
+      : open_(open), options_(options), out_(dup(STDOUT_FILENO)) {
     dup2(STDERR_FILENO, STDOUT_FILENO);
     setvbuf(stdout, nullptr, _IONBF, 0);
   }
@@ -92,12 +92,14 @@ class Server final : wire::Channel {
     const std::string plan = request.text();
     target_ = open_(plan, request.text(), threads);
     if (guarded) target_ = with_guards(std::move(target_));
-    if (allow_shared_) find_shared_memory(shared_path, token);
+    if (options_.share_memory) find_shared_memory(shared_path, token);
     reply.word(PG_ABI_VERSION)
         .word(PG_CONTRACT_VERSION)
         .word(offered_.size() != 0 ? 1 : 0)
         .text(target_->name());
-    wire::for_each_cap(target_->caps(), [&](std::uint64_t value) { reply.word(value); });
+    pg_caps caps = target_->caps();
+    if (options_.emulated && caps.basis == PG_MEASURED) caps.basis = PG_EMULATED;
+    wire::for_each_cap(caps, [&](std::uint64_t value) { reply.word(value); });
   }
 
   // On another machine the path may be some other process's file, so it is only opened if it
@@ -203,7 +205,7 @@ class Server final : wire::Channel {
   }
 
   const WorkerOpener& open_;
-  bool allow_shared_;
+  WorkerOptions options_;
   Descriptor out_;
   Pages offered_;
   std::map<pg_handle, std::shared_ptr<const void>>
@@ -213,8 +215,8 @@ class Server final : wire::Channel {
 
 }  // namespace
 
-void serve_worker(const WorkerOpener& open, bool allow_shared_memory) {
-  Server(open, allow_shared_memory).serve();
+void serve_worker(const WorkerOpener& open, const WorkerOptions& options) {
+  Server(open, options).serve();
 }
 
 }  // namespace plangate

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "bench/statistics.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+#include "engine/core/rng.h"
+
+namespace plangate::bench {
+namespace {
+
+TEST(Statistics, MedianAndSpread) {
+  EXPECT_EQ(median({4, 1, 3, 2}), 2.5);
+  EXPECT_DOUBLE_EQ(spread(std::array{1.0, 2.0, 3.0}), 1);
+}
+
+TEST(Statistics, TheIntervalCoversAPlantedRatioAtItsRateUnderDrift) {
+  Rng rng(0);
+  const auto noise = [&] {
+    return std::exp(0.2 * (rng.unit() + rng.unit() + rng.unit() + rng.unit() - 2));
+  };
+  for (const std::size_t rounds : {3, 15}) {
+    int covered = 0;
+    for (int trial = 0; trial < 2000; ++trial) {
+      std::vector<double> ours;
+      std::vector<double> theirs;
+      while (ours.size() < rounds) {
+        const double drift = 1 + rng.unit();
+        ours.push_back(1.3 * drift * noise());
+        theirs.push_back(drift * noise());
+      }
+      const Ratio ratio = paired_ratio(ours, theirs);
+      covered += ratio.low <= 1.3 && 1.3 <= ratio.high ? 1 : 0;
+    }
+    EXPECT_NEAR(covered, 1900, 40);  // Four standard deviations.
+  }
+}
+
+}  // namespace
+}  // namespace plangate::bench

@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Runs clang-tidy on each file of a build, skipping those that have passed with the same content.
+
+The key is the preprocessed text with its comments, the command, the settings and the tool's version.
+"""
+
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plangate-ci" / "tidy"
+
+
+def key_of(entry: dict[str, str], salt: bytes) -> str:
+    words = shlex.split(entry["command"])
+    output = words.index("-o")
+    preprocess = [*words[:output], *words[output + 2 :], "-E", "-C", "-dD", "-P"]
+    text = subprocess.run(
+        preprocess, cwd=entry["directory"], check=True, capture_output=True
+    ).stdout
+    content = (entry["command"].encode() + text).replace(bytes(ROOT), b"")
+    return hashlib.sha256(salt + content).hexdigest()
+
+
+def check(entry: dict[str, str], build: str, salt: bytes) -> bool:
+    marker = CACHE / key_of(entry, salt)
+    if marker.exists():
+        return True
+    command = ["clang-tidy", "--quiet", "-p", build, entry["file"]]
+    result = subprocess.run(command, check=False, capture_output=True, text=True)
+    if result.returncode == 0:
+        marker.touch()
+    else:
+        print(result.stdout or result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    build = sys.argv[1]
+    commands = json.loads((Path(build) / "compile_commands.json").read_text())
+    entries = list({entry["file"]: entry for entry in commands}.values())
+    version = subprocess.run(["clang-tidy", "--version"], check=True, capture_output=True).stdout
+    salt = version + (ROOT / ".clang-tidy").read_bytes()
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        passed = list(pool.map(lambda entry: check(entry, build, salt), entries))
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: Apache-2.0
+import csv
+import json
+
+import jsonschema
+import numpy as np
+import pytest
+
+TINY = "fixture:tiny"
+
+
+def test_logits_are_identical_on_every_target(plangate, tmp_path):
+    files = set()
+    ids = ",".join(str(i * 7 % 509) for i in range(140))
+    pipe = f"exec:{plangate.worker} --no-shared-memory cpu"
+    for target in ["oracle", "cpu:scalar", "cpu", f"exec:{plangate.worker} cpu", pipe]:
+        for threads in [1, 2]:
+            options = ["--target", target, "--threads", threads, "--logits", tmp_path / "l"]
+            plangate("run", TINY, "--ids", ids, "-n", 2, *options)
+            files.add((tmp_path / "l").read_bytes())
+    assert [len(file) for file in files] == [140 * 509 * 4]
+
+
+def test_a_pack_runs_like_its_source_in_either_tile_order(plangate, tmp_path):
+    expected = plangate("run", TINY, "--prompt", "a cat", "-n", 8)
+    for order in ["lanes", "row_major"]:
+        packed = plangate("pack", TINY, "-o", tmp_path / "p", "--tile-order", order)
+        assert packed["lossless"]
+        assert packed["bytes"] == (tmp_path / "p/model.q4nx").stat().st_size
+        assert plangate("run", tmp_path / "p", "--prompt", "a cat", "-n", 8) == expected
+
+
+def test_inspect_writes_a_tensor_as_stored(plangate, tmp_path):
+    name = "lm_head.weight"
+    listed = plangate("inspect", TINY, "--tensor", name, "--to", tmp_path / "w")["tensors"]
+    assert [(each["kind"], each["shape"]) for each in listed] == [("t2", [509, 256])]
+    groups = np.abs(np.fromfile(tmp_path / "w", "f4").reshape(-1, 128))
+    assert ((groups == 0) | (groups == groups.max(axis=1, keepdims=True))).all()
+
+
+def test_a_changed_byte_fails_codec_and_stops_run(plangate, tmp_path):
+    plangate("pack", TINY, "-o", tmp_path / "p")
+    with open(tmp_path / "p/model.q4nx", "r+b") as container:
+        container.seek(200_000)
+        container.write(b"\xff")
+    assert plangate("gate", tmp_path / "p", "--only", "codec", status=1)["verdict"] == "fail"
+    assert plangate.refused("run", tmp_path / "p", "--ids", 1) == "checksum-mismatch"
+
+
+@pytest.mark.parametrize(
+    ("args", "name"),
+    [
+        (["run", TINY], "usage"),
+        (["run", TINY, "--ids", "1,x"], "usage"),
+        (["run", TINY, "--ids", "1", "-n", "4097"], "context-exceeded"),
+        (["run", TINY, "--prompt", ""], "prompt-empty"),
+        (["run", "./absent", "--ids", "1"], "file-missing"),
+        (["run", "fixture:tiny-dense", "--weights", "t2", "--ids", "1"], "not-ternary"),
+        (["gate", TINY, "--target", "oracle"], "target-unknown"),
+        (["gate", TINY, "--only", "kernel"], "gate-unknown"),
+        (["frobnicate"], "usage"),
+    ],
+)
+def test_refusals(plangate, args, name):
+    assert plangate.refused(*args) == name
+
+
+def test_plans_fit_their_schema(plangate):
+    schema = json.loads((plangate.root / "docs/schemas/plan.schema.json").read_text())
+    plans = [json.loads(path.read_text()) for path in plangate.root.glob("fixtures/plans/*.json")]
+    assert len(plans) == 4
+    for plan in [*plans, plangate("plan", "fixture:tiny-dense", "--weights", "float")]:
+        jsonschema.validate(plan, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({**plans[0], "kv": {"dtype": "f8"}}, schema)
+
+
+def test_the_reference_page_is_current(plangate):
+    assert plangate.text("reference") == (plangate.root / "docs/reference.md").read_text()
+
+
+def test_bench_has_a_verified_row_for_each_test(plangate):
+    args = ["bench", TINY, "-p", 4, "-n", 4, "-d", "0,20", "-t", "1,2", "-r", 1]
+    rows = plangate(*args, "--profile")["rows"]
+    assert [row["test"] for row in rows] == ["pp4", "tg4", "pp4@d20", "tg4@d20"] * 2
+    assert all(row["verified"] and row["tokens_per_second"] > 0 and row["profile"] for row in rows)
+    table = list(csv.DictReader(plangate.text(*args, "-o", "csv").splitlines()))
+    assert [row["basis"] for row in table] == ["measured"] * 8
+
+
+def test_bench_takes_a_peers_best_setting(plangate, tmp_path):
+    peer = tmp_path / "llama-bench"
+    peer.write_text(
+        '#!/bin/sh\ncase "$*" in *fast*) t=200;; *) t=100;; esac\n'
+        'echo "[{\\"n_prompt\\": 4, \\"n_gen\\": 0, \\"samples_ts\\": [$t]}]"\n'
+    )
+    peer.chmod(0o755)
+    against = ["--against", peer, "--against-model", peer, "--against-args", "slow;fast"]
+    (row,) = plangate("bench", TINY, "-p", 4, "-n", 0, "-r", 2, *against)["rows"]
+    assert (row["peer_settings"], row["peer_tokens_per_second"]) == ("fast", 200)
+    assert row["ratio"] == pytest.approx(np.sqrt(np.prod(row["samples"])) / 200, rel=1e-5)
+    assert row["ratio_low"] <= row["ratio"] <= row["ratio_high"]

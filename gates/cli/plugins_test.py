@@ -1,0 +1,121 @@
+# SPDX-License-Identifier: Apache-2.0
+import json
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+
+TINY = "fixture:tiny"
+SUBMIT = "(void)receipts;"
+
+
+@pytest.fixture
+def build(plangate, tmp_path):
+    """Builds the project that new-target writes, with `old` replaced by `new`."""
+    plangate("new-target", tmp_path / "mine")
+
+    def with_change(old="", new=""):
+        library = tmp_path / f"lib{abs(hash(new))}.so"
+        text = "".join((tmp_path / "mine" / name).read_text() for name in ["gemv.c", "target.c"])
+        assert old in text
+        flags = ["-O2", "-shared", "-fPIC", '-DTARGET_NAME="mine"', "-I", tmp_path / "mine"]
+        source = "#include <stdio.h>\n#include <unistd.h>\n" + text.replace(old, new, 1)
+        command = ["cc", *flags, "-xc", "-", "-lm", "-o", library]
+        subprocess.run(command, input=source, text=True, check=True)
+        return library
+
+    return with_change
+
+
+@pytest.mark.parametrize("flags", [[], ["--all-ops"]])
+def test_a_new_project_builds_and_passes(plangate, tmp_path, flags):
+    library = plangate("new-target", tmp_path / "my npu", *flags)["library"]
+    for command in [["-S", ".", "-B", "build"], ["--build", "build"]]:
+        subprocess.run(["cmake", *command], cwd=tmp_path / "my npu", check=True)
+    report = plangate("gate", TINY, "--target", tmp_path / "my npu" / library, "--budget", 0.3)
+    assert report["bit_exact"]
+    assert plangate.refused("new-target", tmp_path / "my npu") == "output-exists"
+
+
+def read_case(path):
+    with open(path, "rb") as file:
+        header = json.loads(file.read(struct.unpack("<Q", file.read(8))[0]))
+        data = file.read()
+    types = {"I8": "i1", "U8": "u1", "I32": "i4", "I64": "i8", "F32": "f4"}
+    case = json.loads(header.pop("__metadata__")["case"])
+    return case, {
+        name: np.frombuffer(data[slice(*t["data_offsets"])], types[t["dtype"]]).reshape(t["shape"])
+        for name, t in header.items()
+    }
+
+
+def test_a_fault_is_found_saved_and_replayed(plangate, build, tmp_path):
+    broken = build("n < outputs &&", "n < (outputs > 32 ? outputs / 32 * 32 : outputs) &&")
+    report = plangate("gate", TINY, "--target", broken, "--report", tmp_path / "r", status=1)
+    assert report == json.loads((tmp_path / "r/report.json").read_text())
+    gates = {gate["name"]: gate for gate in report["gates"]}
+    where = gates["forward"]["failures"][0]["where"]
+    assert (where["token"], where["op"], where["column"]) == (0, "lm_head", 480)
+    failure = gates["kernels"]["failures"][0]
+    assert failure["pattern"] == "the last partial tile: unwritten"
+    plangate("replay", failure["replay"], "--target", broken, status=1)
+    plangate("replay", failure["replay"], "--target", build())
+    row = plangate("bench", TINY, "--target", broken, "-p", 0, "-n", 2, status=1)["rows"][0]
+    assert row["tokens_per_second"] is None
+
+
+def test_a_stored_case_can_be_worked_out_in_numpy(plangate):
+    case, t = read_case(plangate.root / "fixtures/cases/v1-gemv.safetensors")
+    assert case["launches"][0]["cols"] <= case["weights"][0]["group"]
+    unit = 2.0 ** (t["weights.0.exponents"].astype(int) - 23)
+    aligned = np.trunc(t["weights.0.scales"][:, 0] / unit).astype(np.int64)
+    dots = t["launches.0.codes"].astype(np.int64) @ t["weights.0.codes"].astype(np.int64).T
+    sums = dots * t["launches.0.multipliers"] * aligned
+    floats = sums.astype("f4") * (unit.astype("f4") * t["launches.0.scales"])
+    assert (
+        t["launches.0.expected.out0"] == (sums if case["launches"][0]["exact"] else floats)
+    ).all()
+
+
+@pytest.mark.parametrize(
+    ("statement", "name"),
+    [
+        ("abort();", "worker-crashed"),
+        ("pause();", "worker-timeout"),
+        ('dprintf(3, "nonsense on the pipe");', "worker-protocol"),
+        ("((char*)ops->gemv.out[0])[-1] = 0;", "target-overrun"),
+    ],
+)
+def test_a_target_that_breaks_fails_by_name_and_the_run_goes_on(plangate, build, statement, name):
+    broken = build(SUBMIT, f"if (ops->rows == 4) {statement}")
+    options = ["--only", "plan,kernels,launches", "--timeout", 1 if "pause" in statement else 20]
+    report = plangate("gate", TINY, "--target", broken, *options, "--budget", 0.1, status=1)
+    assert [gate["outcome"] for gate in report["gates"]] == ["pass", "fail", "fail"]
+    assert report["gates"][1]["failures"][0]["refusal"] == name
+
+
+def test_a_plug_in_may_print(plangate, build):
+    plangate("gate", TINY, "--target", build(SUBMIT, 'puts("hello");'), "--only", "launches")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        ("= PG_ABI_VERSION", "= 7", "plugin-abi"),
+        ("pg_api* plangate_target(void) {", "pg_api* other(void) {", "plugin-symbol"),
+        (".submit = submit,", "", "plugin-symbol"),
+        (".ops = PG_BIT(PG_GEMV)", ".ops = PG_BIT(PG_GEMV) | PG_BIT(PG_GDN_STEP)", "plugin-caps"),
+        ("PG_BIT(PG_T2) | ", "", "kernel-missing"),
+        (".max_rows = 1024", ".max_rows = 16", "target-limit"),
+    ],
+)
+def test_a_plug_in_that_cannot_serve_is_refused(plangate, build, old, new, name):
+    library = build(old, new)
+    assert plangate.refused("gate", TINY, "--target", library) == name
+    assert plangate.refused("run", TINY, "--target", library, "--ids", 1) == name
+
+
+def test_a_small_target_passes_within_its_caps(plangate, build):
+    small = build(".max_rows = 1024", ".max_rows = 4")
+    assert plangate("gate", TINY, "--target", small, "--max-rows", 4, "--budget", 0.1)["bit_exact"]

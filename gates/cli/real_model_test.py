@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The main job, on a trained model. Skipped where it cannot be downloaded."""
+
+import json
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture
+def real(plangate):
+    # The download and its packs stay in the user's own caches, between runs.
+    plangate.env = dict(os.environ)
+    done = subprocess.run(plangate.command("inspect", MODEL, "--json"), capture_output=True)
+    if json.loads(done.stdout).get("refused", {}).get("name") in ["download-failed", "hub-offline"]:
+        pytest.skip(f"{MODEL} cannot be downloaded")
+    return plangate
+
+
+def test_the_float_path_matches_transformers(real, tmp_path):
+    expected = json.loads((real.root / "fixtures/smollm2-transformers.json").read_text())
+    options = ["--weights", "float", "--kv", "f32", "--logits", tmp_path / "l", "-n", 32]
+    assert real("run", MODEL, "--prompt", expected["prompt"], *options)["ids"] == expected["greedy"]
+    last = np.fromfile(tmp_path / "l", "f4").reshape(-1, 49152)[-1]
+    assert last[expected["top_ids"]] == pytest.approx(expected["top_logits"], abs=2e-4)
+
+
+def test_it_writes_english_and_passes_the_gates(real):
+    assert real("run", MODEL, "--prompt", "The capital of France is", "-n", 1)["text"] == " Paris"
+    assert real("gate", MODEL, "--budget", 0.2)["bit_exact"]
+
+
+def test_int8_perplexity_is_within_one_percent_of_float(real):
+    text = real.root.parent / "shared/golden/text/wikitext-2-test-head.txt"
+    if not text.exists():
+        pytest.skip("../shared/golden is absent")
+    int8, exact = (
+        real("perplexity", MODEL, "--weights", weights, "--text", text, "--chunks", 6)["perplexity"]
+        for weights in ["i8", "float"]
+    )
+    assert int8 == pytest.approx(exact, rel=0.01)
