@@ -13,6 +13,9 @@ const GemvKernelSet& gemv_kernels([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
   if (isa == Isa::kAvx512) return kAvx512Kernels;
   if (isa == Isa::kAvx2) return kAvx2Kernels;
+#elif defined(__aarch64__)
+  if (isa == Isa::kI8mm) return kI8mmKernels;
+  if (isa == Isa::kDotprod) return kDotprodKernels;
 #endif
   return kScalarKernels;
 }
