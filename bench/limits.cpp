@@ -14,12 +14,12 @@ constexpr std::size_t kMostBytes = std::size_t{1} << 30;
 constexpr std::size_t kTaskBytes = 1 << 20;
 
 // One load from each cache line brings in all of it.
-template <std::size_t AheadBytes>
+template <std::size_t AheadBytes, int Locality>
 void stream(const std::uint8_t* from) {
   std::uint64_t sum = 0;
 #pragma GCC unroll 8
   for (std::size_t at = 0; at < kTaskBytes; at += kLine) {
-    if (AheadBytes != 0) __builtin_prefetch(from + at + AheadBytes);
+    if (AheadBytes != 0) __builtin_prefetch(from + at + AheadBytes, 0, Locality);
     sum += load<std::uint64_t>(from + at);
   }
   asm volatile("" : : "r"(sum));
@@ -59,7 +59,7 @@ double dot_round([[maybe_unused]] Isa isa, [[maybe_unused]] std::size_t rounds) 
 double read_limit(Bytes memory, ThreadPool& pool) {
   const std::size_t tasks = std::min(memory.size(), kMostBytes) / kTaskBytes;
   double best = 0;
-  for (const auto way : {stream<0>, stream<1024>, stream<4096>}) {
+  for (const auto way : {stream<0, 0>, stream<8192, 2>, stream<4096, 3>}) {
     const Stopwatch clock;
     pool.for_each(tasks, [&](std::size_t task, std::size_t /*thread*/) {
       way(memory.data() + task * kTaskBytes);

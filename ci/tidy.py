@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Runs clang-tidy on each file of a build, skipping those that have passed with the same content.
 
-The key is the preprocessed text with its comments, the command, the settings and the tool's version.
+The key is the preprocessed text with its comments, the command, the settings and the version.
 """
 
 import hashlib

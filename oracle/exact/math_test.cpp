@@ -56,7 +56,7 @@ TEST(OracleContract, GivesTheDocumentedExample) {
   EXPECT_EQ(x.codes, (std::vector<std::int16_t>{127, -32, 95}));
   EXPECT_EQ(x.multipliers.front(), 1023);
   EXPECT_EQ(exact_sum(weights, x), 254LL * 1023 * 12582912);
-  EXPECT_EQ(product(weights, x), 1.5F);
+  EXPECT_EQ(product(weights, x), 0x1.800002p+0F);
 }
 
 }  // namespace

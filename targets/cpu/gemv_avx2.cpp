@@ -11,6 +11,8 @@ namespace {
 
 struct Avx2 {
   static constexpr std::size_t kMaxRows = 4;
+  static constexpr bool kUnrollsSmallGroups = false;
+  using Narrow = std::int16_t __attribute__((vector_size(32)));
 
   static constexpr std::size_t slot_of(std::size_t lane) { return even_odd_slot(lane); }
   static constexpr auto sum_codes = sum_codes_avx2;
@@ -43,13 +45,13 @@ struct Avx2 {
   template <Kind kind, std::size_t Rows, std::size_t Parts, std::size_t Planes>
   static PLANGATE_INLINE void add_step(const std::uint8_t* codes, const InputBlock* inputs,
                                        std::size_t first_input,
-                                       __m256i (&narrow)[Rows][Parts][Planes]) {
+                                       Narrow (&narrow)[Rows][Parts][Planes]) {
     constexpr std::size_t kFieldBits = kind == Kind::kT2 ? 2 : 4;
     const __m256i mask = _mm256_set1_epi8((1 << kFieldBits) - 1);
     PLANGATE_UNROLL
     for (std::size_t vector = 0; vector < kBits<kind>; ++vector) {
-      __builtin_prefetch(codes + vector * kVectorBytes + kPrefetchBytes);
-      if (Parts == 4) __builtin_prefetch(codes + vector * kVectorBytes + kPrefetchBytes + 64);
+      prefetch_ahead(codes + vector * kVectorBytes);
+      if (Parts == 4) prefetch_ahead(codes + vector * kVectorBytes + 64);
       PLANGATE_UNROLL
       for (std::size_t field = 0; field < 8 / kFieldBits; ++field) {
         const std::size_t input =
@@ -61,10 +63,9 @@ struct Avx2 {
               _mm256_srli_epi16(packed, static_cast<int>(field * kFieldBits)), mask);
           PLANGATE_UNROLL
           for (std::size_t row = 0; row < Rows; ++row) {
-            __m256i& sum = narrow[row][part][field % Planes];
-            sum = _mm256_add_epi16(
-                sum, _mm256_maddubs_epi16(
-                         weights, _mm256_set1_epi32(four_codes(inputs[row].codes + input))));
+            Narrow& sum = narrow[row][part][field % Planes];
+            sum += same_bits<Narrow>(_mm256_maddubs_epi16(
+                weights, _mm256_set1_epi32(four_codes(inputs[row].codes + input))));
             asm("" : "+x"(sum));  // Stops the compiler from regrouping the sums, and spilling.
           }
         }
@@ -87,7 +88,7 @@ struct Avx2 {
       }
       for (std::size_t step = 0; step < group.steps;) {
         // 16 bits hold a whole group of t2, and one step of nibbles: 8 x 2 x 15 x 128.
-        __m256i narrow[Rows][kParts][kPlanes] = {};
+        Narrow narrow[Rows][kParts][kPlanes] = {};
         do {
           add_step<kind>(group.codes + step * kStepBytes<kind> + 32 * first, group.inputs,
                          (group.first_step + step) * kColStep, narrow);
@@ -96,7 +97,7 @@ struct Avx2 {
         for (std::size_t i = 0; i < Rows * kParts * kPlanes; ++i) {
           const std::size_t row = i / (kParts * kPlanes);
           const std::size_t part = i / kPlanes % kParts;
-          const __m256i wide = _mm256_madd_epi16(narrow[row][part][i % kPlanes],
+          const __m256i wide = _mm256_madd_epi16(same_bits<__m256i>(narrow[row][part][i % kPlanes]),
                                                  _mm256_set1_epi16(i % kPlanes == 1 ? 16 : 1));
           dots[row][part] = _mm256_add_epi32(dots[row][part], wide);
         }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // A register holds 16 weight rows, and vpdpbusd takes four inputs of each at a time. Codes are
-// unpacked in registers, once for up to eight activation rows.
+// unpacked in registers, once for up to four activation rows: with more, the 64-bit sums would have
+// to live in memory, whose stores cost more than the unpacking saved.
 #include <cstddef>
 #include <cstdint>
 
@@ -10,14 +11,16 @@ namespace plangate::cpu {
 namespace {
 
 struct Avx512 {
-  static constexpr std::size_t kMaxRows = 8;
+  static constexpr std::size_t kMaxRows = 4;
+  static constexpr bool kUnrollsSmallGroups = true;
 
   static constexpr std::size_t slot_of(std::size_t lane) { return even_odd_slot(lane); }
   static constexpr auto sum_codes = sum_codes_avx2;
 
-  // With the intrinsic, GCC 12 copies every accumulator in and out.
-  static PLANGATE_INLINE void add_dot(__m512i& sum, __m512i weights, __m512i inputs) {
+  // With the intrinsic, or with __m512i sums, GCC 12 copies every accumulator in and out.
+  static PLANGATE_INLINE Ints add_dot(Ints sum, __m512i weights, __m512i inputs) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(inputs));
+    return sum;
   }
 
   static PLANGATE_INLINE __m512i aligned_scales(const Group& group, std::size_t half, bool upper,
@@ -37,66 +40,63 @@ struct Avx512 {
     _mm512_store_si512(lanes + 8, _mm512_add_epi64(_mm512_load_si512(lanes + 8), odd));
   }
 
+  template <Kind kind, std::size_t Rows, std::size_t Chains>
+  static PLANGATE_INLINE void add_step(const std::uint8_t* codes, const InputBlock* inputs,
+                                       std::size_t first_input, Ints (&dots)[Rows][2][Chains]) {
+    constexpr int kMask = (1 << kBits<kind>)-1;
+    unrolled<kBits<kind>>([&](auto vector) PLANGATE_INLINE_LAMBDA {
+      const std::uint8_t* at = codes + vector * kVectorBytes;
+      prefetch_ahead(at);
+      prefetch_ahead(at + 64);
+      __m512i low = _mm512_loadu_si512(at);
+      __m512i high = _mm512_loadu_si512(at + 64);
+      asm("" : "+v"(low), "+v"(high));  // Loads each once.
+      unrolled<kFields<kind>>([&](auto field) PLANGATE_INLINE_LAMBDA {
+        const auto unpack = [&](__m512i packed) PLANGATE_INLINE_LAMBDA {
+          constexpr int kShift = field * kBits<kind>;
+          if constexpr (kind == Kind::kI8) return packed;
+          if constexpr (Chains > 1)
+            return _mm512_and_si512(packed, _mm512_set1_epi8(static_cast<char>(kMask << kShift)));
+          return _mm512_and_si512(_mm512_srli_epi32(packed, kShift),
+                                  _mm512_set1_epi8(static_cast<char>(kMask)));
+        };
+        const __m512i low_weights = unpack(low);
+        const __m512i high_weights = unpack(high);
+        unrolled<Rows>([&](auto row) PLANGATE_INLINE_LAMBDA {
+          const __m512i four = _mm512_set1_epi32(
+              four_codes(inputs[row].codes + first_input + 4 * (vector * kFields<kind> + field)));
+          dots[row][0][field % Chains] = add_dot(dots[row][0][field % Chains], low_weights, four);
+          dots[row][1][field % Chains] = add_dot(dots[row][1][field % Chains], high_weights, four);
+        });
+      });
+    });
+  }
+
   template <Kind kind, std::size_t Rows>
   static PLANGATE_INLINE void add_group(const Group& group, const float* align, PanelSums* sums) {
     // With few rows, each field is masked where it lies and has a sum of its own, shifted once at
     // the end. That saves the shifts, and gives the multiplier enough independent chains.
     constexpr std::size_t kChains = Rows <= 2 ? kFields<kind> : 1;
-    constexpr int kMask = (1 << kBits<kind>)-1;
-    __m512i dots[Rows][2][kChains] = {};
-    if constexpr (kind != Kind::kI4Offset) {
-      PLANGATE_UNROLL
-      for (std::size_t row = 0; row < Rows; ++row)
-        dots[row][0][0] = dots[row][1][0] =
-            _mm512_set1_epi32(group.inputs[row].starts[group.first_step]);
-    }
+    Ints dots[Rows][2][kChains];
+    unrolled<Rows * kChains>([&](auto i) PLANGATE_INLINE_LAMBDA {
+      const bool biased = kind != Kind::kI4Offset && i % kChains == 0;
+      dots[i / kChains][0][i % kChains] = dots[i / kChains][1][i % kChains] =
+          Ints{} + (biased ? group.inputs[i / kChains].starts[group.first_step] : 0);
+    });
     std::size_t step = 0;
     do {
-      PLANGATE_UNROLL
-      for (std::size_t vector = 0; vector < kBits<kind>; ++vector) {
-        const std::uint8_t* codes = group.codes + step * kStepBytes<kind> + vector * kVectorBytes;
-        __builtin_prefetch(codes + kPrefetchBytes);
-        __builtin_prefetch(codes + kPrefetchBytes + 64);
-        __m512i packed[2] = {_mm512_loadu_si512(codes), _mm512_loadu_si512(codes + 64)};
-        asm("" : "+v"(packed[0]), "+v"(packed[1]));  // Loads each once.
-        PLANGATE_UNROLL
-        for (std::size_t field = 0; field < kFields<kind>; ++field) {
-          const auto shift = static_cast<int>(field * kBits<kind>);
-          __m512i weights[2];
-          PLANGATE_UNROLL
-          for (std::size_t half = 0; half < 2; ++half) {
-            if constexpr (kind == Kind::kI8) {
-              weights[half] = packed[half];
-            } else if constexpr (kChains > 1) {
-              weights[half] = _mm512_and_si512(packed[half],
-                                               _mm512_set1_epi8(static_cast<char>(kMask << shift)));
-            } else {
-              weights[half] =
-                  _mm512_and_si512(_mm512_srli_epi32(packed[half], shift), _mm512_set1_epi8(kMask));
-            }
-          }
-          const std::size_t input =
-              (group.first_step + step) * kColStep + 4 * (vector * kFields<kind> + field);
-          PLANGATE_UNROLL
-          for (std::size_t row = 0; row < Rows; ++row) {
-            const __m512i inputs = _mm512_set1_epi32(four_codes(group.inputs[row].codes + input));
-            add_dot(dots[row][0][field % kChains], weights[0], inputs);
-            add_dot(dots[row][1][field % kChains], weights[1], inputs);
-          }
-        }
-      }
+      add_step<kind>(group.codes + step * kStepBytes<kind>, group.inputs,
+                     (group.first_step + step) * kColStep, dots);
     } while (++step < group.steps);
 
-    PLANGATE_UNROLL
-    for (std::size_t half = 0; half < 2; ++half) {
+    unrolled<2>([&](auto half) PLANGATE_INLINE_LAMBDA {
       const __m512i scales = aligned_scales(group, half, group.upper, align);
-      PLANGATE_UNROLL
-      for (std::size_t row = 0; row < Rows; ++row) {
-        __m512i dot = dots[row][half][0];
-        PLANGATE_UNROLL
-        for (std::size_t field = 1; field < kChains; ++field)
-          dot =
-              _mm512_add_epi32(dot, _mm512_srai_epi32(dots[row][half][field], field * kBits<kind>));
+      unrolled<Rows>([&](auto row) PLANGATE_INLINE_LAMBDA {
+        Ints whole{};
+        unrolled<kChains>([&](auto field) PLANGATE_INLINE_LAMBDA {
+          whole += dots[row][half][field] >> (field * kBits<kind>);
+        });
+        const auto dot = same_bits<__m512i>(whole);
         const InputBlock& input = group.inputs[row];
         const __m512i multiplier = _mm512_set1_epi32(input.multiplier);
         std::int64_t* lanes = sums[row].lanes + 16 * half;
@@ -105,12 +105,11 @@ struct Avx512 {
                    kind == Kind::kT2 ? _mm512_madd_epi16(dot, multiplier)
                                      : _mm512_mullo_epi32(dot, multiplier),
                    scales);
-        if constexpr (kind == Kind::kI4Offset) {
+        if constexpr (kind == Kind::kI4Offset)
           accumulate(lanes, _mm512_set1_epi32(input.starts[group.first_step]),
                      aligned_scales(group, half, true, align));
-        }
-      }
-    }
+      });
+    });
   }
 
   static void finish(const PanelJob& job, const PanelSums& sums, std::size_t row) {

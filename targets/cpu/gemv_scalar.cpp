@@ -12,6 +12,7 @@ namespace {
 
 struct Scalar {
   static constexpr std::size_t kMaxRows = 4;
+  static constexpr bool kUnrollsSmallGroups = false;
 
   static constexpr std::size_t slot_of(std::size_t lane) { return lane; }
 

@@ -15,6 +15,7 @@ namespace {
 template <class Dots>
 struct Neon {
   static constexpr std::size_t kMaxRows = 4;
+  static constexpr bool kUnrollsSmallGroups = false;
   static constexpr std::size_t kParts = 4;
 
   static constexpr std::size_t slot_of(std::size_t lane) { return lane; }
@@ -73,7 +74,7 @@ PLANGATE_INLINE int8x16_t weights_at(const Group& group, std::size_t step, std::
                                      std::size_t part) {
   const std::uint8_t* at =
       group.codes + step * kStepBytes<kind> + quad / kFields<kind> * kVectorBytes + 16 * part;
-  if (quad % kFields<kind> == 0 && part % 4 == 0) __builtin_prefetch(at + kPrefetchBytes);
+  if (quad % kFields<kind> == 0 && part % 4 == 0) prefetch_ahead(at);
   const uint8x16_t packed = vld1q_u8(at);
   if constexpr (kind == Kind::kI8) return vreinterpretq_s8_u8(veorq_u8(packed, vdupq_n_u8(0x80)));
   return vreinterpretq_s8_u8(

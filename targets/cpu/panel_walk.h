@@ -19,9 +19,6 @@ inline constexpr std::size_t kFields = 8 / kBits<kind>;  // Codes in one byte.
 template <Kind kind>
 inline constexpr std::size_t kStepBytes = kBits<kind>* kVectorBytes;  // 32 inputs of 32 rows.
 
-// Far enough to hide memory's latency, near enough to stay in the first-level cache.
-inline constexpr std::size_t kPrefetchBytes = 4096;
-
 // One weight group of a panel.
 struct Group {
   const std::uint8_t* codes;
@@ -74,16 +71,26 @@ void walk_panel(const PanelJob& job) {
   for (std::size_t left = job.padded_cols / kColStep; left > 0;) {
     const std::size_t steps = least(left, kTileSteps);
     const std::uint8_t* scales = tile + steps * kStepBytes<kind>;
-    bool upper = false;
-    for (std::size_t step = 0; step < steps; step += group_steps) {
-      __builtin_prefetch(scales + kPrefetchBytes + (upper ? 64 : 0));
+    const auto add = [&](std::size_t step, std::size_t count, bool upper) PLANGATE_INLINE_LAMBDA {
+      prefetch_ahead(scales + (upper ? 64 : 0));
       Simd::template add_group<kind, Rows>(
-          {tile + step * kStepBytes<kind>, least(group_steps, steps - step), scales, upper, bf16,
+          {tile + step * kStepBytes<kind>, count, scales, upper, bf16,
            inputs + step / kBlockSteps * Rows, step % kBlockSteps},
           align, sums);
       if (kind == Kind::kI4Offset || upper) scales += kVectorBytes;
-      upper = kind != Kind::kI4Offset && !upper;
+    };
+    constexpr bool kPaired = kind != Kind::kI4Offset;
+    std::size_t step = 0;
+    if constexpr (Simd::kUnrollsSmallGroups && (kind == Kind::kI4 || kind == Kind::kI8)) {
+      // Groups of 32 are so short that a loop and a branch for each would show.
+      for (; group_steps == 1 && step + 2 <= steps; step += 2) {
+        add(step, 1, false);
+        add(step + 1, 1, true);
+      }
     }
+    bool upper = false;
+    for (; step < steps; step += group_steps, upper = kPaired && !upper)
+      add(step, least(group_steps, steps - step), upper);
     tile = scales;
     inputs += kTileSteps / kBlockSteps * Rows;
     left -= steps;

@@ -20,6 +20,7 @@
 #endif
 
 #define PLANGATE_INLINE inline __attribute__((always_inline))
+#define PLANGATE_INLINE_LAMBDA __attribute__((always_inline))
 #define PLANGATE_UNROLL _Pragma("GCC unroll 16")
 
 namespace plangate {
@@ -55,6 +56,12 @@ PLANGATE_INLINE std::size_t least(std::size_t a, std::size_t b) { return a < b ?
 template <class To, class From>
 PLANGATE_INLINE To same_bits(From from) {
   return __builtin_bit_cast(To, from);
+}
+
+// Asks for a line that a stream will reach in 8 KB. Into the second-level cache, which can have
+// more lines on their way from memory than the first.
+PLANGATE_INLINE void prefetch_ahead(const void* at) {
+  __builtin_prefetch(static_cast<const char*>(at) + 8192, 0, 2);
 }
 
 PLANGATE_INLINE Floats splat(float value) { return value - Floats{}; }
@@ -215,6 +222,17 @@ PLANGATE_INLINE Floats exponential(Floats x) {
 
 PLANGATE_INLINE Floats sigmoid(Floats x) { return 1.0F / (1.0F + exponential(-x)); }
 PLANGATE_INLINE Floats silu(Floats x) { return x / (1.0F + exponential(-x)); }
+
+// Calls body(std::integral_constant of i) for each i under Count. With indices that are constant
+// from the start, GCC keeps an array of sums in registers; after a mere pragma, it copies and
+// spills.
+template <std::size_t Count, class Body>
+PLANGATE_INLINE void unrolled(const Body& body) {
+  if constexpr (Count > 0) {
+    unrolled<Count - 1>(body);
+    body(std::integral_constant<std::size_t, Count - 1>());
+  }
+}
 
 // Calls body(std::integral_constant of n), for 1 <= n <= Most.
 template <std::size_t Most, class Body>

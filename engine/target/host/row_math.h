@@ -126,14 +126,12 @@ template <std::size_t Rows, std::size_t Vectors, class Stored, class Lanes>
 PLANGATE_INLINE void chain(Floats (&sums)[Rows][Vectors], const float* const* scalars,
                            const Stored* vectors, std::size_t stride, std::size_t begin,
                            std::size_t end, Lanes lanes) {
-  constexpr std::size_t kAheadBytes = 4096;
   for (std::size_t i = begin; i < end; ++i) {
     const Stored* at = vectors + i * stride;
     Floats loaded[Vectors];
     PLANGATE_UNROLL
     for (std::size_t v = 0; v < Vectors; ++v) {
-      if (v * kWidth * sizeof(Stored) % 64 == 0)
-        __builtin_prefetch(at + v * kWidth + kAheadBytes / sizeof(Stored));
+      if (v * kWidth * sizeof(Stored) % 64 == 0) prefetch_ahead(at + v * kWidth);
       loaded[v] = v + 1 < Vectors ? get(at + v * kWidth) : get(at + v * kWidth, lanes);
     }
     PLANGATE_UNROLL
