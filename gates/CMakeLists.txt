@@ -3,7 +3,7 @@ plangate_library(gates
   codec_gate.cpp forward_gate.cpp gate.cpp invariance_gate.cpp launches_gate.cpp plan_gate.cpp
   refusals_gate.cpp report.cpp runner.cpp transcript.cpp cli/targets.cpp
   kernels/host_cases.cpp kernels/kernels_gate.cpp kernels/make.cpp kernels/product_cases.cpp
-  kernels/step_cases.cpp
+  kernels/buffer_cases.cpp kernels/step_cases.cpp
   launch/auditor.cpp launch/case_file.cpp launch/expect.cpp launch/launch.cpp launch/mismatch.cpp
   launch/rig.cpp launch/shrink.cpp
   mutants/product_mutants.cpp mutants/state_mutants.cpp mutants/tamperer.cpp mutants/trial.cpp
@@ -17,6 +17,9 @@ add_dependencies(plangate plangate-worker)
 
 plangate_tests(gates gates_test.cpp USES plangate_gates)
 if(PLANGATE_TESTS)
+  plangate_library(testing testing.cpp
+    USES plangate_fixtures plangate_model plangate_cpu GTest::gtest_main)
+
   set(cache --cache-dir ${PROJECT_BINARY_DIR}/packs)
   foreach(gate plan codec refusals kernels forward invariance launches)
     add_test(NAME gate.${gate} COMMAND plangate gate fixture:tiny --only ${gate} ${cache})

@@ -44,7 +44,7 @@ std::string check_row(const StoredTensor& tensor, const SourceTensor* source, st
   std::vector<float> values(view.layout.cols);
   get_floats(view, row, values, codes);
   if (view.layout.has_exponents()) {
-    const int stored = load<std::int8_t>(view.data + view.layout.exponents_offset() + row);
+    const auto stored = load<std::int8_t>(view.data + view.layout.exponents_offset() + row);
     const oracle::WeightRow weights = oracle::read_codes(view, row);
     if (stored != weights.exponent)
       return fmt::format("its exponent is {}, and its scales call for {}", stored,

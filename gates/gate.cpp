@@ -85,11 +85,10 @@ void attach_replay(const Context& context, std::vector<Launch> history, Failure&
                     context.pool, kShrinkSeconds);
     failure.shrunk = shrunk.fault ? describe_case(shrunk)
                                   : "the fault did not show again, so the case is saved as it was";
-    const bool steady = shrunk.fault && shrunk.smallest.repeat == 1;
-    if (failure.mismatch && (!steady || shrunk.smallest.launches.size() > 1)) {
+    if (failure.mismatch && (!shrunk.steady || shrunk.smallest.launches.size() > 1)) {
       failure.mismatch->pattern +=
           fmt::format("{}{}", failure.mismatch->pattern.empty() ? "" : "; ",
-                      steady ? "depends on the launches before it" : "differs between runs");
+                      shrunk.steady ? "depends on the launches before it" : "differs between runs");
     }
   }
   shrunk.smallest.note = failure.place + ": " + failure.shrunk;

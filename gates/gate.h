@@ -108,7 +108,7 @@ struct Result {
   double seconds = 0;
 };
 
-// Shrinks the launches, of which the last failed, and saves them for the failure to point at.
+// Shrinks the launches, whose last submission failed, and saves them for the failure to point at.
 void attach_replay(const Context& context, std::vector<Launch> history, Failure& failure);
 
 void plan_gate(const Context& context, Result& result);

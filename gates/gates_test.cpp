@@ -15,11 +15,11 @@
 
 #include "engine/core/hash.h"
 #include "fixtures/models.h"
-#include "fixtures/testing.h"
 #include "gates/launch/shrink.h"
 #include "gates/mutants/trial.h"
 #include "gates/report.h"
 #include "gates/runner.h"
+#include "gates/testing.h"
 #include "targets/cpu/cpu_target.h"
 
 namespace plangate::gates {

@@ -25,6 +25,7 @@
 #include "engine/target/guarded.h"
 #include "engine/target/plugin.h"
 #include "engine/target/worker/client.h"
+#include "engine/text/generate.h"
 #include "engine/text/tokenizer.h"
 #include "fixtures/models.h"
 #include "fixtures/source_files.h"
@@ -260,6 +261,15 @@ std::vector<Provocation> use_provocations(Workshop& w) {
       {Reason::kStateNotTruncatable,
        [=] {
          feed({1, 2});
+       }},
+      {Reason::kLogitsNotFinite,
+       [&] {
+         const Path path = w.checkpoint([](Checkpoint& c) {
+           std::ranges::fill(c.tensors["model.layers.0.self_attn.v_proj.bias"].values, 1e6F);
+         });
+         w.with_engine(open_source(path), [](Engine& engine) {
+           generate(engine, std::array{Token{1}}, {.max_tokens = 1});
+         });
        }},
       {Reason::kOutOfMemory,
        [&] { cpu::open_target(Isa::kScalar, w.pool)->alloc(std::size_t{1} << 62); }},

@@ -11,7 +11,7 @@
 
 #include "engine/core/portable_math.h"
 #include "engine/core/utf8.h"
-#include "fixtures/testing.h"
+#include "gates/testing.h"
 #include "oracle/exact/math.h"
 
 namespace plangate {

@@ -48,6 +48,7 @@ namespace plangate {
   X(kPromptEmpty, "prompt-empty", "A prompt has no tokens.") \
   X(kTokenOutOfRange, "token-out-of-range", "A token id is outside the vocabulary.") \
   X(kContextExceeded, "context-exceeded", "More positions are needed than the context holds.") \
+  X(kLogitsNotFinite, "logits-not-finite", "The model's arithmetic overflowed, so it has no next token.") \
   X(kStateNotTruncatable, "state-not-truncatable", "A sequence cannot be cut back to that position.") \
   X(kHubOffline, "hub-offline", "A model is not in the cache, and downloads are turned off.") \
   X(kDownloadFailed, "download-failed", "The hub could not be reached, or would not give a file.") \

@@ -238,7 +238,7 @@ void Gguf::read_part(const Path& path) {
   const std::size_t start = round_up(cursor.at(), alignment);
   settle_shared_id(entries, file->bytes().size() - std::min(start, file->bytes().size()), alignment,
                    path);
-  std::size_t end = 0;
+  std::vector<std::pair<std::size_t, std::size_t>> ranges;
   for (const Entry& entry : entries) {
     if (entry.type == nullptr) continue;
     const std::size_t cols = entry.shape.empty() ? 1 : entry.shape.back();
@@ -247,8 +247,14 @@ void Gguf::read_part(const Path& path) {
       cursor.corrupt(fmt::format("tensor {} cannot be {} of shape [{}] at offset {}", entry.name,
                                  entry.type->name, join(entry.shape), entry.offset));
     }
-    end = std::max(end, entry.offset + bytes);
+    ranges.emplace_back(entry.offset, entry.offset + bytes);
   }
+  std::sort(ranges.begin(), ranges.end());
+  for (std::size_t i = 1; i < ranges.size(); ++i) {
+    if (ranges[i].first < ranges[i - 1].second)
+      cursor.corrupt(fmt::format("two tensors overlap at data byte {}", ranges[i].first));
+  }
+  const std::size_t end = ranges.empty() ? 0 : ranges.back().second;
   const Bytes data = end == 0 ? Bytes() : file->slice(start, end, "its tensors");
   for (const Entry& entry : entries) {
     tensors_.tensors.emplace_back(

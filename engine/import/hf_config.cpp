@@ -97,10 +97,11 @@ std::vector<Mixer> layers_of(const Field& text, const Family& family) {
 void read_rope(const Field& text, const Family& family, HfConfig& config) {
   const auto setting = [&](std::string_view key) -> std::optional<Field> {
     for (const std::string_view group : {"rope_scaling", "rope_parameters"}) {
-      if (const auto settings = text.find(group); settings && settings->find(key))
-        return settings->find(key);
+      const auto settings = text.find(group);
+      if (settings && settings->find(key)) return settings->find(key);
+      if (settings && key == "rope_type" && settings->find("type")) return settings->find("type");
     }
-    return key == "type" || key == "factor" ? std::nullopt : text.find(key);
+    return key == "factor" ? std::nullopt : text.find(key);
   };
   const auto number = [&](std::string_view key, double absent) {
     return setting(key) ? setting(key)->number() : absent;
@@ -122,7 +123,7 @@ void read_rope(const Field& text, const Family& family, HfConfig& config) {
 
   RopeSettings& rope = config.rope;
   rope.theta = number("rope_theta", rope.theta);
-  if (const auto type = setting("rope_type") ? setting("rope_type") : setting("type"))
+  if (const auto type = setting("rope_type"))
     rope.scaling = rope_scaling_named(type->string(), text.file());
   if (rope.scaling == RopeScaling::kDefault) return;
   rope.factor = required("factor");

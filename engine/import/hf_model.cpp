@@ -16,7 +16,7 @@ namespace plangate {
 namespace {
 
 std::string text_model_prefix(const TensorPicker& picker) {
-  for (const std::string prefix :
+  for (std::string prefix :
        {"model.language_model.", "language_model.model.", "language_model.", ""}) {
     if (picker.has(prefix + "embed_tokens.weight") || picker.has(prefix + "norm.weight"))
       return prefix;

@@ -11,14 +11,16 @@
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/container/safetensors.h"
+#include "engine/import/gguf_writer.h"
 #include "engine/import/open.h"
 #include "engine/import/tensor_encoder.h"
 #include "fixtures/models.h"
 #include "fixtures/source_files.h"
-#include "fixtures/testing.h"
+#include "gates/testing.h"
 
 namespace plangate {
 namespace {
@@ -102,6 +104,59 @@ TEST_F(Arrival, AChangedSourceIsPackedAgainEvenWithItsOldTime) {
   std::filesystem::last_write_time(folder / "model.safetensors", time);
   EXPECT_NE(checksum(), before);
   EXPECT_EQ(list_folder(scratch.path() / "cache").size(), 1U);
+}
+
+// The expected values are transformers'.
+TEST_F(Arrival, YarnGivesItsFrequenciesAndGain) {
+  checkpoint.config["rope_scaling"] = Json::object({{"type", "yarn"},
+                                                    {"factor", 4},
+                                                    {"rope_theta", 100},
+                                                    {"original_max_position_embeddings", 128}});
+  checkpoint.write(folder);
+  const Source yarn = open_source(folder);
+  const std::vector<float> frequencies = yarn.tensors.at(std::string(kRopeName)).all_floats();
+  const std::vector<double> expected{1,           0.37712911,  0.13465215,
+                                     0.043750003, 0.011603971, 0.0053860876};
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    EXPECT_NEAR(frequencies.at(i) / expected[i], 1, 1e-6) << i;
+  EXPECT_FLOAT_EQ(yarn.config.attention.rope_gain, 1.1386294F);
+}
+
+TEST_F(Arrival, TheOldRopeKeyWinsOverTheNew) {
+  checkpoint.config["rope_parameters"] = Json::object({{"rope_type", "default"}});
+  checkpoint.config["rope_scaling"] = Json::object({{"type", "spiral"}});
+  checkpoint.write(folder);
+  EXPECT_REFUSED(static_cast<void>(open_source(folder)), "feature-unsupported");
+}
+
+TEST_F(Arrival, OverlappingGgufTensorsAreRefused) {
+  const Path file = scratch.path() / "model.gguf";
+  fixtures::write_gguf(source, file);
+  std::string bytes = read_file(file);
+  const std::string_view name = "blk.0.attn_q.weight";
+  store<std::uint64_t>(&bytes[bytes.find(name) + name.size() + 4 + 16 + 4], 0);  // Its offset.
+  write_file(file, bytes);
+  EXPECT_REFUSED(static_cast<void>(open_source(file)), "file-corrupt");
+}
+
+TEST(Gguf, ASplitFileIsReadThroughItsFirstPart) {
+  const TempFolder folder;
+  const auto part_path = [&](std::size_t part) {
+    return folder.path() / fmt::format("m-0000{}-of-00003.gguf", part + 1);
+  };
+  for (std::size_t part = 0; part < 3; ++part) {
+    GgufWriter writer;
+    writer.add_size("split.no", part);
+    writer.add_size("split.count", 3);
+    writer.add_tensor(
+        std::to_string(part), std::array{std::size_t{1}}, 0, 4,
+        [part](OutputFile& out) { out.append(bytes_of(std::array{static_cast<float>(part)})); });
+    writer.write(part_path(part));
+  }
+  EXPECT_EQ(open_tensors(part_path(0)).tensors.at(2).second.all_floats(), std::vector{2.0F});
+  EXPECT_REFUSED(static_cast<void>(open_tensors(part_path(1))), "shard-missing");
+  std::filesystem::remove(part_path(2));
+  EXPECT_REFUSED(static_cast<void>(open_tensors(part_path(0))), "shard-missing: part 3 of 3");
 }
 
 TEST(Packer, TernaryWeightsGiveTheSameLogitsInEveryQuantisedKind) {

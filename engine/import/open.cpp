@@ -94,7 +94,7 @@ Path model_root(const Path& path) {
     return is_present(path / kConfigFile) || is_pack(path) ? path : only_gguf_in(path);
   if (is_gguf(MappedFile(path))) return path;
   const SafetensorsFile checked(path);
-  const Path folder = path.has_parent_path() ? path.parent_path() : ".";
+  Path folder = path.has_parent_path() ? path.parent_path() : ".";
   const bool main_file =
       path.filename() == "model.safetensors" || path.filename() == kContainerFile;
   if (main_file && is_present(folder / kConfigFile)) return folder;

@@ -15,7 +15,7 @@
 #include "engine/text/perplexity.h"
 #include "fixtures/models.h"
 #include "fixtures/prompts.h"
-#include "fixtures/testing.h"
+#include "gates/testing.h"
 #include "oracle/exact/oracle.h"
 #include "targets/cpu/cpu_target.h"
 

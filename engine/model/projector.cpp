@@ -115,10 +115,9 @@ void Projector::quantize(Role role, const float* x, std::size_t cols) {
   std::vector<float> rounded;
   for (std::size_t row = 0; row < rows; ++row) {
     for (std::size_t k = 0; k < cols; ++k) {
-      rounded.push_back(
-          static_cast<float>(codes[row * padded + k] *
-                             multipliers[row * groups + k / contract::kActivationGroup]) *
-          scales[row]);
+      const std::int32_t steps =
+          codes[row * padded + k] * multipliers[row * groups + k / contract::kActivationGroup];
+      rounded.push_back(static_cast<float>(steps) * scales[row]);
     }
   }
   runtime_.trace(role, OpKind::kQuantize, "", rounded.data(), cols);

@@ -12,7 +12,7 @@
 
 #include "engine/core/rng.h"
 #include "fixtures/models.h"
-#include "fixtures/testing.h"
+#include "gates/testing.h"
 
 namespace plangate {
 namespace {

@@ -158,10 +158,12 @@ typedef struct pg_api {
   int (*load_block)(pg_target* target, const pg_block* block, pg_handle* handles);
   /* Takes a tensor's handle or a buffer's. */
   void (*release)(pg_target* target, pg_handle handle);
-  /* Runs the ops in order, and returns when every output can be read. */
+  /* Runs any number of ops in order, and returns when every output can be read. No op reads
+   * another's output, but two steps may share a state. */
   int (*submit)(pg_target* target, const pg_op* ops, pg_receipt* receipts, uint32_t count);
 
-  /* Needed only with PG_ATTN_STEP or PG_GDN_STEP. A new buffer's contents are undefined. */
+  /* Needed only with PG_ATTN_STEP or PG_GDN_STEP. A new buffer's contents are undefined. Offsets
+   * have any alignment, and a copy's two ranges never overlap. */
   int (*alloc)(pg_target* target, uint64_t bytes, pg_handle* buffer);
   int (*read)(pg_target* target, pg_handle buffer, uint64_t offset, void* to, uint64_t bytes);
   int (*write)(pg_target* target, pg_handle buffer, uint64_t offset, const void* from,

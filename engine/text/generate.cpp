@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "engine/text/generate.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "engine/core/portable_math.h"
+#include "engine/core/refusal.h"
 #include "engine/core/rng.h"
 
 namespace plangate {
@@ -51,7 +54,7 @@ Token sample(std::span<const float> logits, const Sampling& sampling, std::size_
 std::vector<Token> generate(Forward& forward, std::span<const Token> prompt,
                             const GenerateOptions& options) {
   const bool greedy = options.sampling.temperature == 0;
-  const Want want = greedy ? Want::kLastBest : Want::kLastLogits;
+
   Prediction prediction;
   if (options.on_prompt_logits && !prompt.empty()) {
     for (std::size_t done = 0; done < prompt.size(); done += kLogitRowsAtOnce) {
@@ -60,15 +63,25 @@ std::vector<Token> generate(Forward& forward, std::span<const Token> prompt,
       options.on_prompt_logits(prediction.logits);
     }
   } else {
-    prediction = forward.feed(prompt, want);
+    prediction = forward.feed(prompt, Want::kLastLogits);
   }
   std::vector<Token> tokens;
   while (tokens.size() < options.max_tokens) {
-    if (!tokens.empty()) prediction = forward.feed({&tokens.back(), 1}, want);
-    tokens.push_back(
-        greedy ? prediction.best.back()
-               : sample(prediction.logits.last(prediction.logits.size() / prediction.best.size()),
-                        options.sampling, forward.position()));
+    // NaN logits make token 0 the best, and stay in the state, so after a 0 they are worth a look.
+    if (!tokens.empty())
+      prediction = forward.feed({&tokens.back(), 1},
+                                greedy && tokens.back() != 0 ? Want::kLastBest : Want::kLastLogits);
+    const std::span<const float> logits =
+        prediction.logits.last(prediction.logits.size() / prediction.best.size());
+    const Token best = prediction.best.back();
+    if (best < logits.size() && !std::isfinite(logits[best])) {
+      refuse(
+          Reason::kLogitsNotFinite,
+          fmt::format("the best logit at position {} is {}", forward.position() - 1, logits[best]),
+          "try --kv f32, in case the cache overflows; otherwise the weights are damaged, or "
+          "`plangate gate` will show that the target is wrong");
+    }
+    tokens.push_back(greedy ? best : sample(logits, options.sampling, forward.position()));
     if (options.on_token) options.on_token(tokens.back());
     if (std::ranges::find(options.stop_tokens, tokens.back()) != options.stop_tokens.end()) break;
   }

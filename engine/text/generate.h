@@ -37,7 +37,7 @@ constexpr std::size_t positions_needed(std::size_t prompt, std::size_t max_token
   return prompt + (max_tokens == 0 ? 0 : max_tokens - 1);
 }
 
-// The new tokens, with the stop token if one came.
+// The new tokens, with the stop token if one came. Refuses to choose among logits that overflowed.
 std::vector<Token> generate(Forward& forward, std::span<const Token> prompt,
                             const GenerateOptions& options);
 

@@ -8,10 +8,11 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/import/hf.h"
 #include "engine/import/open.h"
 #include "engine/text/generate.h"
 #include "engine/text/tokenizer.h"
-#include "fixtures/testing.h"
+#include "gates/testing.h"
 
 namespace plangate {
 namespace {
@@ -61,6 +62,13 @@ TEST(Tokenizer, ReadsASentencePieceStyleJson) {
 TEST(Tokenizer, MergesAcrossAByteThatHasNoToken) {
   EXPECT_EQ(Tokenizer({.pieces = {"a", "b", "ab"}, .merges = {{0, 1}}}).encode("a\4b"),
             std::vector<Token>{2});
+}
+
+// The model was trained on this project's LICENSE, and the ids are the sentencepiece library's.
+TEST(Tokenizer, ReadsASentencePieceModel) {
+  const Tokenizer tokenizer(read_hf_tokenizer(testing::fixture_path("sentencepiece")).value());
+  EXPECT_EQ(join(tokenizer.encode("  the License, 2004 é🌊\n"), " "),
+            "1 350 350 268 323 368 350 401 398 398 410 350 198 172 243 162 143 141 13");
 }
 
 TEST(TokenizerGolden, RealVocabulariesGiveTheirIds) {

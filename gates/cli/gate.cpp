@@ -28,6 +28,7 @@ struct GateOptions : ModelOptions {
   bool tolerance = false;
   std::size_t tolerance_bits = 0;
   bool coverage = false;
+  bool fail_fast = false;
 };
 
 // What the target cannot do is refused here. A target that breaks is left for the gates to fail.
@@ -63,12 +64,17 @@ int gate(const GateOptions& options, const Services& services) {
   report.options = {.seed = options.seed,
                     .budget = options.budget,
                     .cases_dir = options.report ? *options.report / "cases"
-                                                : user_cache_home() / "plangate" / "cases"};
+                                                : user_cache_home() / "plangate" / "cases",
+                    .stop_at_first_failure = options.fail_fast};
   if (options.tolerance || options.tolerance_bits != 0)
     report.options.tolerance_bits = options.tolerance_bits != 0 ? options.tolerance_bits : 24;
   introduce(subject, pool, report);
   for (const gates::Gate& each : selected) {
-    report.results.push_back(gates::run_gate(each, {subject, report.options, pool}));
+    const bool stopped = options.fail_fast && !report.results.empty() && !report.passed();
+    report.results.push_back(
+        stopped ? gates::Result{std::string(each.name),
+                                "an earlier gate failed, and --fail-fast was given"}
+                : gates::run_gate(each, {subject, report.options, pool}));
     const std::string text = gates::format_result(report.results.back(), options.target,
                                                   options.coverage || options.budget < 1);
     options.json ? static_cast<void>(std::fputs(text.c_str(), stderr)) : print(text);
@@ -101,6 +107,7 @@ void add_gate_command(const Command& program, const Services& services) {
                "What a pack was made from, for the codec gate to compare it with", options->source);
   command.real("--budget", "Scales the work: 0.05 for a slow target, 10 for a soak (default 1)",
                options->budget, 0.0001, 1000);
+  command.flag("--fail-fast", "Stop at the first failure", options->fail_fast);
   command.flag("--coverage", "List what ran of each family of cases", options->coverage);
   command.flag("--tolerance",
                "Accept float32 rounding, within bounds derived from the operands; never bit-exact",

@@ -119,3 +119,31 @@ def test_a_plug_in_that_cannot_serve_is_refused(plangate, build, old, new, name)
 def test_a_small_target_passes_within_its_caps(plangate, build):
     small = build(".max_rows = 1024", ".max_rows = 4")
     assert plangate("gate", TINY, "--target", small, "--max-rows", 4, "--budget", 0.1)["bit_exact"]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("tensors.h", "handles[i] = ", "tensor->info.group = block->tensors->group; handles[i] = "),
+        ("steps.c", "0x7e00 : 0x7c00", "0x7e00 : 0x7bff"),
+        (
+            "steps.c",
+            "at = new_branch ? op->sequence.parents[at]",
+            "at = new_branch && at < 64 ? op->sequence.parents[at]",
+        ),
+        ("steps.c", "const float e = ", "if (x < -20) return 0; const float e = "),
+        ("target.c", "(target, to, to_offset, ", "(target, to, (uint32_t)to_offset, "),
+        ("target.c", "from_offset), bytes)", "from_offset), bytes % (1 << 20))"),
+        ("target.c", "run(&ops[i])", "run(&ops[count - 1 - i])"),
+        ("target.c", "i < count &&", "i < count && i < 64 &&"),
+    ],
+)
+def test_faults_beyond_the_catalogue_are_caught(plangate, tmp_path, file, old, new):
+    plangate("new-target", tmp_path / "p", "--all-ops")
+    text = (tmp_path / "p" / file).read_text()
+    assert old in text
+    (tmp_path / "p" / file).write_text(text.replace(old, new, 1))
+    flags = ["-O3", "-shared", "-fPIC", '-DTARGET_NAME="p"', "-lm", "-o", tmp_path / "p.so"]
+    subprocess.run(["cc", *(tmp_path / "p").glob("*.c"), *flags], check=True)
+    options = ["--target", tmp_path / "p.so", "--only", "kernels", "--fail-fast"]
+    plangate("gate", TINY, *options, status=1)

@@ -19,6 +19,7 @@
 
 #include "engine/core/progress.h"
 #include "gates/gate.h"
+#include "gates/kernels/buffer_cases.h"
 #include "gates/kernels/families.h"
 #include "gates/kernels/host_cases.h"
 #include "gates/launch/expect.h"
@@ -113,10 +114,9 @@ class Dealer {
     const std::optional<Fault> fault = rig_->submit(launches);
     result_.count(dealt.family);
     launches_ += launches.size();
-    for (std::size_t i = 0; i < (fault ? fault->launch + 1 : launches.size()); ++i)
-      remember(std::move(launches[i]));
+    for (const Launch& launch : launches) remember(launch);
     if (!fault) return true;
-    report(dealt.family, *fault);
+    report(dealt.family, launches[fault->launch], *fault);
     reopen();
     return result_.failures.size() < kMostFailures &&
            result_.failures.back().refusal != Reason::kWorkerTimeout;
@@ -133,7 +133,6 @@ class Dealer {
                       sampled_));
   }
 
- private:
   void reopen() {
     rig_.reset();
     rig_.emplace(context_.subject.open_target, context_.pool);
@@ -141,6 +140,7 @@ class Dealer {
     history_bytes_ = 0;
   }
 
+ private:
   void remember(Launch launch) {
     history_bytes_ += history_.emplace_back(std::move(launch)).bytes();
     while (history_.size() > 4 &&
@@ -150,9 +150,8 @@ class Dealer {
     }
   }
 
-  void report(const std::string& family, const Fault& fault) {
+  void report(const std::string& family, const Launch& launch, const Fault& fault) {
     failed_families_.insert(family);
-    const Launch& launch = history_.back();
     std::string place = fmt::format("{}: {}", family, describe(launch.op));
     for (const SharedTensor& tensor :
          is_product(launch.op) ? launch.weights : std::vector<SharedTensor>())
@@ -183,6 +182,12 @@ void kernels_gate(const Context& context, Result& result) {
                                                        : host_kernels(dealer.target().host_isa()),
                   options.seed, result);
   check_past_limits(dealer.target(), result);
+  try {
+    check_buffers(dealer.target(), options, result);
+  } catch (const Refusal& refusal) {
+    result.fail("buffers", refusal);
+    dealer.reopen();
+  }
 
   Deck deck(context.subject.pack, dealer.target(), options.seed, !options.tolerance_bits);
   add_product_cases(deck);

@@ -169,6 +169,8 @@ std::vector<float> make_floats(std::size_t count, Values values, Rng& rng) {
   for (float& value : floats) {
     value = rng.uniform(-1.5F, 1.5F);
     if (values == Values::kLarge) value *= rng.pick({1.0F, 10.0F, 60.0F, 150.0F});
+    if (values == Values::kPastHalf && rng.one_in(60))
+      value = std::copysign(rng.pick({65504.0F, 65519.0F, 65520.0F, 1e5F}), value);
     if (values == Values::kTiny) value = signed_magnitude(-28, -10, rng);
     // Half way between two f16 values, or all alike so that scores tie.
     if (values == Values::kTies)
@@ -193,7 +195,11 @@ Launch make_step(const pg_op& shape, const StepFill& fill, Rng& rng) {
       make_parameter(
           shape.gdn.taps, channels_of(shape.gdn), [&] { return rng.uniform(-1, 1); }, rng),
       make_parameter(
-          1, heads, [&] { return -std::abs(signed_magnitude(-9, 2, rng)); }, rng),
+          1, heads,
+          [&] {
+            return -std::abs(signed_magnitude(-9, fill.values == Values::kLarge ? 60 : 2, rng));
+          },
+          rng),
       make_parameter(
           1, heads, [&] { return rng.uniform(-4, 1); }, rng)};
   return launch;

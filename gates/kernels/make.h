@@ -21,9 +21,9 @@ constexpr auto enum_names(Scales /*unused*/) {
   return names("ordinary", "largest", "widely spread", "tiny", "power-of-two");
 }
 
-enum class Values { kOrdinary, kLarge, kTiny, kTies, kWithZeros };
+enum class Values { kOrdinary, kLarge, kPastHalf, kTiny, kTies, kWithZeros };
 constexpr auto enum_names(Values /*unused*/) {
-  return names("ordinary", "large", "tiny", "tied", "partly zero");
+  return names("ordinary", "large", "past f16's range", "tiny", "tied", "partly zero");
 }
 
 struct Fill {

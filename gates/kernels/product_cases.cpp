@@ -200,7 +200,7 @@ void add_fused(Deck& deck) {
   for (int i = 0; i < 60; ++i) {
     const Format shared = any_format(deck);
     const std::size_t cols = deck.rng.pick<std::size_t>({96, 256, 300});
-    std::vector<std::vector<Layout>> launches(1 + deck.rng.below(3));
+    std::vector<std::vector<Layout>> launches(i % 15 == 1 ? 70 : 1 + deck.rng.below(3));
     std::size_t bytes = 0;
     for (std::vector<Layout>& layouts : launches) {
       for (std::size_t left = 1 + deck.rng.below(PG_MAX_MATRICES); left > 0; --left) {

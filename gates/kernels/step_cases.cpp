@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gates/kernels/families.h"
+#include "gates/launch/expect.h"
 
 namespace plangate::gates {
 namespace {
@@ -33,8 +34,7 @@ class StepDealer {
       if (in_plan && (rows <= 5 || rows % 16 <= 1) && rows <= deck_.pack.plan.max_rows())
         add("at the plan's shape", plan_shape(), {rows, rng_.below(300)});
       for (const StepUse use : all_of_enum<StepUse>())
-        add("row counts and trees", any_shape(),
-            {use == StepUse::kTree ? std::min(rows, kMaxDecodeRows) : rows, any_past(), use});
+        add("row counts and trees", any_shape(), {rows, any_past(), use});
     }
     for (const Values values : all_of_enum<Values>()) {
       for (int i = 0; i < 12; ++i)
@@ -119,7 +119,8 @@ class StepDealer {
     const std::size_t widest = dim(kMaxHeadDim);
     for (const std::size_t less : {0, 1}) {
       add("limits", shape(1, 2, 8, 8),
-          {std::max<std::size_t>(deck_.rows(kMaxPrefillRows) - less, 1), 5});
+          {std::max<std::size_t>(deck_.rows(kMaxPrefillRows) - less, 1), 5,
+           less == 0 ? StepUse::kCommit : StepUse::kTree});
       add("limits", shape(1, 2, std::max<std::size_t>(widest - less, 1), 8), {2, 70});
       add("limits", shape(1, 1, 16, std::max<std::size_t>(widest - less, 1)), {2, 70});
       if (attends()) add("limits", shape(1, 1, 2, 0), {1, longest() - 1 - less});
@@ -147,7 +148,7 @@ class StepDealer {
     if (attends()) op.attn.capacity = std::min<std::size_t>(longest(), 320);
     if (!fits(op)) return;
     const std::size_t chain = deck_.cases.size() + 1;
-    const auto make = [op, chain, most = deck_.rows(12)](Rng& rng, const Launch* previous) {
+    const auto next = [op, chain, most = deck_.rows(12)](Rng& rng, const Launch* previous) {
       StepFill fill{1 + rng.below(most), 0, rng.one_in(2) ? StepUse::kCommit : any<StepUse>(rng)};
       if (previous != nullptr && !rng.one_in(50))
         fill.past =
@@ -157,9 +158,19 @@ class StepDealer {
       Launch launch =
           previous != nullptr ? continue_step(*previous, fill, rng) : make_step(op, fill, rng);
       launch.chain = chain;
-      return std::vector{launch};
+      return launch;
     };
-    for (int step = 0; step < 80; ++step)
+    // Two steps in one submission show whether the target keeps their order.
+    const auto make = [next, pairs = deck_.exact_sums](Rng& rng, const Launch* previous) {
+      std::vector list{next(rng, previous)};
+      if (pairs && rng.one_in(4)) {
+        ThreadPool alone(1);
+        fill_expected(list.front(), {}, alone);
+        list.push_back(next(rng, &list.front()));
+      }
+      return list;
+    };
+    for (int step = 0; step < 64; ++step)
       deck_.cases.push_back(
           {fmt::format("{}: long chains", name_), cost_of(op, {6, 200}), make, chain});
   }

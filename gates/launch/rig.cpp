@@ -19,6 +19,22 @@ namespace {
 constexpr std::size_t kStateGuardBytes = 128;
 constexpr std::size_t kMostLoaded = 24;
 
+// The last step among `launches` that keeps its state where `step` does.
+const Launch* last_on_buffer(std::span<const Launch> launches, const Launch& step) {
+  const auto found = std::find_if(launches.rbegin(), launches.rend(), [&](const Launch& each) {
+    return !is_product(each.op) && each.chain == step.chain;
+  });
+  return is_product(step.op) || found == launches.rend() ? nullptr : &*found;
+}
+
+// Shrinking can leave a step that no longer follows from the one before it.
+bool may_join(std::span<const Launch> earlier, const Launch& next) {
+  const Launch* before = last_on_buffer(earlier, next);
+  return next.joins_previous &&
+         (before == nullptr || (before->expected_state == next.state &&
+                                sequence_of(before->op).offset == sequence_of(next.op).offset));
+}
+
 }  // namespace
 
 Rig::Rig(const TargetOpener& open, ThreadPool& pool) : target_(with_guards(open({pool}))) {}
@@ -51,27 +67,39 @@ void Rig::load(std::span<const Launch> launches) {
     loaded_.pop_front();
   }
 
+  std::map<int, std::vector<SharedTensor>> by_file;
   for (const SharedTensor& tensor : needed) {
-    if (find(tensor) != nullptr) continue;
-    const Layout& layout = tensor->view.layout;
-    Descriptor file;
-    std::shared_ptr<Pages> memory;
-    if (tensor->fd < 0) {
-      // A sparse file, so that an offset past 4 GiB costs nothing, and a wrapped one reads zeros.
-      const std::size_t size = tensor->offset + layout.bytes() + kVectorBytes;
-      file = Descriptor(memfd_create("weights", MFD_CLOEXEC));
-      if (ftruncate(file.get(), static_cast<off_t>(size)) != 0) throw std::bad_alloc();
-      memory = std::make_shared<Pages>(file, size, true);
-      std::fill_n(std::copy_n(tensor->view.data, layout.bytes(), memory->data() + tensor->offset),
-                  kVectorBytes, kGuardByte);
-    }
-    const pg_tensor described = describe_tensor("a case's tensor", layout, tensor->offset);
-    const std::uint8_t* base = memory ? memory->data() : tensor->view.data - tensor->offset;
-    loaded_.push_back(
-        {tensor, memory,
-         std::move(load_tensors(*target_, base, memory ? file.get() : tensor->fd, {&described, 1})
-                       .front())});
+    if (find(tensor) == nullptr) by_file[tensor->fd].push_back(tensor);
   }
+  for (const auto& [fd, tensors] : by_file) load_block(tensors);
+}
+
+void Rig::load_block(const std::vector<SharedTensor>& tensors) {
+  const CaseTensor& first = *tensors.front();
+  std::vector<pg_tensor> described;
+  std::size_t end = 0;
+  for (const SharedTensor& tensor : tensors) {
+    described.push_back(describe_tensor("a case's tensor", tensor->view.layout,
+                                        (first.fd < 0 ? end : 0) + tensor->offset));
+    end = round_up(described.back().offset + described.back().bytes, kVectorBytes) + kVectorBytes;
+  }
+  Descriptor file;
+  std::shared_ptr<Pages> memory;
+  if (first.fd < 0) {
+    // A sparse file, so that an offset past 4 GiB costs nothing, and a wrapped one reads zeros.
+    file = Descriptor(memfd_create("weights", MFD_CLOEXEC));
+    if (ftruncate(file.get(), static_cast<off_t>(end)) != 0) throw std::bad_alloc();
+    memory = std::make_shared<Pages>(file, end, true);
+    for (std::size_t i = 0; i < tensors.size(); ++i)
+      std::fill_n(std::copy_n(tensors[i]->view.data, described[i].bytes,
+                              memory->data() + described[i].offset),
+                  kVectorBytes, kGuardByte);
+  }
+  std::vector<Owned> handles =
+      load_tensors(*target_, memory ? memory->data() : first.view.data - first.offset,
+                   memory ? file.get() : first.fd, described);
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    loaded_.push_back({tensors[i], memory, std::move(handles[i])});
 }
 
 pg_handle Rig::place_state(const Launch& launch) {
@@ -80,8 +108,7 @@ pg_handle Rig::place_state(const Launch& launch) {
   const std::size_t bytes = std::min<std::size_t>(
       end + kStateGuardBytes, std::max<std::size_t>(end, target_->caps().max_buffer_bytes));
   Slot& slot = slots_[launch.chain];
-  const bool follows = std::exchange(slot.last_step, launch.chain_step) + 1 == launch.chain_step &&
-                       slot.bytes >= bytes;
+  const bool follows = slot.last_step + 1 == launch.chain_step && slot.bytes >= bytes;
   if (follows && launch.state_bound == 0) return slot.buffer.get();
   if (slot.bytes < bytes || slot.bytes > bytes + (64 << 20)) {
     slot.buffer = {};
@@ -123,13 +150,20 @@ std::optional<Fault> Rig::submit(std::span<const Launch> launches) {
       pg_op& op = ops.emplace_back(launch.bind(storage.emplace_back(launch.arrays)));
       auto tensor = launch.weights.begin();
       for_each_weight(op, [&](pg_handle& handle) { handle = find(*tensor++)->handle.get(); });
-      if (!is_product(op)) sequence_of(op).buffer = place_state(launch);
+      if (is_product(op)) continue;
+      const bool placed = last_on_buffer(launches.first(ops.size() - 1), launch) != nullptr;
+      sequence_of(op).buffer = placed ? slots_[launch.chain].buffer.get() : place_state(launch);
+      slots_[launch.chain].last_step = launch.chain_step;
     }
     std::vector<pg_receipt> receipts(ops.size());
     target_->submit(ops, receipts);
     for (std::size_t i = 0; i < ops.size(); ++i) {
+      // A state that a later step has moved on is checked through that step.
+      const bool moved_on =
+          is_product(ops[i]) || last_on_buffer(launches.subspan(i + 1), launches[i]) != nullptr;
       if (auto found = compare_launch(
-              launches[i], ops[i], is_product(ops[i]) ? Buffer() : read_state(launches[i], ops[i])))
+              launches[i], ops[i],
+              moved_on ? launches[i].expected_state : read_state(launches[i], ops[i])))
         return Fault{i, std::move(found)};
     }
     return std::nullopt;
@@ -141,7 +175,8 @@ std::optional<Fault> Rig::submit(std::span<const Launch> launches) {
 std::optional<Fault> Rig::run(std::span<const Launch> launches) {
   for (std::size_t first = 0, end = 0; first < launches.size(); first = end) {
     end = first + 1;
-    while (end < launches.size() && launches[end].joins_previous) ++end;
+    while (end < launches.size() && may_join(launches.subspan(first, end - first), launches[end]))
+      ++end;
     if (auto fault = submit(launches.subspan(first, end - first))) {
       fault->launch += first;
       return fault;

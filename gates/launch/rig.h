@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "engine/target/target.h"
 #include "gates/launch/mismatch.h"
@@ -31,7 +32,8 @@ class Rig {
   Rig(const TargetOpener& open, ThreadPool& pool);
 
   [[nodiscard]] Target& target() const { return *target_; }
-  // One submission.
+  // One submission, whose new weights are loaded as one block. A step that shares its chain with
+  // an earlier one must start from the state that that one leaves.
   [[nodiscard]] std::optional<Fault> submit(std::span<const Launch> launches);
   // As many submissions as joins_previous calls for. Stops at the first fault.
   [[nodiscard]] std::optional<Fault> run(std::span<const Launch> launches);
@@ -51,6 +53,7 @@ class Rig {
 
   [[nodiscard]] const Loaded* find(const SharedTensor& tensor) const;
   void load(std::span<const Launch> launches);
+  void load_block(const std::vector<SharedTensor>& tensors);
   pg_handle place_state(const Launch& launch);
   Buffer read_state(const Launch& launch, const pg_op& op);
 

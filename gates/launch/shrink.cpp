@@ -113,6 +113,10 @@ class Shrinker {
     }
     for (Launch& launch : best_.smallest.launches)
       fill_expected(launch, {.tolerance_bits = best_.smallest.tolerance_bits}, pool_);
+    const auto again = best_.fault && best_.smallest.repeat == 1
+                           ? run_case(best_.smallest, open_, pool_)
+                           : std::nullopt;
+    best_.steady = again && again->sentence() == best_.fault->sentence();
     return std::move(best_);
   }
 
@@ -129,10 +133,13 @@ class Shrinker {
     auto fault = run_case(candidate, open_, pool_);
     if (!fault || (best_.fault && fault->refusal.has_value() != best_.fault->refusal.has_value()))
       return false;
-    if (repeat == 1)
-      candidate.launches.erase(
-          candidate.launches.begin() + static_cast<std::ptrdiff_t>(fault->launch) + 1,
-          candidate.launches.end());
+    // What follows the failing submission is not needed.
+    std::size_t end = fault->launch + 1;
+    while (end < candidate.launches.size() &&
+           (repeat > 1 || candidate.launches[end].joins_previous))
+      ++end;
+    candidate.launches.erase(candidate.launches.begin() + static_cast<std::ptrdiff_t>(end),
+                             candidate.launches.end());
     best_ = {std::move(candidate), std::move(fault)};
     return true;
   }
@@ -144,7 +151,7 @@ class Shrinker {
           history.end());
     };
     if (accept(last(1), 1)) return true;
-    for (const std::size_t count : {2, 4, 8}) {
+    for (const std::size_t count : {2, 4, 8, 80}) {
       if (in_time() && accept(last(count), 1)) return true;
     }
     const std::vector<Launch> pair = last(2);
@@ -157,7 +164,8 @@ class Shrinker {
 
   void drop_launches() {
     for (std::size_t span = best_.smallest.launches.size() / 2; span > 0; span /= 2) {
-      for (std::size_t first = 0; first + span < best_.smallest.launches.size() && in_time();) {
+      for (std::size_t first = 0; span < best_.smallest.launches.size() &&
+                                  first + span <= best_.smallest.launches.size() && in_time();) {
         std::vector<Launch> fewer = best_.smallest.launches;
         fewer.erase(fewer.begin() + static_cast<std::ptrdiff_t>(first),
                     fewer.begin() + static_cast<std::ptrdiff_t>(first + span));

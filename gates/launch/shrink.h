@@ -18,6 +18,7 @@ struct Shrunk {
   // Of the smallest case. Nothing if the fault would not show again, which leaves the case as it
   // was.
   std::optional<Fault> fault;
+  bool steady = false;  // One run of it fails, and a second gives the same wrong bits.
 };
 
 // `history` ends with the submission that failed. Looks for the fewest launches, rows, columns and
