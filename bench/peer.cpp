@@ -72,20 +72,19 @@ void Peer::run(std::span<const Test> tests, std::size_t threads, const std::stri
   const Json json =
       Json::parse(output.substr(std::min(output.find('['), output.size())), origin.file);
   for (const Test& test : tests) {
-    double best = 0;
+    double figure = 0;
     for (const Field& entry : Field(json, origin).items()) {
       const std::size_t prompt = test.decode ? (takes_depth_ ? 0 : depth) : test.tokens;
       if (entry.at("n_prompt").size() != prompt ||
           entry.at("n_gen").size() != (test.decode ? test.tokens : 0))
         continue;
-      // The peer gets its best repeat, so that a cold start never counts against it.
-      for (const Field& sample : entry.at("samples_ts").items())
-        best = std::max(best, sample.number());
+      // The last repeat is the peer's sample: like ours, it follows a run of the same test.
+      for (const Field& sample : entry.at("samples_ts").items()) figure = sample.number();
     }
-    if (best <= 0)
+    if (figure <= 0)
       refuse(origin.reason, fmt::format("{} has no figure for {}", origin.file, test.name()),
              origin.remedy);
-    samples_[{test, threads, setting}].push_back(best);
+    samples_[{test, threads, setting}].push_back(figure);
   }
 }
 
