@@ -21,16 +21,7 @@ void prepare_block(const GemvKernelSet& kernels, const Format& format,
   } else {
     std::fill(std::copy(codes.begin(), codes.end(), block.codes), std::end(block.codes), 0);
   }
-  block.multiplier = multiplier;
-  std::int32_t* sums = block.starts;
-  kernels.sum_codes(block.codes, sums);
-  if (format.group >= 64) {
-    sums[0] += sums[1];
-    sums[2] += sums[3];
-  }
-  if (format.group == 128) sums[0] += sums[2];
-  const std::int32_t factor = format.kind == Kind::kI4Offset ? multiplier : -bias_of(format.kind);
-  for (std::int32_t& start : block.starts) start *= factor;
+  kernels.prepare(format, multiplier, block);
 }
 
 }  // namespace
@@ -48,7 +39,7 @@ void Gemv::run(const pg_gemv& op, std::size_t rows, std::span<const MatrixView* 
 void Gemv::prepare(const pg_gemv& op, std::size_t rows, const Format& format) {
   const std::size_t padded = round_up(op.cols, kColStep);
   const std::size_t blocks = ceil_div(op.cols, kBlockCols);
-  const std::size_t tile_rows = kernel_for(format.kind).max_rows;
+  const std::size_t tile_rows = kernel_for(format.kind).tile_rows;
   InputBlock* inputs = inputs_.reserve(rows * blocks);
   pool_.for_each(ceil_div(rows, tile_rows), [&](std::size_t tile, std::size_t /*thread*/) {
     const std::size_t first = tile * tile_rows;
@@ -74,7 +65,7 @@ void Gemv::multiply(const pg_gemv& op, std::size_t rows,
   const std::size_t blocks = ceil_div(op.cols, kBlockCols);
   const std::size_t element = op.exact != 0 ? sizeof(std::int64_t) : sizeof(float);
   const std::size_t task_panels =
-      ceil_div(kTaskBytes, panel_bytes * ceil_div(rows, kernel.max_rows));
+      ceil_div(kTaskBytes, panel_bytes * ceil_div(rows, kernel.tile_rows));
   std::array<std::size_t, PG_MAX_MATRICES + 1> first_task{};
   for (std::size_t i = first; i < end; ++i)
     first_task[i + 1] = first_task[i] + ceil_div(matrices[i]->layout.panels(), task_panels);

@@ -29,7 +29,7 @@ class Gemv {
 
   const GemvKernelSet& kernels_;
   ThreadPool& pool_;
-  Scratch<InputBlock> inputs_;  // [tiles of the kernel's max_rows][blocks][rows of the tile]
+  Scratch<InputBlock> inputs_;  // As PanelJob takes them.
 };
 
 }  // namespace plangate::cpu

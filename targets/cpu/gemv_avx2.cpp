@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-// A register holds 8 weight rows. vpmaddubsw saturates at 16 bits, so every unsigned operand is
-// kept under 16: int8 codes go through as two nibbles.
+// A register holds 8 weight rows: a part of a panel. vpmaddubsw saturates at 16 bits, so every
+// unsigned operand is kept under 16, and int8 codes go through as two planes of nibbles.
+//
+// A run is the inputs whose products are summed in 16 bits: a group of t2, or 32 inputs of any
+// other kind. The vpmaddwd that widens a run's sums also applies the activations' multiplier.
+//
+// A few rows unpack codes in registers. More share codes that are unpacked once, into the
+// first-level cache, which leaves one multiply and one add for each 32 products.
 #include <cstddef>
 #include <cstdint>
 
@@ -9,125 +15,347 @@
 namespace plangate::cpu {
 namespace {
 
-struct Avx2 {
-  static constexpr std::size_t kMaxRows = 4;
-  static constexpr bool kUnrollsSmallGroups = false;
-  using Narrow = std::int16_t __attribute__((vector_size(32)));
+constexpr std::size_t kParts = 4;
+constexpr std::size_t kQuads = kColStep / 4;  // Of four inputs, in a step.
+constexpr std::size_t kBlockSteps = contract::kActivationGroup / kColStep;
+constexpr std::size_t kTileSteps = kTileCols / kColStep;
+constexpr std::size_t kDirectRows = 4;
+constexpr std::size_t kTileRows = 6;
+constexpr std::size_t kMostRows = 22 * kTileRows;
 
-  static constexpr std::size_t slot_of(std::size_t lane) { return even_odd_slot(lane); }
-  static constexpr auto sum_codes = sum_codes_avx2;
+template <Kind kind>
+constexpr std::size_t kPlanes = kind == Kind::kI8 ? 2 : 1;
+template <Kind kind>
+constexpr std::size_t kRunSteps = kind == Kind::kT2 ? kBlockSteps : 1;
 
-  static PLANGATE_INLINE __m256i read(const void* at) {
-    return _mm256_loadu_si256(static_cast<const __m256i*>(at));
+using Narrow = std::int16_t __attribute__((vector_size(32)));
+
+PLANGATE_INLINE __m256i read(const void* at) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(at));
+}
+
+PLANGATE_INLINE void write(void* at, __m256i value) {
+  _mm256_storeu_si256(static_cast<__m256i*>(at), value);
+}
+
+// Makes GCC use one register and constant offsets, where it would keep an address for each offset.
+template <class T>
+PLANGATE_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// Both fields hold pairs of 16-bit numbers, but for i4_offset's starts, which are as elsewhere and
+// for every step. A start is split between the two sums of a lane so that neither overflows.
+void prepare(const Format& format, std::int32_t multiplier, InputBlock& block) {
+  const auto pair = [](std::int32_t low, std::int32_t high) {
+    return (low & 0xffff) + high * 0x10000;
+  };
+  std::int32_t* sums = block.starts;
+  sum_codes_avx2(block.codes, sums);
+  block.multiplier = pair(multiplier, multiplier);
+  if (format.kind == Kind::kT2) {
+    sums[0] = pair(-(sums[0] + sums[1] + sums[2] + sums[3]), 0);
+    return;
+  }
+  for (std::int32_t& sum : block.starts)
+    sum = format.kind == Kind::kI4Offset ? sum * multiplier : pair(-4 * sum, -4 * sum);
+}
+
+// A group's scales, then any offsets, aligned: for each part, its even rows and its odd.
+template <Kind kind>
+struct Scales {
+  PLANGATE_INLINE void decode(const std::uint8_t* vector, bool upper, bool bf16,
+                              const float* align) {
+    unrolled<(kind == Kind::kI4Offset ? 2 : 1) * kParts>([&](auto i) PLANGATE_INLINE_LAMBDA {
+      constexpr std::size_t kPart = i % kParts;
+      const __m256i pairs = read(vector + 32 * kPart);
+      const __m256i bits = upper || i >= kParts
+                               ? _mm256_srli_epi32(pairs, 16)
+                               : _mm256_and_si256(pairs, _mm256_set1_epi32(0xffff));
+      const __m256 floats =
+          bf16 ? _mm256_castsi256_ps(_mm256_slli_epi32(bits, 16))
+               : _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(bits),
+                                                  _mm256_extracti128_si256(bits, 1)));
+      lanes[i][0] = _mm256_cvttps_epi32(_mm256_mul_ps(floats, _mm256_load_ps(align + 8 * kPart)));
+      lanes[i][1] = _mm256_srli_epi64(lanes[i][0], 32);
+    });
   }
 
-  static PLANGATE_INLINE __m256i aligned_scales(const Group& group, std::size_t part, bool upper,
-                                                const float* align) {
-    const __m256i pairs = read(group.scales + 32 * part);
-    const __m256i bits =
-        upper ? _mm256_srli_epi32(pairs, 16) : _mm256_and_si256(pairs, _mm256_set1_epi32(0xffff));
-    const __m256 scales =
-        group.bf16 ? _mm256_castsi256_ps(_mm256_slli_epi32(bits, 16))
-                   : _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(bits),
-                                                      _mm256_extracti128_si256(bits, 1)));
-    return _mm256_cvttps_epi32(_mm256_mul_ps(scales, _mm256_load_ps(align + 8 * part)));
-  }
-
-  static PLANGATE_INLINE void accumulate(std::int64_t* lanes, __m256i dots, __m256i scales) {
-    auto* sums = reinterpret_cast<__m256i*>(lanes);
-    const __m256i odd =
-        _mm256_mul_epi32(_mm256_srli_epi64(dots, 32), _mm256_srli_epi64(scales, 32));
-    _mm256_storeu_si256(sums, _mm256_add_epi64(read(sums), _mm256_mul_epi32(dots, scales)));
-    _mm256_storeu_si256(sums + 1, _mm256_add_epi64(read(sums + 1), odd));
-  }
-
-  // Adds the products of one step to 16-bit sums: [rows][parts][nibbles of an int8 code].
-  template <Kind kind, std::size_t Rows, std::size_t Parts, std::size_t Planes>
-  static PLANGATE_INLINE void add_step(const std::uint8_t* codes, const InputBlock* inputs,
-                                       std::size_t first_input,
-                                       Narrow (&narrow)[Rows][Parts][Planes]) {
-    constexpr std::size_t kFieldBits = kind == Kind::kT2 ? 2 : 4;
-    const __m256i mask = _mm256_set1_epi8((1 << kFieldBits) - 1);
-    PLANGATE_UNROLL
-    for (std::size_t vector = 0; vector < kBits<kind>; ++vector) {
-      prefetch_ahead(codes + vector * kVectorBytes);
-      if (Parts == 4) prefetch_ahead(codes + vector * kVectorBytes + 64);
-      PLANGATE_UNROLL
-      for (std::size_t field = 0; field < 8 / kFieldBits; ++field) {
-        const std::size_t input =
-            first_input + 4 * (Planes == 2 ? vector : vector * kFields<kind> + field);
-        PLANGATE_UNROLL
-        for (std::size_t part = 0; part < Parts; ++part) {
-          const __m256i packed = read(codes + vector * kVectorBytes + 32 * part);
-          const __m256i weights = _mm256_and_si256(
-              _mm256_srli_epi16(packed, static_cast<int>(field * kFieldBits)), mask);
-          PLANGATE_UNROLL
-          for (std::size_t row = 0; row < Rows; ++row) {
-            Narrow& sum = narrow[row][part][field % Planes];
-            sum += same_bits<Narrow>(_mm256_maddubs_epi16(
-                weights, _mm256_set1_epi32(four_codes(inputs[row].codes + input))));
-            asm("" : "+x"(sum));  // Stops the compiler from regrouping the sums, and spilling.
-          }
-        }
-      }
-    }
-  }
-
-  template <Kind kind, std::size_t Rows>
-  static PLANGATE_INLINE void add_group(const Group& group, const float* align, PanelSums* sums) {
-    constexpr std::size_t kPlanes = kind == Kind::kI8 ? 2 : 1;
-    constexpr std::size_t kParts = Rows * kPlanes <= 2 ? 4 : Rows * kPlanes <= 4 ? 2 : 1;
-    for (std::size_t first = 0; first < 4; first += kParts) {
-      __m256i dots[Rows][kParts];
-      PLANGATE_UNROLL
-      for (std::size_t row = 0; row < Rows; ++row) {
-        PLANGATE_UNROLL
-        for (__m256i& dot : dots[row])
-          dot = _mm256_set1_epi32(
-              kind == Kind::kI4Offset ? 0 : group.inputs[row].starts[group.first_step]);
-      }
-      for (std::size_t step = 0; step < group.steps;) {
-        // 16 bits hold a whole group of t2, and one step of nibbles: 8 x 2 x 15 x 128.
-        Narrow narrow[Rows][kParts][kPlanes] = {};
-        do {
-          add_step<kind>(group.codes + step * kStepBytes<kind> + 32 * first, group.inputs,
-                         (group.first_step + step) * kColStep, narrow);
-        } while (++step < group.steps && kind == Kind::kT2);
-        PLANGATE_UNROLL
-        for (std::size_t i = 0; i < Rows * kParts * kPlanes; ++i) {
-          const std::size_t row = i / (kParts * kPlanes);
-          const std::size_t part = i / kPlanes % kParts;
-          const __m256i wide = _mm256_madd_epi16(same_bits<__m256i>(narrow[row][part][i % kPlanes]),
-                                                 _mm256_set1_epi16(i % kPlanes == 1 ? 16 : 1));
-          dots[row][part] = _mm256_add_epi32(dots[row][part], wide);
-        }
-      }
-      PLANGATE_UNROLL
-      for (std::size_t part = 0; part < kParts; ++part) {
-        const __m256i scales = aligned_scales(group, first + part, group.upper, align);
-        PLANGATE_UNROLL
-        for (std::size_t row = 0; row < Rows; ++row) {
-          const InputBlock& input = group.inputs[row];
-          std::int64_t* lanes = sums[row].lanes + 8 * (first + part);
-          accumulate(lanes,
-                     _mm256_mullo_epi32(dots[row][part], _mm256_set1_epi32(input.multiplier)),
-                     scales);
-          if constexpr (kind == Kind::kI4Offset) {
-            accumulate(lanes, _mm256_set1_epi32(input.starts[group.first_step]),
-                       aligned_scales(group, first + part, true, align));
-          }
-        }
-      }
-    }
-  }
-
-  static void finish(const PanelJob& job, const PanelSums& sums, std::size_t row) {
-    finish_lanes<Avx2>(job, sums, row);
-  }
+  __m256i lanes[(kind == Kind::kI4Offset ? 2 : 1) * kParts][2];
 };
+
+// One step of a panel, as it is stored.
+template <Kind kind>
+struct StoredStep {
+  [[nodiscard]] PLANGATE_INLINE __m256i get(std::size_t part, std::size_t quad,
+                                            std::size_t plane) const {
+    constexpr std::size_t kFieldBits = kind == Kind::kT2 ? 2 : 4;
+    const std::size_t field = kind == Kind::kI8 ? plane : quad % kFields<kind>;
+    const __m256i packed = read(codes + quad / kFields<kind> * kVectorBytes + 32 * part);
+    return _mm256_and_si256(_mm256_srli_epi16(packed, static_cast<int>(field * kFieldBits)),
+                            _mm256_set1_epi8((1 << kFieldBits) - 1));
+  }
+  PLANGATE_INLINE void prefetch(std::size_t part, std::size_t quad) const {
+    if (quad % kFields<kind> == 0 && part % 2 == 0)
+      prefetch_ahead(codes + quad / kFields<kind> * kVectorBytes + 32 * part);
+  }
+  [[nodiscard]] PLANGATE_INLINE StoredStep from(std::size_t part) const {
+    return {opaque(codes + 32 * part)};
+  }
+  PLANGATE_INLINE void advance() { codes = opaque(codes + kStepBytes<kind>); }
+
+  const std::uint8_t* codes;
+};
+
+// The same, unpacked: [quads][parts][planes].
+template <Kind kind>
+struct UnpackedStep {
+  static constexpr std::size_t kVectors = kQuads * kParts * kPlanes<kind>;
+
+  static constexpr std::size_t index(std::size_t part, std::size_t quad, std::size_t plane) {
+    return (quad * kParts + part) * kPlanes<kind> + plane;
+  }
+  [[nodiscard]] PLANGATE_INLINE __m256i get(std::size_t part, std::size_t quad,
+                                            std::size_t plane) const {
+    return vectors[index(part, quad, plane)];
+  }
+  PLANGATE_INLINE void prefetch(std::size_t /*part*/, std::size_t /*quad*/) const {}
+  [[nodiscard]] PLANGATE_INLINE UnpackedStep from(std::size_t part) const {
+    return {opaque(vectors + index(part, 0, 0))};
+  }
+  PLANGATE_INLINE void advance() { vectors = opaque(vectors + kVectors); }
+
+  const __m256i* vectors;
+};
+
+PLANGATE_INLINE void accumulate(std::int64_t* lanes, __m256i dots, const __m256i (&scales)[2]) {
+  const __m256i odd = _mm256_mul_epi32(_mm256_srli_epi64(dots, 32), scales[1]);
+  write(lanes, _mm256_add_epi64(read(lanes), _mm256_mul_epi32(dots, scales[0])));
+  write(lanes + 4, _mm256_add_epi64(read(lanes + 4), odd));
+}
+
+// Adds one run of `Parts` parts. `step` is its place in the input block; the weights, the scales
+// and the first row's sums all start at the first of those parts.
+template <Kind kind, std::size_t Rows, std::size_t Parts, class Step>
+PLANGATE_INLINE void add_parts(Step weights, std::size_t step, std::size_t steps,
+                               const InputBlock* inputs, const __m256i (*scales)[2],
+                               std::int64_t* sums) {
+  const auto* starts = opaque(reinterpret_cast<const std::int8_t*>(inputs->starts + step));
+  const auto start_of = [&](std::size_t row) {
+    return _mm256_set1_epi32(four_codes(starts + row * sizeof(InputBlock)));
+  };
+  const auto* codes_in = opaque(reinterpret_cast<const std::int8_t*>(inputs) + step * kColStep);
+  constexpr std::size_t kVectors = Parts * kPlanes<kind>;
+  Narrow narrow[Rows][kVectors];
+  unrolled<Rows * kVectors>([&](auto i) PLANGATE_INLINE_LAMBDA {
+    // An int8 code's bias is all in its high nibble.
+    const bool biased = kind != Kind::kI4Offset && i % kPlanes<kind> == kPlanes<kind> - 1;
+    narrow[i / kVectors][i % kVectors] =
+        biased ? same_bits<Narrow>(start_of(i / kVectors)) : Narrow{};
+  });
+  std::size_t done = 0;
+  do {
+    unrolled<kQuads>([&](auto quad) PLANGATE_INLINE_LAMBDA {
+      __m256i codes[kVectors];
+      unrolled<kVectors>([&](auto v) PLANGATE_INLINE_LAMBDA {
+        if (v % kPlanes<kind> == 0) weights.prefetch(v / kPlanes<kind>, quad);
+        codes[v] = weights.get(v / kPlanes<kind>, quad, v % kPlanes<kind>);
+      });
+      unrolled<Rows>([&](auto row) PLANGATE_INLINE_LAMBDA {
+        const __m256i four =
+            _mm256_set1_epi32(four_codes(codes_in + row * sizeof(InputBlock) + 4 * quad));
+        unrolled<kVectors>([&](auto v) PLANGATE_INLINE_LAMBDA {
+          Narrow& sum = narrow[row][v];
+          sum += same_bits<Narrow>(_mm256_maddubs_epi16(codes[v], four));
+          asm volatile(""
+                       : "+x"(sum));  // Stops the compiler from regrouping the sums, and spilling.
+        });
+      });
+    });
+    weights.advance();
+    codes_in = opaque(codes_in + kColStep);
+  } while (kRunSteps<kind> > 1 && ++done < steps);
+
+  unrolled<Rows>([&](auto row) PLANGATE_INLINE_LAMBDA {
+    const __m256i multiplier = _mm256_set1_epi32(inputs[row].multiplier);
+    unrolled<Parts>([&](auto part) PLANGATE_INLINE_LAMBDA {
+      const Narrow* own = &narrow[row][part * kPlanes<kind>];
+      __m256i dots = _mm256_madd_epi16(same_bits<__m256i>(own[0]), multiplier);
+      if constexpr (kind == Kind::kI8)
+        dots = _mm256_add_epi32(
+            dots, _mm256_madd_epi16(same_bits<__m256i>(own[1]), _mm256_slli_epi16(multiplier, 4)));
+      std::int64_t* lanes = sums + row * kPanelRows + 8 * part;
+      accumulate(lanes, dots, scales[part]);
+      if constexpr (kind == Kind::kI4Offset)
+        accumulate(lanes, start_of(row), scales[kParts + part]);
+    });
+  });
+}
+
+// Adds the run that starts at `step` of a stretch whose inputs start at `inputs`.
+template <Kind kind, std::size_t Rows, class Step>
+PLANGATE_INLINE void add_run(Step weights, std::size_t step, std::size_t steps,
+                             const InputBlock* inputs, const Scales<kind>& scales,
+                             PanelSums* sums) {
+  constexpr std::size_t kAtOnce = (Rows == 1 ? 4 : 2) / kPlanes<kind>;
+  for (std::size_t part = 0; part < kParts; part += kAtOnce)
+    add_parts<kind, Rows, kAtOnce>(
+        weights.from(part), step % kBlockSteps, steps, opaque(inputs + step / kBlockSteps * Rows),
+        opaque(scales.lanes + part), opaque(reinterpret_cast<std::int64_t*>(sums) + 8 * part));
+}
+
+// Calls visit(codes, step, steps, scales) for each run of a tile, and gives the next tile.
+template <Kind kind, class Visit>
+PLANGATE_INLINE const std::uint8_t* walk_tile(const PanelJob& job, const std::uint8_t* tile,
+                                              std::size_t steps, const float* align,
+                                              const Visit& visit) {
+  const std::size_t group_steps = kind == Kind::kT2 ? kBlockSteps : job.group / kColStep;
+  const std::uint8_t* vector = tile + steps * kStepBytes<kind>;
+  Scales<kind> scales;
+  bool upper = false;
+  for (std::size_t first = 0; first < steps; first += group_steps) {
+    prefetch_ahead(vector + (upper ? 64 : 0));
+    scales.decode(vector, upper, job.bf16_scales, align);
+    for (std::size_t step = first; step < least(first + group_steps, steps);
+         step += kRunSteps<kind>)
+      visit(StoredStep<kind>{tile + step * kStepBytes<kind>}, step,
+            least(kRunSteps<kind>, steps - step), scales);
+    if (kind == Kind::kI4Offset || upper) vector += kVectorBytes;
+    upper = kind != Kind::kI4Offset && !upper;
+  }
+  return vector;
+}
+
+struct EvenThenOdd {
+  static constexpr std::size_t slot_of(std::size_t lane) { return even_odd_slot(lane); }
+};
+
+// Rounds once, though it goes through double: a sum that is too long for one first folds its low
+// bits into a sticky bit.
+PLANGATE_INLINE __m128 to_floats(__m256i sums) {
+  using Longs = std::int64_t __attribute__((vector_size(32)));
+  using Bits = std::uint64_t __attribute__((vector_size(32)));
+  const auto x = same_bits<Bits>(sums);
+  const Bits sticky = (x | ((x & 0x7ff) + 0x7ff)) & ~0x7ffULL;
+  const Bits fitted = same_bits<Longs>((x + (1ULL << 53)) >> 54) == 0 ? x : sticky;
+  const auto high = same_bits<__m256d>((fitted >> 32) ^ 0x4530000080000000);
+  const auto low = same_bits<__m256d>((fitted & 0xffffffff) | 0x4330000000000000);
+  return _mm256_cvtpd_ps(high - (0x1p84 + 0x1p63 + 0x1p52) + low);
+}
+
+void finish(const PanelJob& job, const PanelSums* sums) {
+  if (job.exact || job.outputs < kPanelRows) {
+    for (std::size_t row = 0; row < job.rows; ++row) finish_lanes<EvenThenOdd>(job, sums[row], row);
+    return;
+  }
+  Floats units[kParts];
+  for (std::size_t n = 0; n < kPanelRows; ++n)
+    units[n / kWidth][n % kWidth] = two_to(job.exponents[n] - contract::kScaleBits);
+  for (std::size_t row = 0; row < job.rows; ++row) {
+    unrolled<kParts>([&](auto part) PLANGATE_INLINE_LAMBDA {
+      const __m128 even = to_floats(read(sums[row].lanes + 8 * part));
+      const __m128 odd = to_floats(read(sums[row].lanes + 8 * part + 4));
+      const Floats values = _mm256_set_m128(_mm_unpackhi_ps(even, odd), _mm_unpacklo_ps(even, odd));
+      write(job.out + row * job.out_stride + 32 * part,
+            same_bits<__m256i>(values * (units[part] * job.scales[row])));
+    });
+  }
+}
+
+template <Kind kind, std::size_t Rows>
+void run_direct(const PanelJob& job, const float* align) {
+  PanelSums sums[Rows] = {};
+  const std::uint8_t* tile = job.tiles;
+  const std::size_t total = job.padded_cols / kColStep;
+  for (std::size_t first = 0; first < total; first += kTileSteps) {
+    const InputBlock* inputs = job.inputs + first / kBlockSteps * Rows;
+    tile = walk_tile<kind>(job, tile, least(kTileSteps, total - first), align,
+                           [&](StoredStep<kind> weights, std::size_t step, std::size_t steps,
+                               const Scales<kind>& scales) PLANGATE_INLINE_LAMBDA {
+                             add_run<kind, Rows>(weights, step, steps, inputs, scales, sums);
+                           });
+  }
+  finish(job, sums);
+}
+
+// As many tiles as unpack to 16 KB.
+template <Kind kind>
+struct Stretch {
+  static constexpr std::size_t kSteps = 2 * kTileSteps / kPlanes<kind>;
+
+  const std::uint8_t* unpack(const PanelJob& job, const std::uint8_t* tile, const float* align) {
+    for (std::size_t first = 0; first < steps; first += kTileSteps) {
+      const auto keep = [&](StoredStep<kind> weights, std::size_t step, std::size_t count,
+                            const Scales<kind>& own) {
+        scales[(first + step) / kRunSteps<kind>] = own;
+        for (std::size_t i = 0; i < count; ++i, weights.advance()) {
+          __m256i* out = vectors + (first + step + i) * UnpackedStep<kind>::kVectors;
+          unrolled<UnpackedStep<kind>::kVectors>([&](auto v) PLANGATE_INLINE_LAMBDA {
+            constexpr std::size_t kPart = v / kPlanes<kind> % kParts;
+            constexpr std::size_t kQuad = v / kPlanes<kind> / kParts;
+            if (v % kPlanes<kind> == 0) weights.prefetch(kPart, kQuad);
+            out[UnpackedStep<kind>::index(kPart, kQuad, v % kPlanes<kind>)] =
+                weights.get(kPart, kQuad, v % kPlanes<kind>);
+          });
+        }
+      };
+      tile = walk_tile<kind>(job, tile, least(kTileSteps, steps - first), align, keep);
+    }
+    return tile;
+  }
+
+  template <std::size_t Rows>
+  void multiply(const InputBlock* inputs, PanelSums* sums) const {
+    for (std::size_t step = 0; step < steps; step += kRunSteps<kind>) {
+      add_run<kind, Rows>(UnpackedStep<kind>{vectors + step * UnpackedStep<kind>::kVectors}, step,
+                          least(kRunSteps<kind>, steps - step), inputs,
+                          scales[step / kRunSteps<kind>], sums);
+    }
+  }
+
+  std::size_t steps;
+  __m256i vectors[kSteps * UnpackedStep<kind>::kVectors];
+  Scales<kind> scales[kSteps / kRunSteps<kind>];
+};
+
+template <Kind kind>
+void run_unpacked(const PanelJob& job, const float* align) {
+  PanelSums sums[kMostRows];
+  __builtin_memset(sums, 0, job.rows * sizeof(PanelSums));
+  Stretch<kind> stretch;
+  const std::uint8_t* tile = job.tiles;
+  const std::size_t total = job.padded_cols / kColStep;
+  const std::size_t blocks = (total + kBlockSteps - 1) / kBlockSteps;
+  for (std::size_t first = 0; first < total; first += Stretch<kind>::kSteps) {
+    stretch.steps = least(Stretch<kind>::kSteps, total - first);
+    tile = stretch.unpack(job, tile, align);
+    for (std::size_t row = 0; row < job.rows; row += kTileRows) {
+      with_count<kTileRows>(job.rows - row, [&](auto rows) {
+        stretch.template multiply<rows>(job.inputs + row * blocks + first / kBlockSteps * rows,
+                                        sums + row);
+      });
+    }
+  }
+  finish(job, sums);
+}
+
+template <Kind kind>
+void run(const PanelJob& job) {
+  alignas(32) float align[kPanelRows];
+  for (std::size_t n = 0; n < kPanelRows; ++n)
+    align[n] = two_to(contract::kScaleBits - job.exponents[n]);
+  if (job.rows > kDirectRows) return run_unpacked<kind>(job, align);
+  with_count<kDirectRows>(job.rows, [&](auto rows) { run_direct<kind, rows>(job, align); });
+}
+
+template <Kind kind>
+constexpr GemvKernel kKernel{Isa::kAvx2, kind, kTileRows, kMostRows, run<kind>};
 
 }  // namespace
 
-extern const GemvKernelSet kAvx2Kernels = kernel_set<Avx2>(Isa::kAvx2);
+extern const GemvKernelSet kAvx2Kernels{
+    {kKernel<Kind::kT2>, kKernel<Kind::kI4>, kKernel<Kind::kI4Offset>, kKernel<Kind::kI8>},
+    prepare};
 
 }  // namespace plangate::cpu

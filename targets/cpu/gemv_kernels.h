@@ -16,7 +16,8 @@ namespace plangate::cpu {
 struct alignas(32) InputBlock {
   std::int8_t codes[contract::kActivationGroup];
   // At the first 32 inputs of each weight group: what its dot starts from, to cancel the bias of
-  // the stored codes. For i4_offset, the sum of the group's codes times the multiplier.
+  // the stored codes. For i4_offset, the sum of the group's codes times the multiplier. AVX2 has a
+  // form of its own for both fields.
   std::int32_t starts[contract::kActivationGroup / kColStep];
   std::int32_t multiplier;
 };
@@ -28,7 +29,7 @@ struct PanelJob {
   std::size_t group;
   bool bf16_scales;
 
-  const InputBlock* inputs;  // [blocks][rows]
+  const InputBlock* inputs;  // [tiles of the kernel's tile_rows][blocks][rows of the tile]
   const float* scales;       // [rows]
   std::size_t rows;          // From 1 to the kernel's max_rows.
 
@@ -41,15 +42,16 @@ struct PanelJob {
 struct GemvKernel {
   Isa isa;
   Kind kind;
-  std::size_t max_rows;
+  std::size_t tile_rows;
+  std::size_t max_rows;  // A multiple of tile_rows.
   void (*run)(const PanelJob& job);
 };
 
 // One instruction set's row of the table.
 struct GemvKernelSet {
   GemvKernel by_kind[4];
-  // Sums each 32 of a block's codes.
-  void (*sum_codes)(const std::int8_t* codes, std::int32_t* sums);
+  // Fills in the rest of a block that has its codes.
+  void (*prepare)(const Format& format, std::int32_t multiplier, InputBlock& block);
 };
 
 // Requires an available instruction set.

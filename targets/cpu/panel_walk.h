@@ -15,6 +15,8 @@ namespace {
 template <Kind kind>
 inline constexpr std::size_t kBits = bits_of(kind);
 template <Kind kind>
+inline constexpr int kBias = bias_of(kind);
+template <Kind kind>
 inline constexpr std::size_t kFields = 8 / kBits<kind>;  // Codes in one byte.
 template <Kind kind>
 inline constexpr std::size_t kStepBytes = kBits<kind>* kVectorBytes;  // 32 inputs of 32 rows.
@@ -104,12 +106,30 @@ void run_panel(const PanelJob& job) {
 }
 
 template <class Simd>
+void prepare_groups(const Format& format, std::int32_t multiplier, InputBlock& block) {
+  block.multiplier = multiplier;
+  std::int32_t* sums = block.starts;
+  Simd::sum_codes(block.codes, sums);
+  if (format.group >= 64) {
+    sums[0] += sums[1];
+    sums[2] += sums[3];
+  }
+  if (format.group == 128) sums[0] += sums[2];
+  const std::int32_t factor = format.kind == Kind::kT2   ? -kBias<Kind::kT2>
+                              : format.kind == Kind::kI4 ? -kBias<Kind::kI4>
+                              : format.kind == Kind::kI8 ? -kBias<Kind::kI8>
+                                                         : multiplier;
+  for (std::int32_t& start : block.starts) start *= factor;
+}
+
+template <class Simd>
 constexpr GemvKernelSet kernel_set(Isa isa) {
-  return {{{isa, Kind::kT2, Simd::kMaxRows, run_panel<Simd, Kind::kT2>},
-           {isa, Kind::kI4, Simd::kMaxRows, run_panel<Simd, Kind::kI4>},
-           {isa, Kind::kI4Offset, Simd::kMaxRows, run_panel<Simd, Kind::kI4Offset>},
-           {isa, Kind::kI8, Simd::kMaxRows, run_panel<Simd, Kind::kI8>}},
-          Simd::sum_codes};
+  constexpr std::size_t kRows = Simd::kMaxRows;
+  return {{{isa, Kind::kT2, kRows, kRows, run_panel<Simd, Kind::kT2>},
+           {isa, Kind::kI4, kRows, kRows, run_panel<Simd, Kind::kI4>},
+           {isa, Kind::kI4Offset, kRows, kRows, run_panel<Simd, Kind::kI4Offset>},
+           {isa, Kind::kI8, kRows, kRows, run_panel<Simd, Kind::kI8>}},
+          prepare_groups<Simd>};
 }
 
 }  // namespace
