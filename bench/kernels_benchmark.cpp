@@ -120,6 +120,7 @@ void register_row_kernels(const std::string& prefix, const HostKernels& kernels)
   add("silu_gate", [&](const float* x, float* out) { kernels.silu_gate(x, x, out, kCols); });
   add("sigmoid_gate", [&](const float* x, float* out) { kernels.sigmoid_gate(x, x, out, kCols); });
   add("add", [&](const float* x, float* out) { kernels.add(x, x, out, kCols); });
+  add("hadamard", [&](const float* /*x*/, float* out) { kernels.hadamard(out, kCols, 1024); });
   add("rope", [&](const float* x, float* out) { kernels.rope(out, x, x, kCols / 2); });
   add("argmax",
       [&](const float* x, float* /*out*/) { benchmark::DoNotOptimize(kernels.argmax(x, kCols)); });

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
 #include <sstream>
 #include <utility>
 
@@ -27,10 +26,7 @@ Peer::Peer(Path program, Path model, std::vector<std::string> settings)
 std::string Peer::output_of(std::vector<std::string> arguments, bool must_succeed) const {
   arguments.insert(arguments.begin(), program_.string());
   Process process(arguments);
-  std::string output;
-  std::array<std::uint8_t, 4096> buffer{};
-  while (const std::size_t count = process.read_some(buffer, kPatienceSeconds).value_or(0))
-    output += text_of(Bytes(buffer).first(count));
+  std::string output = process.read_to_end(kPatienceSeconds);
   const std::string ending = process.stop(60);
   if (must_succeed && !process.succeeded())
     refuse(Reason::kPeerFailed, fmt::format("`{}` {}", join(arguments, " "), ending),

@@ -12,6 +12,7 @@ RULES: dict[str, tuple[str, ...]] = {
     "engine/": (),
     "targets/": (*ORACLE, "engine/target/"),
     "oracle/exact/": ORACLE,
+    "oracle/torch/": (*ORACLE, "engine/import/"),
     "fixtures/": ("engine/",),
     "bench/": ("engine/", "targets/", "fixtures/"),
     "gates/": ("",),

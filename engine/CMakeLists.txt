@@ -19,8 +19,9 @@ plangate_library(target
   USES plangate_plan ${CMAKE_DL_LIBS})
 plangate_isa_sources(plangate_target target/host/kernels)
 plangate_library(model
-  model/attention.cpp model/delta_net.cpp model/engine.cpp model/feed_forward.cpp
-  model/projector.cpp model/routes.cpp model/runtime.cpp model/sequence_state.cpp model/weights.cpp
+  model/attention.cpp model/delta_net.cpp model/engine.cpp model/experts.cpp
+  model/feed_forward.cpp model/projector.cpp model/routes.cpp model/runtime.cpp
+  model/sequence_state.cpp model/weights.cpp
   USES plangate_target)
 plangate_hot_sources(container/tiles.cpp quantize/exact.cpp quantize/nearest.cpp)
 
@@ -34,16 +35,19 @@ plangate_library(text
   USES plangate_plan PkgConfig::pcre2 PkgConfig::utf8proc)
 plangate_library(import
   import/gguf_blocks.cpp import/gguf_file.cpp import/gguf_model.cpp import/gguf_names.cpp
-  import/gguf_tokenizer.cpp import/gguf_writer.cpp import/hf_config.cpp import/hf_files.cpp
-  import/hf_model.cpp import/hf_tokenizer.cpp import/open.cpp import/packer.cpp import/recipe.cpp
-  import/rope.cpp import/sentencepiece.cpp import/source.cpp import/tensor_encoder.cpp
+  import/gguf_rotation.cpp import/gguf_tokenizer.cpp import/hf_config.cpp import/hf_files.cpp
+  import/hf_model.cpp import/hf_tokenizer.cpp import/open.cpp import/packer.cpp import/pb16i.cpp
+  import/q4nx_chunks.cpp import/q4nx_model.cpp import/recipe.cpp import/rope.cpp
+  import/sentencepiece.cpp import/source.cpp import/tensor_encoder.cpp
+  export/gguf_blocks.cpp export/gguf_export.cpp export/gguf_keys.cpp export/gguf_writer.cpp
   USES plangate_quantize plangate_text)
-plangate_hot_sources(import/gguf_blocks.cpp import/source.cpp import/tensor_encoder.cpp)
+plangate_hot_sources(export/gguf_blocks.cpp import/gguf_blocks.cpp import/source.cpp
+  import/tensor_encoder.cpp)
 plangate_library(hub hub/http.cpp hub/hub.cpp hub/pack_cache.cpp hub/repository.cpp
   USES plangate_import CURL::libcurl PkgConfig::sodium)
 plangate_library(cli
-  cli/command.cpp cli/inspect.cpp cli/model_options.cpp cli/pack.cpp cli/perplexity.cpp
-  cli/plan.cpp cli/run.cpp cli/tokenize.cpp
+  cli/command.cpp cli/export.cpp cli/inspect.cpp cli/model_options.cpp cli/pack.cpp
+  cli/perplexity.cpp cli/plan.cpp cli/run.cpp cli/tokenize.cpp
   USES plangate_hub plangate_model CLI11::CLI11)
 set_source_files_properties(cli/command.cpp PROPERTIES
   COMPILE_DEFINITIONS PLANGATE_VERSION="${PROJECT_VERSION}")

@@ -6,7 +6,9 @@ plangate_library(gates
   kernels/buffer_cases.cpp kernels/step_cases.cpp
   launch/auditor.cpp launch/case_file.cpp launch/expect.cpp launch/launch.cpp launch/mismatch.cpp
   launch/rig.cpp launch/shrink.cpp
-  mutants/product_mutants.cpp mutants/state_mutants.cpp mutants/tamperer.cpp mutants/trial.cpp
+  math/baseline.cpp math/closeness.cpp math/math_gate.cpp
+  mutants/product_mutants.cpp mutants/rotation_mutants.cpp mutants/state_mutants.cpp
+  mutants/tamperer.cpp mutants/trial.cpp
   USES plangate_bench plangate_cpu plangate_oracle)
 
 add_executable(plangate
@@ -15,18 +17,28 @@ target_include_directories(plangate PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(plangate PRIVATE plangate_gates)
 add_dependencies(plangate plangate-worker)
 
+if(TARGET plangate_float_oracle)
+  add_executable(plangate-torch cli/torch_main.cpp)
+  target_link_libraries(plangate-torch PRIVATE plangate_cli plangate_fixtures plangate_float_oracle)
+  add_dependencies(plangate plangate-torch)
+endif()
+
 plangate_tests(gates gates_test.cpp USES plangate_gates)
 if(PLANGATE_TESTS)
   plangate_library(testing testing.cpp
     USES plangate_fixtures plangate_model plangate_cpu GTest::gtest_main)
 
   set(cache --cache-dir ${PROJECT_BINARY_DIR}/packs)
-  foreach(gate plan codec refusals kernels forward invariance launches)
+  foreach(gate plan codec refusals kernels forward invariance launches math)
     add_test(NAME gate.${gate} COMMAND plangate gate fixture:tiny --only ${gate} ${cache})
   endforeach()
   foreach(weights i4 float)
     add_test(NAME gate.dense.${weights} COMMAND plangate gate fixture:tiny-dense --weights ${weights}
       --kv f32 --only plan,codec,forward,invariance,launches ${cache})
+  endforeach()
+  foreach(model rotated moe)
+    add_test(NAME gate.${model} COMMAND plangate gate fixture:tiny-${model}
+      --only plan,codec,kernels,forward,invariance,launches,math --budget 0.3 ${cache})
   endforeach()
   foreach(isa scalar avx2)
     add_test(NAME gate.kernels.${isa}

@@ -106,7 +106,7 @@ std::string check_tensor(const StoredTensor& tensor, const SourceTensor* source,
 void codec_gate(const Context& context, Result& result) {
   const Container& container = *context.subject.pack.container;
   const std::optional<Source> source =
-      context.subject.source ? std::optional(context.subject.source()) : std::nullopt;
+      context.subject.source ? std::optional(context.subject.source->open()) : std::nullopt;
   Progress progress("codec");
   for (const StoredTensor& tensor : container.tensors()) {
     const SourceTensor* original = source && source->tensors.contains(tensor.info.name)

@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/import/source.h"
+#include "engine/hub/pack_cache.h"
 #include "engine/model/engine.h"
 #include "engine/target/host/kernels.h"
 #include "gates/launch/rig.h"
@@ -26,10 +26,17 @@ struct Subject {
   TargetOpener open_target;
   // Other builds of the same target, such as other instruction sets, that must give the same bits.
   std::vector<TargetOpener> variants;
-  std::function<Source()> source;  // Empty if only the pack is at hand.
+  std::optional<SourceRef> source;  // Nothing if only the pack is at hand.
   // Stand in for the engine's host math, and for the plan that it is handed.
   const HostKernels* host_math = nullptr;
   const Pack* engine_pack = nullptr;
+};
+
+struct MathBounds {
+  double mean_kld;
+  double p99_kld;
+  double top1_agreement;
+  double perplexity_ratio;
 };
 
 struct Options {
@@ -38,6 +45,11 @@ struct Options {
   std::optional<int> tolerance_bits;
   Path cases_dir;  // Empty to neither shrink nor save failing launches.
   bool stop_at_first_failure = false;
+
+  // For the math gate.
+  Path baselines_dir;
+  std::optional<std::string> text;
+  std::optional<MathBounds> math_bounds;
 };
 
 struct Context {
@@ -118,5 +130,6 @@ void kernels_gate(const Context& context, Result& result);
 void forward_gate(const Context& context, Result& result);
 void invariance_gate(const Context& context, Result& result);
 void launches_gate(const Context& context, Result& result);
+void math_gate(const Context& context, Result& result);
 
 }  // namespace plangate::gates

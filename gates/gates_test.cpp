@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -40,7 +41,7 @@ TargetOpener mutated(std::string_view id, std::string_view variant = "") {
 class Gates : public ::testing::Test {
  protected:
   Result run(const std::string& name, const TargetOpener& open,
-             const std::function<Source()>& source = {}) {
+             const std::optional<SourceRef>& source = {}) {
     const QuietNotices quiet;
     return run_gate(select_gates({name}).front(),
                     {{packed.pack, open, {}, source}, options, packed.pool});
@@ -52,9 +53,8 @@ class Gates : public ::testing::Test {
 };
 
 TEST_F(Gates, AllPassOnEveryInstructionSet) {
-  for (const Gate& gate : all_gates()) {
-    const Result result =
-        run(std::string(gate.name), good, [] { return fixtures::make_model("tiny"); });
+  for (const Gate& gate : select_gates({})) {
+    const Result result = run(std::string(gate.name), good, fixtures::model_ref("tiny"));
     EXPECT_EQ(result.outcome(), Outcome::kPass) << format_result(result, "cpu", false);
   }
   for (const Isa isa : available_isas()) {
@@ -72,7 +72,7 @@ TEST_F(Gates, AGateThatRunsNothingDoesNotPass) {
 }
 
 TEST_F(Gates, CodecFailsAgainstAnotherSource) {
-  EXPECT_EQ(run("codec", good, [] { return fixtures::make_model("tiny", 1); }).failures.at(0).place,
+  EXPECT_EQ(run("codec", good, fixtures::model_ref("tiny", 1)).failures.at(0).place,
             "model.embed_tokens.weight");
 }
 

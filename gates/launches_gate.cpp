@@ -3,10 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/model/routes.h"
@@ -17,16 +20,37 @@
 namespace plangate::gates {
 namespace {
 
+// The experts that each token chose, by layer and position: the one thing that a plan leaves open.
+using Choices = std::map<std::pair<int, std::size_t>, std::vector<std::size_t>>;
+
+void record_choices(const OpTrace& op, Choices& choices) {
+  if (op.op != OpKind::kRoute || op.label != "experts") return;
+  for (std::size_t i = 0; i < op.values.size(); ++i)
+    choices[{op.layer, op.first_position + i / op.cols}].push_back(std::lround(op.values[i]));
+}
+
 class Predictor {
  public:
-  Predictor(const Plan& plan, const Target& target) : plan_(plan), target_(target) {}
+  Predictor(const Plan& plan, const Target& target) : plan_(plan), target_(target) {
+    for (const TensorInfo& info : plan.tensors) bytes_[info.name] = info.layout().bytes();
+    for (const TensorSpec& spec : tensor_table(plan.model)) {
+      if (spec.expert) experts_[spec.name] = *spec.expert;
+    }
+  }
 
-  Ledger feed(std::size_t tokens) {
+  Ledger feed(std::size_t tokens, const Choices& choices) {
     ledger_ = {};
     for (std::size_t left = tokens; left > 0;) {
       const std::size_t rows =
           left <= plan_.policy.decode_rows ? left : std::min(left, plan_.policy.prefill_rows);
-      for (std::size_t layer = 0; layer < plan_.layers.size(); ++layer) add_layer(layer, rows);
+      for (std::size_t layer = 0; layer < plan_.layers.size(); ++layer) {
+        std::map<std::size_t, std::size_t> expert_rows;
+        for (std::size_t row = 0; plan_.model.has_experts(layer) && row < rows; ++row) {
+          for (const std::size_t expert : choices.at({layer, tokens - left + row}))
+            ++expert_rows[expert];
+        }
+        add_layer(layer, rows, expert_rows);
+      }
       left -= rows;
     }
     const std::size_t bytes = bytes_of_tensors(plan_.head.tensors);
@@ -46,23 +70,26 @@ class Predictor {
 
   [[nodiscard]] std::size_t bytes_of_tensors(const std::vector<std::string>& tensors) const {
     std::size_t bytes = 0;
-    for (const std::string& name : tensors) bytes += plan_.tensor(name).layout().bytes();
+    for (const std::string& name : tensors) bytes += bytes_.at(name);
     return bytes;
   }
 
   void add(Role role, OpKind op, Executor where, std::size_t rows, std::size_t bytes) {
     const Component component = plan_.component_for(rows);
-    LedgerCounts& counts = ledger_.entries[{component, role, op, where}];
     // kernel_rows is a ceiling here: a kernel may pad up to its component's rows, and no further.
-    counts = {counts.launches + 1, counts.rows + rows, counts.weight_bytes + bytes,
-              counts.kernel_rows + (component == Component::kDecode ? plan_.policy.decode_rows
-                                                                    : plan_.policy.prefill_rows)};
+    ledger_.entries[{component, role, op, where}] +=
+        {1, rows, bytes,
+         component == Component::kDecode ? plan_.policy.decode_rows : plan_.policy.prefill_rows};
   }
 
-  void add_layer(std::size_t layer, std::size_t rows) {
+  void add_layer(std::size_t layer, std::size_t rows,
+                 std::map<std::size_t, std::size_t>& expert_rows) {
     std::set<Role> submitted;
     for (const Fusion& launch : plan_.layers[layer].launches) {
-      add(launch.role, launch.op, executor(launch.role, launch.op), rows,
+      const auto expert = experts_.find(launch.tensors.front());
+      const std::size_t own_rows = expert == experts_.end() ? rows : expert_rows[expert->second];
+      if (own_rows == 0) continue;
+      add(launch.role, launch.op, executor(launch.role, launch.op), own_rows,
           bytes_of_tensors(launch.tensors));
       if (launch.op == OpKind::kGemv) submitted.insert(launch.role);
     }
@@ -79,6 +106,8 @@ class Predictor {
 
   const Plan& plan_;
   const Target& target_;
+  std::map<std::string, std::size_t> bytes_;
+  std::map<std::string, std::size_t> experts_;  // Of the matrices that belong to one.
   Ledger ledger_;
 };
 
@@ -127,15 +156,19 @@ void launches_gate(const Context& context, Result& result) {
       context.affordable_tokens(4e12, plan.policy.decode_rows + 1, plan.policy.prefill_rows + 3);
   Session session(context, longest);
   Predictor predictor(plan, *session.target);
+  Choices choices;
+  if (plan.model.moe.experts != 0)
+    session.engine.observe([&](const OpTrace& op) { record_choices(op, choices); });
   for (const std::size_t wanted : {std::size_t{1}, std::size_t{4}, plan.policy.decode_rows,
                                    plan.policy.decode_rows + 1, longest}) {
     const std::size_t tokens = std::min(wanted, longest);
     session.engine.reset();
+    choices.clear();
     session.engine.feed(
         fixtures::random_tokens(tokens, plan.model.vocabulary, context.options.seed),
         Want::kLastLogits);
     const Ledger counted = session.engine.take_ledger();
-    compare_ledgers(tokens, predictor.feed(tokens), counted, result);
+    compare_ledgers(tokens, predictor.feed(tokens, choices), counted, result);
     if (!result.failures.empty()) return;
     if (wanted != 1) continue;
     std::size_t on_target = 0;

@@ -34,7 +34,7 @@ void check_derivation(const Context& context, Result& result) {
   same("the plan's tensors, against the container", *derived.find("tensors"),
        *json.find("tensors"));
   if (context.subject.source)
-    same("the pack's config, against its source", to_json(context.subject.source().config),
+    same("the pack's config, against its source", to_json(context.subject.source->open().config),
          to_json(config));
   if (const auto difference = first_difference(derived, json))
     result.notes.push_back("this is not the derived plan: " + *difference);

@@ -20,6 +20,7 @@
 #include "engine/cli/command.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
+#include "engine/export/gguf_export.h"
 #include "engine/hub/hub.h"
 #include "engine/import/open.h"
 #include "engine/target/guarded.h"
@@ -203,6 +204,8 @@ std::vector<Provocation> model_provocations(Workshop& w) {
          }));
        }},
       {Reason::kNotTernary, [&] { w.pack(w.source, WeightChoice::kT2); }},
+      {Reason::kExportInexact,
+       [&] { export_gguf(fixtures::make_model("tiny"), TernaryType::kTq2, w.fresh(), w.pool); }},
       {Reason::kWidthLimit,
        [&] {
          ModelConfig wide = w.source.config;

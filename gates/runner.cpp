@@ -35,6 +35,11 @@ constexpr std::array kGates{
          "Submissions, launches, rows and bytes, by role and executor, are those that the plan "
          "predicts.",
          launches_gate},
+    Gate{
+        "math",
+        "The exact oracle is close to the float oracle on the source's weights: tightly in floats, "
+        "and within its scheme's bounds as packed. It runs when asked for.",
+        math_gate, false},
 };
 
 }  // namespace
@@ -46,7 +51,8 @@ std::vector<Gate> select_gates(const std::vector<std::string>& chosen) {
   std::vector<Gate> selected;
   for (const Gate& gate : kGates) {
     known.push_back(gate.name);
-    if (chosen.empty() || std::ranges::count(chosen, gate.name) != 0) selected.push_back(gate);
+    if (chosen.empty() ? gate.by_default : std::ranges::count(chosen, gate.name) != 0)
+      selected.push_back(gate);
   }
   for (const std::string& name : chosen) {
     if (std::ranges::count(known, name) == 0)
@@ -64,7 +70,8 @@ Result run_gate(const Gate& gate, const Context& context) {
   } catch (const Refusal& refusal) {
     result.fail(fmt::format("after {} cases", result.cases()), refusal);
   }
-  if (result.outcome() == Outcome::kSkipped) result.summary = "it had no case to run";
+  if (result.outcome() == Outcome::kSkipped && result.summary.empty())
+    result.summary = "it had no case to run";
   if (result.outcome() == Outcome::kFail) result.summary = result.failures.front().place;
   result.seconds = clock.seconds();
   return result;

@@ -14,11 +14,12 @@ struct Gate {
   std::string_view name;
   std::string_view proves;
   void (*run)(const Context&, Result&);
+  bool by_default = true;
 };
 
 // In the order that they run.
 [[nodiscard]] std::span<const Gate> all_gates();
-// All of them if no name is given. Refuses an unknown name.
+// The default ones if no name is given. Refuses an unknown name.
 [[nodiscard]] std::vector<Gate> select_gates(const std::vector<std::string>& chosen);
 
 // A refusal inside the gate, such as a worker's crash, fails it.

@@ -4,6 +4,19 @@ plangate_library(oracle
   USES plangate_plan)
 plangate_hot_sources(exact/matrix.cpp)
 
+find_library(PLANGATE_TORCH_LIBRARY torch_cpu)
+find_library(PLANGATE_C10_LIBRARY c10)
+find_path(PLANGATE_TORCH_HEADERS ATen/ATen.h)
+if(PLANGATE_TORCH_LIBRARY AND PLANGATE_C10_LIBRARY AND PLANGATE_TORCH_HEADERS)
+  plangate_library(float_oracle torch/float_oracle.cpp
+    USES plangate_import ${PLANGATE_TORCH_LIBRARY} ${PLANGATE_C10_LIBRARY})
+  target_include_directories(plangate_float_oracle SYSTEM PRIVATE ${PLANGATE_TORCH_HEADERS})
+  # Its time is spent inside libtorch, whose headers compile twice as fast this way.
+  target_compile_options(plangate_float_oracle PRIVATE -O0)
+else()
+  message(WARNING "libtorch was not found, so the math gate will be skipped")
+endif()
+
 plangate_tests(oracle exact/math_test.cpp USES plangate_oracle)
 if(PLANGATE_TESTS)
   add_test(NAME oracle.an_op_without_a_reference_does_not_compile

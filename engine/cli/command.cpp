@@ -42,6 +42,15 @@ std::size_t parse_size(std::string_view option, std::string_view text, std::size
                                  : fmt::format("give a whole number from {} to {}", low, high));
 }
 
+double parse_real(std::string_view option, std::string_view text, double low, double high) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error == std::errc() && end == text.data() + text.size() && value >= low && value <= high)
+    return value;
+  refuse(Reason::kUsage, fmt::format("{} cannot be \"{}\"", option, text),
+         fmt::format("give a number from {} to {}", low, high));
+}
+
 std::vector<std::string> split_list(std::string_view text, char separator) {
   std::vector<std::string> items;
   if (text.find_first_not_of(' ') == std::string_view::npos) return items;
@@ -95,13 +104,8 @@ void Command::sizes(const std::string& names, const std::string& help,
 
 void Command::real(const std::string& names, const std::string& help, double& value, double low,
                    double high) const {
-  option(names, "X", help, [=, &value](const std::string& given) {
-    const auto [end, error] = std::from_chars(given.data(), given.data() + given.size(), value);
-    if (error == std::errc() && end == given.data() + given.size() && value >= low && value <= high)
-      return;
-    refuse(Reason::kUsage, fmt::format("{} cannot be \"{}\"", names, given),
-           fmt::format("give a number from {} to {}", low, high));
-  });
+  option(names, "X", help,
+         [=, &value](const std::string& given) { value = parse_real(names, given, low, high); });
 }
 
 int run_command_line(int argc, char** argv, const std::function<void(const Command&)>& declare) {

@@ -21,6 +21,8 @@ enum ExitStatus { kDone = 0, kNotPassed = 1, kRefused = 2 };
 // A decimal number in [low, high], or a `usage` refusal that names `option`.
 [[nodiscard]] std::size_t parse_size(std::string_view option, std::string_view text,
                                      std::size_t low, std::size_t high);
+[[nodiscard]] double parse_real(std::string_view option, std::string_view text, double low,
+                                double high);
 [[nodiscard]] std::vector<std::string> split_list(std::string_view text, char separator = ',');
 
 // Names with no dash are positional, and required. Bound variables must outlive parsing.

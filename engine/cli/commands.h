@@ -7,6 +7,7 @@
 namespace plangate {
 
 void add_pack_command(const Command& program, const Services& services);
+void add_export_command(const Command& program, const Services& services);
 void add_plan_command(const Command& program, const Services& services);
 void add_inspect_command(const Command& program, const Services& services);
 void add_tokenize_command(const Command& program, const Services& services);

@@ -56,7 +56,9 @@ std::size_t bytes_per_token(const TensorFiles& files, std::size_t total) {
                       : size_of("embed_tokens.weight", "token_embd.weight"));
 }
 
-void show(const TensorFiles& files, const InspectOptions& options) {
+// Only a pack's plan knows how many experts a token reads.
+void show(const TensorFiles& files, const InspectOptions& options,
+          std::optional<std::size_t> planned_bytes) {
   Json::Array tensors;
   std::vector<std::vector<std::string>> table{{"tensor", "shape", "kind", "bytes"}};
   std::map<std::string, Size> by_kind;
@@ -90,7 +92,7 @@ void show(const TensorFiles& files, const InspectOptions& options) {
     add_size(kind, size);
   }
   add_size("all", total);
-  const std::size_t per_token = bytes_per_token(files, total.bytes);
+  const std::size_t per_token = planned_bytes.value_or(bytes_per_token(files, total.bytes));
   if (options.json) {
     print(Json::object({{"tensors", tensors},
                         {"kinds", kinds},
@@ -109,10 +111,16 @@ void show(const TensorFiles& files, const InspectOptions& options) {
 int inspect(const InspectOptions& options, const Services& services) {
   if (options.to && !options.tensor)
     refuse(Reason::kUsage, "--to needs --tensor", "name the tensor to write");
+  if (const std::size_t rank = options.source_options.shape.size();
+      rank != 0 && (rank != 2 || !options.tensor))
+    refuse(Reason::kUsage, "--shape is the rows and columns of one tensor",
+           "give --tensor NAME --shape ROWS,COLUMNS");
   ThreadPool pool(options.threads);
   const bool packed = is_fixture(options.model) || options.weights || options.group;
-  const TensorFiles files = open_tensors(packed ? open_model(options, services, pool).pack.folder
-                                                : locate(options.model, Need::kModel));
+  const std::optional<Pack> pack =
+      packed ? std::optional(open_model(options, services, pool).pack) : std::nullopt;
+  const Path path = pack ? pack->folder : locate(options.model, Need::kModel);
+  const TensorFiles files = open_tensors(path, options.source_options);
   if (options.tensor) {
     const auto found = std::ranges::find_if(
         files.tensors, [&](const auto& entry) { return entry.first == options.tensor; });
@@ -125,7 +133,9 @@ int inspect(const InspectOptions& options, const Services& services) {
       write_floats(found->second, *options.to);
     }
   }
-  show(files, options);
+  show(files, options,
+       is_pack(path) ? std::optional(load_pack_deriving_plan(path).plan.weight_bytes_per_token())
+                     : std::nullopt);
   return kDone;
 }
 
@@ -140,6 +150,8 @@ void add_inspect_command(const Command& program, const Services& services) {
   options->declare(command);
   command.text("--tensor", "NAME", "Show only this tensor", options->tensor);
   command.text("--to", "FILE", "Write that tensor, as stored, in raw float32", options->to);
+  command.sizes("--shape", "Rows and columns of a Q4NX matrix, which its file does not record",
+                options->source_options.shape, 1, kMaxVocabulary);
   command.on_run([options, &services] { return inspect(*options, services); });
 }
 

@@ -27,8 +27,21 @@ bool runs_as_it_is(const Path& root, const ModelOptions& options) {
 
 }  // namespace
 
+void declare_source_options(const Command& command, SourceOptions& options) {
+  command.choice<CodeOrder>("--q4-order", "How codes run in a Q4NX file's 5,120-byte chunks",
+                            options.q4_order);
+  command.choice<Q4Codes>("--q4-codes",
+                          "What those chunks' codes are, if their offsets are all zero",
+                          options.q4_codes);
+  command.choice<CodeOrder>("--q8-order", "How codes run in a Q4NX file's 8,704-byte chunks",
+                            options.q8_order);
+  command.text("--pb16i", "DIR", "Take a GGUF file's matrices from these pb16i side files",
+               options.pb16i);
+}
+
 void ModelOptions::declare(const Command& command, bool lists) {
-  command.text("MODEL", "", "A pack, a Hugging Face folder or id, a GGUF file, or fixture:NAME",
+  command.text("MODEL", "",
+               "A pack, a Hugging Face or Q4NX folder, a hub id, a GGUF file, or fixture:NAME",
                model);
   command.choice<WeightChoice>(
       "--weights", "How matrices are stored (auto: lossless if a quantised kind allows, else i8)",
@@ -74,6 +87,7 @@ void ModelOptions::declare(const Command& command, bool lists) {
   command.size("--seed", "Seeds sampling and the gates' inputs (default 0)", seed);
   command.text("--cache-dir", "DIR",
                "Where sources are packed (default: plangate/packs in XDG_CACHE_HOME)", cache_dir);
+  declare_source_options(command, source_options);
   command.flag("--json", "Print one JSON document", json);
 }
 
@@ -101,9 +115,9 @@ Path locate(const std::string& model, Need need) {
   return id ? fetch_from_hub(*id, HubSettings::from_environment(), need) : Path(model);
 }
 
-SourceRef source_of(const std::string& model, const Services& services,
-                    std::uint64_t fixture_seed) {
-  if (!is_fixture(model)) return source_at(locate(model, Need::kModel), model);
+SourceRef source_of(const std::string& model, const SourceOptions& options,
+                    const Services& services, std::uint64_t fixture_seed) {
+  if (!is_fixture(model)) return source_at(locate(model, Need::kModel), model, options);
   const std::size_t at = model.find('@');
   if (at != std::string::npos)
     fixture_seed = parse_size("a fixture's seed", model.substr(at + 1), 0, ~std::size_t{0});
@@ -112,16 +126,13 @@ SourceRef source_of(const std::string& model, const Services& services,
 
 OpenedModel open_model(const ModelOptions& options, const Services& services, ThreadPool& pool) {
   const Recipe recipe = options.recipe();
-  const SourceRef source = source_of(options.model, services);
+  const SourceRef source = source_of(options.model, options.source_options, services);
   const bool direct = !is_fixture(options.model) && runs_as_it_is(source.identity, options);
   const Path folder =
-      direct
-          ? Path(source.identity)
-          : cached_pack(source, recipe,
-                        options.cache_dir.empty() ? default_pack_cache() : options.cache_dir, pool);
+      direct ? Path(source.identity) : cached_pack(source, recipe, options.pack_cache(), pool);
   OpenedModel opened{
       options.derive ? load_pack_deriving_plan(folder) : load_pack(folder, options.plan_file),
-      direct ? nullptr : source.open};
+      direct ? std::nullopt : std::optional(source)};
   options.adjust(opened.pack.plan);
   return opened;
 }

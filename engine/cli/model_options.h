@@ -35,6 +35,7 @@ struct ModelOptions {
   std::string model;
   std::optional<WeightChoice> weights;
   std::optional<std::size_t> group;
+  SourceOptions source_options;
   std::optional<KvType> kv;
   std::optional<Path> plan_file;
   bool derive = false;
@@ -48,19 +49,24 @@ struct ModelOptions {
   bool json = false;
 
   [[nodiscard]] Recipe recipe() const;
+  [[nodiscard]] Path pack_cache() const {
+    return cache_dir.empty() ? default_pack_cache() : cache_dir;
+  }
   // Applies --kv, --max-rows and --on-host.
   void adjust(Plan& plan) const;
 };
 
+void declare_source_options(const Command& command, SourceOptions& options);
+
 // The local path that MODEL stands for, downloading if need be. Requires one that is no fixture.
 [[nodiscard]] Path locate(const std::string& model, Need need);
 [[nodiscard]] bool is_fixture(std::string_view model);
-[[nodiscard]] SourceRef source_of(const std::string& model, const Services& services,
-                                  std::uint64_t fixture_seed = 0);
+[[nodiscard]] SourceRef source_of(const std::string& model, const SourceOptions& options,
+                                  const Services& services, std::uint64_t fixture_seed = 0);
 
 struct OpenedModel {
   Pack pack;
-  std::function<Source()> source;  // Empty if MODEL is the pack itself.
+  std::optional<SourceRef> source;  // Nothing if MODEL is the pack itself.
 };
 
 // Packs a source into the cache on first use.

@@ -24,7 +24,7 @@ int pack(const PackOptions& options, const Services& services) {
   recipe.t2_order = options.order;
   ThreadPool pool(options.threads);
   pack_to(
-      source_of(options.model, services, options.seed).open(), recipe,
+      source_of(options.model, options.source_options, services, options.seed).open(), recipe,
       [&](Plan& plan) { options.adjust(plan); }, options.output, pool);
 
   const Container container(options.output / kContainerFile);

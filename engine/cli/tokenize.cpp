@@ -13,7 +13,7 @@ namespace {
 
 int tokenize(const PromptOptions& options, const Services& services) {
   options.require_one_prompt("--prompt and --prompt-file");
-  auto spec = is_fixture(options.model) ? source_of(options.model, services).open().tokenizer()
+  auto spec = is_fixture(options.model) ? source_of(options.model, {}, services).open().tokenizer()
                                         : open_tokenizer(locate(options.model, Need::kTokenizer));
   std::optional<Tokenizer> tokenizer;
   if (spec) tokenizer.emplace(*std::move(spec));

@@ -52,6 +52,9 @@ class Container {
   // The --weights and --group that made it, such as "i4/64".
   [[nodiscard]] std::string recipe() const { return file_.metadata("recipe"); }
 
+  // The settings behind the rope's frequencies, as JSON, or empty. Only exporting needs them.
+  [[nodiscard]] std::string rope() const { return file_.metadata("rope"); }
+
   // Reads every byte, and refuses a tensor that has changed.
   void verify(ThreadPool& pool) const;
 

@@ -8,7 +8,7 @@ namespace plangate {
 namespace {
 
 std::size_t header_room(std::span<const std::string> tensor_names) {
-  constexpr std::size_t kPerFile = 512;
+  constexpr std::size_t kPerFile = 1024;
   constexpr std::size_t kPerTensor = 384;
   std::size_t bytes = kPerFile;
   for (const std::string& name : tensor_names) bytes += kPerTensor + 2 * name.size();
@@ -52,7 +52,7 @@ void ContainerWriter::finish_tensor(const TensorInfo& info, const Fidelity& fide
   hasher_ = Hasher();
 }
 
-void ContainerWriter::commit(std::string_view recipe) {
+void ContainerWriter::commit(std::string_view recipe, std::string_view rope) {
   const std::string index = Json(index_).dump_compact();
   entries_["__metadata__"] =
       Json::object({{"format", kContainerFormat},
@@ -60,6 +60,7 @@ void ContainerWriter::commit(std::string_view recipe) {
                     {"recipe", recipe},
                     {"tensors", index},
                     {"tensors_checksum", to_hex(hash_bytes(bytes_of(index)))}});
+  if (!rope.empty()) entries_["__metadata__"]["rope"] = rope;
   const std::string header = safetensors_header(entries_, header_bytes_);
   if (header.size() != header_bytes_)
     throw std::logic_error("the container's header outgrew its room");

@@ -25,7 +25,7 @@ class ContainerWriter {
   // Tiled tensors must all come before plain ones: safetensors allows no padding between them.
   void finish_tensor(const TensorInfo& info, const Fidelity& fidelity);
 
-  void commit(std::string_view recipe);
+  void commit(std::string_view recipe, std::string_view rope = "");
 
  private:
   OutputFile file_;

@@ -49,6 +49,8 @@ class MappedFile {
 // Sorted.
 [[nodiscard]] std::vector<Path> list_folder(const Path& folder);
 
+[[nodiscard]] Path beside_this_program(std::string_view name);
+
 // Nothing if the variable is unset or empty.
 [[nodiscard]] std::optional<std::string> environment(const char* name);
 // XDG_CACHE_HOME, or its default.

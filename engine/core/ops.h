@@ -20,18 +20,35 @@ enum class OpKind {
   kGdnStep,
   kSiluGate,
   kLmHead,
+  kHadamard,
+  kRoute,
+  kMix,
   kCount,
 };
 constexpr auto enum_names(OpKind /*unused*/) {
   return names("embed", "rms_norm", "quantize", "gemv", "float_gemv", "add", "rope", "attn_step",
-               "sigmoid_gate", "gdn_step", "silu_gate", "lm_head");
+               "sigmoid_gate", "gdn_step", "silu_gate", "lm_head", "hadamard", "route", "mix");
 }
 
 // Where in the model an op stands.
-enum class Role { kEmbed, kAttnIn, kAttn, kAttnOut, kGdnIn, kGdn, kGdnOut, kFfnIn, kFfnOut, kHead };
+enum class Role {
+  kEmbed,
+  kAttnIn,
+  kAttn,
+  kAttnOut,
+  kGdnIn,
+  kGdn,
+  kGdnOut,
+  kFfnIn,
+  kFfnOut,
+  kHead,
+  kRouter,
+  kExpertIn,
+  kExpertOut,
+};
 constexpr auto enum_names(Role /*unused*/) {
   return names("embed", "attn_in", "attn", "attn_out", "gdn_in", "gdn", "gdn_out", "ffn_in",
-               "ffn_out", "head");
+               "ffn_out", "head", "router", "expert_in", "expert_out");
 }
 
 inline constexpr int kNoLayer = -1;

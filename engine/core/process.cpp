@@ -71,6 +71,14 @@ std::optional<std::size_t> Process::read_some(std::span<std::uint8_t> to, double
   return std::max<ssize_t>(recv(socket_.get(), to.data(), to.size(), 0), 0);
 }
 
+std::string Process::read_to_end(double seconds) {
+  std::string output;
+  std::array<std::uint8_t, 4096> buffer{};
+  while (const std::size_t count = read_some(buffer, seconds).value_or(0))
+    output += text_of(Bytes(buffer).first(count));
+  return output;
+}
+
 std::string Process::stop(double seconds) {
   if (!status_) {
     shutdown(socket_.get(), SHUT_WR);

@@ -26,6 +26,9 @@ class Process {
   std::optional<std::size_t> write_some(Bytes bytes, double seconds);
   std::optional<std::size_t> read_some(std::span<std::uint8_t> to, double seconds);
 
+  // All that it writes until it closes its end, or is silent for `seconds`.
+  [[nodiscard]] std::string read_to_end(double seconds);
+
   // Closes its input, waits up to `seconds`, and then kills it. Gives "exited with status 3" or the
   // like.
   std::string stop(double seconds);

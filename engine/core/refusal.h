@@ -38,6 +38,7 @@ namespace plangate {
   X(kTensorTypeUnknown, "tensor-type-unknown", "A tensor is stored in a type that is not read.") \
   X(kTensorNotFinite, "tensor-not-finite", "A tensor holds a NaN or an infinity.") \
   X(kNotTernary, "not-ternary", "`--weights t2` was given a matrix that t2 cannot hold exactly.") \
+  X(kExportInexact, "export-inexact", "The GGUF type that was asked for cannot hold a matrix exactly.") \
   X(kWidthLimit, "width-limit", "A matrix has more inputs than a 64-bit sum allows.") \
   X(kChecksumMismatch, "checksum-mismatch", "A container's bytes have changed since it was packed.") \
   X(kPlanInvalid, "plan-invalid", "A plan breaks its schema or contradicts itself.") \
@@ -68,7 +69,7 @@ namespace plangate {
   X(kWorkerTimeout, "worker-timeout", "A worker did not answer in time.") \
   X(kWorkerProtocol, "worker-protocol", "A worker wrote something that is not the protocol.") \
   X(kCaseInvalid, "case-invalid", "A replay case contradicts itself.") \
-  X(kPeerFailed, "peer-failed", "The engine that `bench --against` names failed, or gave no figure.")
+  X(kPeerFailed, "peer-failed", "The float oracle, or the engine that `bench --against` names, failed or gave no figure.")
 // clang-format on
 
 #define PLANGATE_REASON_ENUMERATOR(enumerator, name, meaning) enumerator,

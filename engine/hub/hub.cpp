@@ -62,8 +62,8 @@ void fetch_weights(Repository& repository) {
     for (const std::string& shard :
          shards_of(repository.snapshot() / "model.safetensors.index.json"))
       repository.require(shard);
-  } else {
-    repository.require("model.safetensors");
+  } else if (!repository.fetch("model.safetensors") && !repository.fetch("model.q4nx")) {
+    repository.refuse_lack("model.safetensors or model.q4nx");
   }
 }
 

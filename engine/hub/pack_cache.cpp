@@ -34,11 +34,11 @@ std::string folder_name(const SourceRef& source, const Recipe& recipe) {
 
 }  // namespace
 
-SourceRef source_at(const Path& path, std::string label) {
-  std::string stamp = source_stamp(path);
+SourceRef source_at(const Path& path, std::string label, const SourceOptions& options) {
+  std::string stamp = source_stamp(path, options);
   std::error_code ignored;
   return {std::move(label), std::filesystem::canonical(model_root(path), ignored), std::move(stamp),
-          [path] { return open_source(path); }};
+          [path, options] { return open_source(path, options); }, options.arguments()};
 }
 
 Path default_pack_cache() { return user_cache_home() / "plangate" / "packs"; }

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "engine/import/packer.h"
 
@@ -14,9 +15,11 @@ struct SourceRef {
   std::string identity;  // The same for as long as it is the same source, however it changes.
   std::string stamp;     // Changes when its contents do.
   std::function<Source()> open;
+  std::vector<std::string> arguments;  // With `identity` as MODEL, they open it in another program.
 };
 
-[[nodiscard]] SourceRef source_at(const Path& path, std::string label);
+[[nodiscard]] SourceRef source_at(const Path& path, std::string label,
+                                  const SourceOptions& options = {});
 [[nodiscard]] Path default_pack_cache();
 
 // The folder of the source's pack, which is made first if it is absent or stale. A source keeps

@@ -31,6 +31,7 @@ class Gguf {
   [[nodiscard]] const std::string& origin() const { return tensors_.origin; }
 
   [[nodiscard]] bool has(std::string_view key) const { return keys_.contains(key); }
+  [[nodiscard]] std::vector<std::string_view> keys_under(std::string_view prefix) const;
   // Without `absent`, these refuse a key that is not there.
   [[nodiscard]] double number(std::string_view key,
                               std::optional<double> absent = std::nullopt) const;
@@ -59,6 +60,8 @@ class Gguf {
 
 // Nothing if the file has none.
 [[nodiscard]] std::optional<TokenizerSpec> read_gguf_tokenizer(const Gguf& file);
-[[nodiscard]] Source read_gguf_model(const Path& path);
+// The value of tokenizer.ggml.pre that stands for a byte-level tokenizer's steps, if there is one.
+[[nodiscard]] std::optional<std::string_view> gguf_pre_tokenizer(const TokenizerSpec& spec);
+[[nodiscard]] Source read_gguf_model(const Path& path, const SourceOptions& options);
 
 }  // namespace plangate

@@ -228,6 +228,11 @@ const BlockType* find_block_type(std::uint32_t id) {
   return found == kTypes.end() ? nullptr : found;
 }
 
+const BlockType* find_block_type(std::string_view name) {
+  const auto* const found = std::ranges::find(kTypes, name, &BlockType::name);
+  return found == kTypes.end() ? nullptr : found;
+}
+
 std::array<const BlockType*, 2> shared_id_types() { return {kTypes.data(), &kTypes[1]}; }
 
 SourceTensor block_tensor(const BlockType& type, const std::vector<std::size_t>& shape, Bytes bytes,

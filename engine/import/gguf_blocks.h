@@ -38,6 +38,7 @@ inline constexpr std::uint32_t kSharedTypeId = 42;
 
 // Null for a type that is not read here.
 [[nodiscard]] const BlockType* find_block_type(std::uint32_t id);
+[[nodiscard]] const BlockType* find_block_type(std::string_view name);
 [[nodiscard]] std::array<const BlockType*, 2> shared_id_types();
 
 // `owner` keeps the bytes alive.

@@ -310,6 +310,14 @@ std::vector<double> Gguf::numbers(std::string_view key) const {
   return values;
 }
 
+std::vector<std::string_view> Gguf::keys_under(std::string_view prefix) const {
+  std::vector<std::string_view> found;
+  for (const auto& [key, value] : keys_) {
+    if (key.starts_with(prefix)) found.push_back(key);
+  }
+  return found;
+}
+
 double Gguf::number(std::string_view key, std::optional<double> absent) const {
   if (!has(key) && absent) return *absent;
   // Some writers repeat a setting for each layer.

@@ -12,22 +12,29 @@
 
 #include "engine/import/gguf.h"
 #include "engine/import/gguf_names.h"
-#include "engine/import/rope.h"
+#include "engine/import/gguf_rotation.h"
+#include "engine/import/pb16i.h"
 
 namespace plangate {
 namespace {
 
 class Reader {
  public:
-  explicit Reader(const Gguf& file)
-      : file_(file), picker_(file.tensors()), architecture_(file.string("general.architecture")) {
+  Reader(const Gguf& file, const TensorFiles& tensors)
+      : file_(file),
+        files_(tensors.files),
+        picker_(tensors),
+        architecture_(file.string("general.architecture")) {
     read_config();
   }
 
   Source read() {
-    Source source{.origin = file_.origin(), .files = file_.tensors().files};
-    for (const TensorSpec& spec : tensor_table(config_))
-      source.tensors[spec.name] = spec.name == kRopeName ? frequencies(spec) : neutral(spec);
+    Source source{.origin = file_.origin(), .rope = rope_, .files = files_};
+    source.tensors = read_rotation(file_, config_);
+    for (const TensorSpec& spec : tensor_table(config_)) {
+      if (!source.tensors.contains(spec.name))
+        source.tensors[spec.name] = spec.name == kRopeName ? frequencies(spec) : neutral(spec);
+    }
     // A draft head's blocks follow the model's own.
     for (std::size_t block = config_.layers.size(); block < size("block_count"); ++block)
       skipped_.push_back(fmt::format("blk.{}.", block));
@@ -58,12 +65,6 @@ class Reader {
     if (size(name, absent) == 0) file_.reject(key(name), "above 0");
     return size(name, absent);
   }
-  [[nodiscard]] const SourceTensor* peek(std::string_view name) const {
-    const auto& tensors = file_.tensors().tensors;
-    const auto found =
-        std::ranges::find_if(tensors, [&](const auto& entry) { return entry.first == name; });
-    return found == tensors.end() ? nullptr : &found->second;
-  }
 
   void read_family() {
     std::vector<std::string_view> supported;
@@ -77,12 +78,23 @@ class Reader {
                          file_.origin(), architecture_, join(supported)),
              "use a model of one of those families");
     }
-    for (const std::string& feature :
-         {key("expert_count"), std::string("prism.hadamard.version")}) {
-      if (file_.size(feature, 0) != 0)
-        refuse(Reason::kFeatureUnsupported,
-               fmt::format("{}: {} is not supported", file_.origin(), feature),
-               "use a model without it");
+    if (!config_.family.ends_with("_moe") && size("expert_count", 0) != 0) {
+      refuse(Reason::kFeatureUnsupported,
+             fmt::format("{}: experts in the {} architecture are not supported", file_.origin(),
+                         architecture_),
+             "use a qwen3moe or qwen35moe model, or a dense one");
+    }
+  }
+
+  void read_experts(bool hybrid) {
+    MoeConfig& moe = config_.moe;
+    moe.experts = positive("expert_count");
+    moe.active = size("expert_used_count");
+    moe.width = size("expert_feed_forward_length");
+    moe.shared_width = hybrid ? size("expert_shared_feed_forward_length") : 0;
+    moe.normalise = number("expert_weights_norm", 1) != 0;
+    for (std::size_t layer = 0; layer < config_.layers.size(); ++layer) {
+      if (picker_.has(fmt::format("blk.{}.ffn_down.weight", layer))) moe.dense_layers.insert(layer);
     }
   }
 
@@ -96,10 +108,12 @@ class Reader {
     for (std::size_t i = 1; i <= size("block_count") - draft_blocks; ++i)
       config_.layers.push_back(i % interval == 0 ? Mixer::kAttn : Mixer::kGdn);
 
-    const SourceTensor* embedding = peek("token_embd.weight");
+    const SourceTensor* embedding = picker_.peek("token_embd.weight");
     config_.vocabulary = embedding != nullptr ? embedding->rows() : 1;
     config_.hidden = size("embedding_length");
-    config_.ffn = size("feed_forward_length");
+    if (config_.family.ends_with("_moe")) read_experts(hybrid);
+    if (config_.moe.experts == 0 || !config_.moe.dense_layers.empty())
+      config_.ffn = size("feed_forward_length");
     config_.context = std::min(size("context_length"), kMaxContext);
     config_.norm_epsilon = static_cast<float>(number("attention.layer_norm_rms_epsilon"));
     config_.tied_head = !picker_.has("output.weight");
@@ -129,8 +143,11 @@ class Reader {
            .key_dim = size("ssm.state_size"),
            .conv_taps = size("ssm.conv_kernel")};
     gdn.value_dim = size("ssm.inner_size") / gdn.value_heads;
-    const SourceTensor* out = peek("blk.0.ssm_out.weight");
-    gdn.tiled_output = gdn.key_heads != gdn.value_heads && out != nullptr && !out->float_kind;
+    const SourceTensor* out = picker_.peek("blk.0.ssm_out.weight");
+    // Columns can be moved only if they are plain floats.
+    const bool fixed = has_rotation(file_) || (out != nullptr && !out->float_kind);
+    out_is_tiled_ = gdn.key_heads != gdn.value_heads && !has_grouped_output(file_);
+    gdn.tiled_output = out_is_tiled_ && fixed;
   }
 
   void read_rope() {
@@ -167,14 +184,31 @@ class Reader {
     return float_tensor(spec.shape, values);
   }
 
+  SourceTensor routed_expert(const TensorSpec& spec, std::size_t expert, const std::string& name) {
+    const MoeConfig& moe = config_.moe;
+    const std::string fused = fmt::format("blk.{}.ffn_gate_up_exps.weight", spec.layer);
+    if (spec.role == Role::kExpertOut || !picker_.has(fused))
+      return picker_.take_stacked(name, expert, moe.experts, spec.shape);
+    const SourceTensor both =
+        picker_.take_stacked(fused, expert, moe.experts, {2 * moe.width, config_.hidden});
+    return slice_rows(both, spec.name.ends_with("up_proj.weight") ? moe.width : 0, spec.shape);
+  }
+
   SourceTensor neutral(const TensorSpec& spec) {
     const std::string name = gguf_name(config_, spec);
+    if (spec.expert && *spec.expert < config_.moe.experts)
+      return routed_expert(spec, *spec.expert, name);
+    // A matrix of one row may have lost that dimension.
+    if (const SourceTensor* stored = picker_.peek(name);
+        stored != nullptr && stored->shape.size() == 1 && spec.use == Use::kRouter &&
+        spec.shape.front() == 1)
+      return slice_rows(picker_.take(name, {config_.hidden}), 0, spec.shape);
     const auto order = gguf_output_order(config_, spec);
     if (spec.name.ends_with("conv1d.taps"))
       return transpose(permute_rows(picker_.take(name, {spec.shape[1], spec.shape[0]}), order));
     SourceTensor tensor = picker_.take(name, spec.shape);
-    if (spec.name.ends_with("linear_attn.out_proj.weight") && !config_.gdn.tiled_output &&
-        config_.gdn.key_heads != config_.gdn.value_heads) {
+    if (spec.name.ends_with("linear_attn.out_proj.weight") && out_is_tiled_ &&
+        !config_.gdn.tiled_output) {
       const GdnConfig gdn = config_.gdn;
       return permute_cols(tensor, [gdn](std::size_t col) {
         return gdn.tiled_slot(col / gdn.value_dim) * gdn.value_dim + col % gdn.value_dim;
@@ -185,18 +219,22 @@ class Reader {
   }
 
   const Gguf& file_;
+  std::vector<std::shared_ptr<const MappedFile>> files_;
   TensorPicker picker_;
   std::string architecture_;
   ModelConfig config_;
   RopeSettings rope_;
+  bool out_is_tiled_ = false;  // In the file.
   std::vector<std::string> skipped_;
 };
 
 }  // namespace
 
-Source read_gguf_model(const Path& path) {
+Source read_gguf_model(const Path& path, const SourceOptions& options) {
   const auto file = std::make_shared<const Gguf>(path);
-  Source source = Reader(*file).read();
+  TensorFiles tensors = file->tensors();
+  if (!options.pb16i.empty()) use_pb16i_side_files(options.pb16i, tensors);
+  Source source = Reader(*file, tensors).read();
   source.tokenizer = [file] { return read_gguf_tokenizer(*file); };
   return source;
 }

@@ -8,7 +8,7 @@
 namespace plangate {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 20> kLayerNames{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 25> kLayerNames{{
     {"input_layernorm", "attn_norm"},
     {"post_attention_layernorm", "ffn_norm"},
     {"self_attn.q_proj", "attn_q"},
@@ -20,6 +20,11 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 20> kLayerNa
     {"mlp.gate_proj", "ffn_gate"},
     {"mlp.up_proj", "ffn_up"},
     {"mlp.down_proj", "ffn_down"},
+    {"mlp.gate.weight", "ffn_gate_inp.weight"},
+    {"mlp.shared_expert_gate", "ffn_gate_inp_shexp"},
+    {"mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
+    {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
+    {"mlp.shared_expert.down_proj", "ffn_down_shexp"},
     {"linear_attn.in_proj_qkv", "attn_qkv"},
     {"linear_attn.in_proj_z", "attn_gate"},
     {"linear_attn.in_proj_a", "ssm_alpha"},
@@ -39,6 +44,10 @@ std::string gguf_name(const ModelConfig& config, const TensorSpec& spec) {
   if (spec.name == kHeadName) return "output.weight";
   const std::string_view suffix =
       std::string_view(spec.name).substr(layer_tensor(spec.layer, "").size());
+  if (spec.expert && *spec.expert < config.moe.experts) {
+    const std::string_view matrix = suffix.substr(ffn_prefix(config, spec.expert).size());
+    return fmt::format("blk.{}.ffn_{}_exps.weight", spec.layer, matrix.substr(0, matrix.find('_')));
+  }
   for (const auto& [neutral, gguf] : kLayerNames) {
     if (!suffix.starts_with(neutral)) continue;
     const std::string_view stem =

@@ -14,9 +14,15 @@
 namespace plangate {
 
 // Neutral family, GGUF architecture.
-inline constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kGgufArchitectures{
-    {{"llama", "llama"}, {"qwen2", "qwen2"}, {"qwen3", "qwen3"}, {"qwen3_5", "qwen35"}}};
+inline constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kGgufArchitectures{
+    {{"llama", "llama"},
+     {"qwen2", "qwen2"},
+     {"qwen3", "qwen3"},
+     {"qwen3_5", "qwen35"},
+     {"qwen3_moe", "qwen3moe"},
+     {"qwen3_5_moe", "qwen35moe"}}};
 
+// Routed experts share a name: GGUF stacks them in one tensor.
 [[nodiscard]] std::string gguf_name(const ModelConfig& config, const TensorSpec& spec);
 
 // Where GGUF keeps output `index` of a tensor: its row, or for a vector or a convolution, its

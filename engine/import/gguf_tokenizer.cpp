@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
@@ -97,6 +98,16 @@ void read_scored(const Gguf& file, TokenizerSpec& spec) {
 }
 
 }  // namespace
+
+std::optional<std::string_view> gguf_pre_tokenizer(const TokenizerSpec& spec) {
+  for (const PreTokenizer& pre : kPreTokenizers) {
+    const auto splits = std::span(pre.splits).first(pre.splits[1].empty() ? 1 : 2);
+    if (std::ranges::equal(splits, spec.splits) && pre.nfc == spec.nfc &&
+        pre.llama3 == spec.whole_words && spec.space_prefix == SpacePrefix::kNone)
+      return pre.names.substr(1, pre.names.find(' ', 1) - 1);
+  }
+  return std::nullopt;
+}
 
 std::optional<TokenizerSpec> read_gguf_tokenizer(const Gguf& file) {
   const std::string_view model = file.string("tokenizer.ggml.model", "none");

@@ -21,6 +21,7 @@ struct Family {
   bool always_qkv_bias = false;
   bool qk_norm = false;
   bool hybrid = false;  // Qwen3.5: DeltaNet layers, gated attention, and norms that add 1.
+  bool experts = false;
   std::size_t default_context = 32768;
 };
 
@@ -29,6 +30,8 @@ constexpr std::array kFamilies{
     Family{.name = "qwen2", .always_qkv_bias = true},
     Family{.name = "qwen3", .qk_norm = true},
     Family{.name = "qwen3_5", .qk_norm = true, .hybrid = true},
+    Family{.name = "qwen3_moe", .qk_norm = true, .experts = true},
+    Family{.name = "qwen3_5_moe", .qk_norm = true, .hybrid = true, .experts = true},
 };
 
 const Family& family_of(const Field& root) {
@@ -65,6 +68,9 @@ void refuse_unsupported(const Field& root, const Field& text) {
       activation != "silu" && activation != "swish") {
     refuse_feature(root, fmt::format("hidden_act \"{}\" (only silu is)", activation));
   }
+  if (root.find("q4nx_hadamard"))
+    refuse_feature(root, "a Q4NX pack in a rotated basis (q4nx_hadamard)",
+                   "use the GGUF file that it was made from");
   if (text.boolean_or("rope_interleaved", false)) refuse_feature(root, "rope_interleaved");
 }
 
@@ -91,6 +97,25 @@ std::vector<Mixer> layers_of(const Field& text, const Family& family) {
     refuse_feature(text, "sliding-window attention (use_sliding_window)");
   }
   return layers;
+}
+
+MoeConfig experts_of(const Field& text, const Family& family, std::size_t layers) {
+  const auto count = text.find("num_local_experts");
+  MoeConfig moe{
+      .experts = (count ? *count : text.at("num_experts")).size(1, kMaxExperts),
+      .active = text.at("num_experts_per_tok").size(),
+      .width = text.at("moe_intermediate_size").size(),
+      .shared_width = family.hybrid ? text.at("shared_expert_intermediate_size").size() : 0,
+      .normalise = family.hybrid || text.boolean_or("norm_topk_prob", false)};
+  if (family.hybrid) return moe;
+  const auto step = text.find("decoder_sparse_step");
+  const auto listed = text.find("mlp_only_layers");
+  const std::vector<std::size_t> dense = listed ? listed->sizes() : std::vector<std::size_t>();
+  for (std::size_t layer = 0; layer < layers; ++layer) {
+    if (std::ranges::count(dense, layer) != 0 || (step && (layer + 1) % step->size(1) != 0))
+      moe.dense_layers.insert(layer);
+  }
+  return moe;
 }
 
 // transformers 5 writes rope_parameters; 4 writes rope_theta beside rope_scaling, which wins.
@@ -171,7 +196,6 @@ HfConfig read_hf_config(const Path& folder) {
   model.family = family.name;
   model.vocabulary = text.at("vocab_size").size(1, kMaxVocabulary);
   model.hidden = text.at("hidden_size").size(1, kMaxWidth);
-  model.ffn = text.at("intermediate_size").size(1, kMaxWidth);
   model.context =
       std::min(text.size_or("max_position_embeddings", family.default_context), kMaxContext);
   model.norm_epsilon = text.json().find("rms_norm_eps") == nullptr
@@ -181,6 +205,9 @@ HfConfig read_hf_config(const Path& folder) {
       root.boolean_or("tie_word_embeddings", text.boolean_or("tie_word_embeddings", false));
   model.ffn_bias = family.name == "llama" && text.boolean_or("mlp_bias", false);
   model.layers = layers_of(text, family);
+  if (family.experts) model.moe = experts_of(text, family, model.layers.size());
+  if (!family.experts || !model.moe.dense_layers.empty())
+    model.ffn = text.at("intermediate_size").size(1, kMaxWidth);
 
   AttentionConfig& attention = model.attention;
   attention.heads = text.at("num_attention_heads").size(1, kMaxHeads);

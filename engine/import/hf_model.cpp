@@ -24,10 +24,25 @@ std::string text_model_prefix(const TensorPicker& picker) {
   return "model.";
 }
 
+// From experts.gate_up_proj [experts][gate rows, then up rows], or experts.down_proj.
+SourceTensor fused_expert(const TensorSpec& spec, std::size_t expert, const MoeConfig& moe,
+                          const std::string& stem, TensorPicker& picker) {
+  if (spec.role == Role::kExpertOut)
+    return picker.take_stacked(stem + "down_proj", expert, moe.experts, spec.shape);
+  const SourceTensor both = picker.take_stacked(stem + "gate_up_proj", expert, moe.experts,
+                                                {2 * moe.width, spec.shape.back()});
+  return slice_rows(both, spec.name.ends_with("up_proj.weight") ? moe.width : 0, spec.shape);
+}
+
 SourceTensor neutral_tensor(const TensorSpec& spec, const HfConfig& config,
                             const std::string& prefix, TensorPicker& picker) {
   const std::string name =
       spec.name.starts_with("model.") ? prefix + spec.name.substr(6) : spec.name;
+  if (spec.expert && *spec.expert < config.model.moe.experts) {
+    const std::string stem = fmt::format("{}layers.{}.mlp.experts.", prefix, spec.layer);
+    if (picker.has(stem + "gate_up_proj"))
+      return fused_expert(spec, *spec.expert, config.model.moe, stem, picker);
+  }
   if (name.ends_with("linear_attn.a")) {
     const SourceTensor logs = picker.take(name.substr(0, name.size() - 1) + "A_log", spec.shape);
     return map_values(logs, [](float x) { return static_cast<float>(-portable_exp(x)); });
@@ -72,6 +87,7 @@ Source read_hf_model(const Path& folder) {
 
   Source source{.origin = folder.string(),
                 .config = config.model,
+                .rope = config.rope,
                 .tokenizer = [folder] { return read_hf_tokenizer(folder); },
                 .files = files.files};
   for (const TensorSpec& spec : tensor_table(config.model)) {

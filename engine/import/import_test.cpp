@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "engine/container/safetensors.h"
-#include "engine/import/gguf_writer.h"
+#include "engine/export/gguf_writer.h"
 #include "engine/import/open.h"
 #include "engine/import/tensor_encoder.h"
 #include "fixtures/models.h"

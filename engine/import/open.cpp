@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <filesystem>
 #include <memory>
@@ -16,6 +17,8 @@
 
 #include "engine/import/gguf.h"
 #include "engine/import/hf.h"
+#include "engine/import/pb16i.h"
+#include "engine/import/q4nx.h"
 #include "engine/plan/pack.h"
 #include "engine/plan/tensor_table.h"
 
@@ -56,17 +59,32 @@ std::optional<TokenizerSpec> pack_tokenizer(const Path& folder) {
 
 Source read_pack(const Path& folder) {
   ThreadPool pool(1);
-  Container(folder / kContainerFile).verify(pool);
+  const Container container(folder / kContainerFile);
+  container.verify(pool);
   const TensorFiles files = container_tensors(folder / kContainerFile);
   Source source{.origin = folder.string(),
                 .config = read_pack_config(folder),
                 .tokenizer = [folder] { return pack_tokenizer(folder); },
                 .files = files.files};
+  if (!container.rope().empty()) {
+    const JsonOrigin origin{files.origin, Reason::kFileCorrupt, "pack the model again"};
+    source.rope = rope_settings_from(Field(Json::parse(container.rope(), origin.file), origin));
+  }
   TensorPicker picker(files);
   for (const TensorSpec& spec : tensor_table(source.config))
     source.tensors[spec.name] = picker.take(spec.name, spec.shape);
   picker.refuse_leftovers([](std::string_view /*name*/) { return true; });
   return source;
+}
+
+// Requires a folder that is no pack.
+bool means_q4nx(const Path& root) {
+  if (!is_present(root / kContainerFile)) return false;
+  if (is_present(root / "model.safetensors") || is_present(root / "model.safetensors.index.json"))
+    refuse(Reason::kSourceAmbiguous,
+           fmt::format("{} has both safetensors weights and {}", root.string(), kContainerFile),
+           "move away the weights that are not meant");
+  return true;
 }
 
 Path only_gguf_in(const Path& folder) {
@@ -104,11 +122,15 @@ Path model_root(const Path& path) {
          "weights file");
 }
 
-Source open_source(const Path& path) {
+Source open_source(const Path& path, const SourceOptions& options) {
   const Path root = model_root(path);
-  return !is_folder(root) ? read_gguf_model(root)
-         : is_pack(root)  ? read_pack(root)
-                          : read_hf_model(root);
+  if (!is_folder(root)) return read_gguf_model(root, options);
+  if (!options.pb16i.empty())
+    refuse(Reason::kUsage, "pb16i side files belong to a GGUF file, and MODEL is a folder",
+           "give the GGUF file that they were made from");
+  return is_pack(root)      ? read_pack(root)
+         : means_q4nx(root) ? read_q4nx_model(root, options)
+                            : read_hf_model(root);
 }
 
 std::optional<TokenizerSpec> open_tokenizer(const Path& path) {
@@ -118,22 +140,26 @@ std::optional<TokenizerSpec> open_tokenizer(const Path& path) {
                           : read_hf_tokenizer(root);
 }
 
-TensorFiles open_tensors(const Path& path) {
+TensorFiles open_tensors(const Path& path, const SourceOptions& options) {
   if (is_pack(path)) return container_tensors(path / kContainerFile);
-  const Path root = is_folder(path) ? model_root(path) : path;
-  if (is_folder(root)) return read_hf_tensors(root);
+  if (path.extension() == kPb16iExtension) return read_pb16i(path);
+  Path root = is_folder(path) ? model_root(path) : path;
+  if (is_folder(root) && !means_q4nx(root)) return read_hf_tensors(root);
+  if (is_folder(root)) root /= kContainerFile;
   if (is_gguf(MappedFile(root))) return Gguf(root).tensors();
-  return SafetensorsFile(root).metadata("format") == kContainerFormat ? container_tensors(root)
-                                                                      : read_safetensors(root);
+  if (SafetensorsFile(root).metadata("format") == kContainerFormat) return container_tensors(root);
+  return read_q4nx_tensors(root, options);
 }
 
-std::string source_stamp(const Path& path) {
+std::string source_stamp(const Path& path, const SourceOptions& options) {
   const Path root = model_root(path);
   std::vector<Path> files = is_folder(root) ? list_folder(root) : gguf_parts(root);
   if (const Path index = root / "model.safetensors.index.json"; is_present(index)) {
     for (const std::string& shard : shards_of(index)) files.push_back(root / shard);
   }
-  std::string stamp;
+  if (is_folder(options.pb16i))
+    std::ranges::copy(list_folder(options.pb16i), std::back_inserter(files));
+  std::string stamp = join(options.arguments(), "\n");
   for (const Path& file : files) {
     struct stat status {};
     if (stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;

@@ -22,6 +22,8 @@
 namespace plangate {
 namespace {
 
+constexpr std::size_t kWeightsBetweenReleases = 1 << 24;
+
 void write_tokenizer(const Source& source, const Path& folder) {
   std::optional<TokenizerSpec> spec;
   try {
@@ -118,17 +120,22 @@ void write_pack(const Source& source, const Recipe& recipe, const PlanEdit& edit
   {
     Progress progress("packing");
     std::size_t done = 0;
+    std::size_t released = 0;
     for (const TensorSpec& spec : table) {
       const SourceTensor& tensor = source.tensors.at(spec.name);
       const EncodedTensor encoded =
           encoder.encode(spec, tensor, attempts_for(spec, tensor, recipe));
       remarks.add(spec, tensor, encoded);
       index.push_back(encoded.info);
-      for (const auto& file : source.files) file->release_pages();
+      // Each release walks every file's pages, so small tensors share one.
+      if (done - released > kWeightsBetweenReleases) {
+        for (const auto& file : source.files) file->release_pages();
+        released = done;
+      }
       progress.update(done += tensor.rows() * tensor.cols(), total);
     }
   }
-  writer.commit(recipe.name());
+  writer.commit(recipe.name(), source.rope ? to_json(*source.rope).dump_compact() : "");
   write_file(folder / kConfigFile, to_json(source.config).dump());
   Plan plan = derive_plan(source.config, index);
   if (edit) edit(plan);

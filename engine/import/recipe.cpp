@@ -58,7 +58,7 @@ std::string Recipe::name() const {
 std::vector<Attempt> attempts_for(const TensorSpec& spec, const SourceTensor& tensor,
                                   const Recipe& recipe) {
   if (spec.use == Use::kParameter) return {{Attempt::kCopyFloats, kPlainFloats}};
-  if (recipe.weights == WeightChoice::kFloat) return {floats(tensor)};
+  if (recipe.weights == WeightChoice::kFloat || spec.use == Use::kRouter) return {floats(tensor)};
   const bool rounds = recipe.weights == WeightChoice::kI4 || recipe.weights == WeightChoice::kI8;
   std::vector<Attempt> attempts;
   if (rounds && spec.use != Use::kLookup) {

@@ -42,6 +42,30 @@ double slowing(const RopeSettings& s, double frequency, double pair, double dims
 
 }  // namespace
 
+Json to_json(const RopeSettings& s) {
+  return Json::object({{"theta", s.theta},
+                       {"scaling", s.scaling},
+                       {"factor", s.factor},
+                       {"original_context", s.original_context},
+                       {"low_frequency_factor", s.low_frequency_factor},
+                       {"high_frequency_factor", s.high_frequency_factor},
+                       {"beta_fast", s.beta_fast},
+                       {"beta_slow", s.beta_slow},
+                       {"whole_ramp_ends", s.whole_ramp_ends}});
+}
+
+RopeSettings rope_settings_from(const Field& field) {
+  return {field.at("theta").number(),
+          field.at("scaling").choice<RopeScaling>(),
+          field.at("factor").number(),
+          field.at("original_context").number(),
+          field.at("low_frequency_factor").number(),
+          field.at("high_frequency_factor").number(),
+          field.at("beta_fast").number(),
+          field.at("beta_slow").number(),
+          field.at("whole_ramp_ends").boolean()};
+}
+
 RopeScaling rope_scaling_named(std::string_view name, std::string_view origin) {
   // For text, the three position axes of mrope are equal.
   if (name == "none" || name == "mrope") return RopeScaling::kDefault;

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/names.h"
+#include "engine/core/json.h"
 
 namespace plangate {
 
@@ -26,6 +26,9 @@ struct RopeSettings {
   double beta_slow = 1;
   bool whole_ramp_ends = true;
 };
+
+[[nodiscard]] Json to_json(const RopeSettings& settings);
+[[nodiscard]] RopeSettings rope_settings_from(const Field& field);
 
 // Refuses a name that is not supported.
 [[nodiscard]] RopeScaling rope_scaling_named(std::string_view name, std::string_view origin);

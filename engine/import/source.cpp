@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <filesystem>
 #include <numeric>
 
 namespace plangate {
@@ -70,6 +71,13 @@ SourceTensor permute_rows(SourceTensor tensor,
   return tensor;
 }
 
+SourceTensor slice_rows(SourceTensor tensor, std::size_t first, std::vector<std::size_t> shape) {
+  const std::size_t row_bytes = tensor.bytes / tensor.rows();
+  tensor.shape = std::move(shape);
+  tensor.bytes = row_bytes * tensor.rows();
+  return permute_rows(std::move(tensor), [first](std::size_t row) { return first + row; });
+}
+
 SourceTensor permute_cols(SourceTensor tensor,
                           const std::function<std::size_t(std::size_t)>& source_col) {
   std::vector<std::size_t> order(tensor.cols());
@@ -101,6 +109,7 @@ SourceTensor transpose(const SourceTensor& tensor) {
 
 void require_readable(const SourceTensor& tensor, std::string_view name, std::string_view origin) {
   if (tensor.read_floats) return;
+  if (tensor.refuse_reading) tensor.refuse_reading();
   refuse(
       Reason::kTensorTypeUnknown,
       fmt::format("{}: tensor {} is of type {}, which is not read here", origin, name, tensor.type),
@@ -108,18 +117,23 @@ void require_readable(const SourceTensor& tensor, std::string_view name, std::st
 }
 
 TensorPicker::TensorPicker(const TensorFiles& files) : origin_(files.origin) {
-  for (const auto& [name, tensor] : files.tensors) left_.emplace(name, &tensor);
+  for (const auto& [name, tensor] : files.tensors) all_.emplace(name, &tensor);
+}
+
+const SourceTensor* TensorPicker::peek(std::string_view name) const {
+  const auto found = all_.find(name);
+  return found == all_.end() ? nullptr : found->second;
 }
 
 SourceTensor TensorPicker::take(std::string_view name, const std::vector<std::size_t>& shape) {
   constexpr const char* kRemedy =
       "check that the settings and the weights are of the same model, and get them again";
-  const auto found = left_.find(name);
-  if (found == left_.end())
+  const auto found = all_.find(name);
+  if (found == all_.end())
     refuse(Reason::kTensorMissing,
            fmt::format("{} has no tensor {}, which its settings call for", origin_, name), kRemedy);
   const SourceTensor& tensor = *found->second;
-  left_.erase(found);
+  taken_.insert(found->first);
   require_readable(tensor, name, origin_);
   if (tensor.shape != shape) {
     refuse(Reason::kTensorShape,
@@ -130,14 +144,28 @@ SourceTensor TensorPicker::take(std::string_view name, const std::vector<std::si
   return tensor;
 }
 
+SourceTensor TensorPicker::take_stacked(std::string_view name, std::size_t index, std::size_t count,
+                                        const std::vector<std::size_t>& shape) {
+  return slice_rows(take(name, {count, shape.front(), shape.back()}), index * shape.front(), shape);
+}
+
 void TensorPicker::refuse_leftovers(const std::function<bool(std::string_view)>& matters) const {
-  for (const auto& [name, tensor] : left_) {
-    if (!matters(name)) continue;
+  for (const auto& [name, tensor] : all_) {
+    if (taken_.contains(name) || !matters(name)) continue;
     refuse(Reason::kTensorUnexpected,
            fmt::format("{} has the tensor {}, which its settings do not call for", origin_, name),
            "check the number of layers and the bias settings: without this tensor it would be "
            "another model");
   }
+}
+
+std::vector<std::string> SourceOptions::arguments() const {
+  std::vector<std::string> words;
+  if (q4_order) words.push_back(fmt::format("--q4-order={}", name_of(*q4_order)));
+  if (q4_codes) words.push_back(fmt::format("--q4-codes={}", name_of(*q4_codes)));
+  if (q8_order) words.push_back(fmt::format("--q8-order={}", name_of(*q8_order)));
+  if (!pb16i.empty()) words.push_back("--pb16i=" + std::filesystem::absolute(pb16i).string());
+  return words;
 }
 
 }  // namespace plangate

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,6 +16,7 @@
 
 #include "engine/container/tiles.h"
 #include "engine/core/files.h"
+#include "engine/import/rope.h"
 #include "engine/plan/config.h"
 #include "engine/text/spec.h"
 
@@ -27,6 +29,8 @@ struct SourceTensor {
   std::size_t bytes = 0;
   // Empty for a type that is not read here.
   std::function<void(std::size_t row, std::span<float> out)> read_floats;
+  // If it is empty only for want of an option, refuses with that option's name.
+  std::function<void()> refuse_reading;
   // The float kind that the file uses. Nothing if it is quantised.
   std::optional<Kind> float_kind;
   // Set where the file holds integers under 16-bit scales. The kind is the one that the type is
@@ -45,6 +49,9 @@ struct SourceTensor {
 [[nodiscard]] SourceTensor float_tensor(std::vector<std::size_t> shape, std::vector<float> values);
 // Gives a tensor that has read_codes the read_floats that follows from it.
 void derive_floats_from_codes(SourceTensor& tensor);
+// The result has `shape`, and its row r is row `first + r`.
+[[nodiscard]] SourceTensor slice_rows(SourceTensor tensor, std::size_t first,
+                                      std::vector<std::size_t> shape);
 // Row r of the result is row source_row(r).
 [[nodiscard]] SourceTensor permute_rows(SourceTensor tensor,
                                         const std::function<std::size_t(std::size_t)>& source_row);
@@ -71,19 +78,46 @@ class TensorPicker {
  public:
   explicit TensorPicker(const TensorFiles& files);
 
-  [[nodiscard]] bool has(std::string_view name) const { return left_.contains(name); }
+  [[nodiscard]] bool has(std::string_view name) const { return all_.contains(name); }
+  // Null if it is absent.
+  [[nodiscard]] const SourceTensor* peek(std::string_view name) const;
+  // A tensor may be taken more than once.
   [[nodiscard]] SourceTensor take(std::string_view name, const std::vector<std::size_t>& shape);
+  // One of the tensors that are stacked along the first dimension of `name`.
+  [[nodiscard]] SourceTensor take_stacked(std::string_view name, std::size_t index,
+                                          std::size_t count, const std::vector<std::size_t>& shape);
   // Refuses the first tensor not taken for which `matters` holds.
   void refuse_leftovers(const std::function<bool(std::string_view)>& matters) const;
 
  private:
   std::string origin_;
-  std::map<std::string_view, const SourceTensor*> left_;
+  std::map<std::string_view, const SourceTensor*> all_;
+  std::set<std::string_view> taken_;
+};
+
+// Which way a Q4NX chunk's codes run. docs/models.md says when it must be declared.
+enum class CodeOrder { kHalves, kColumns };
+constexpr auto enum_names(CodeOrder /*unused*/) { return names("halves", "columns"); }
+
+enum class Q4Codes { kOffset, kSigned };
+constexpr auto enum_names(Q4Codes /*unused*/) { return names("offset", "signed"); }
+
+// What a source's own bytes cannot say.
+struct SourceOptions {
+  std::optional<CodeOrder> q4_order;  // Of 5,120-byte chunks.
+  std::optional<Q4Codes> q4_codes;
+  std::optional<CodeOrder> q8_order;  // Of 8,704-byte chunks.
+  std::vector<std::size_t> shape;     // Of a Q4NX matrix that is read with no config.
+  Path pb16i;                         // A folder of side files that stand in for a GGUF's matrices.
+
+  // As command-line arguments.
+  [[nodiscard]] std::vector<std::string> arguments() const;
 };
 
 struct Source {
   std::string origin;
   ModelConfig config;
+  std::optional<RopeSettings> rope;  // What the frequencies came from, if that is known.
   std::map<std::string, SourceTensor, std::less<>> tensors;  // Just those of tensor_table.
   std::function<std::optional<TokenizerSpec>()> tokenizer;
   std::vector<std::shared_ptr<const MappedFile>> files;

@@ -24,7 +24,8 @@ struct Engine::Model {
     for (int layer = 0; layer < static_cast<int>(states.size()); ++layer) {
       mixers.push_back((config.layers[layer] == Mixer::kAttn ? make_attention : make_delta_net)(
           runtime, layer, states[layer]));
-      feed_forwards.push_back(make_feed_forward(runtime, layer));
+      feed_forwards.push_back(
+          (config.has_experts(layer) ? make_experts : make_feed_forward)(runtime, layer));
     }
   }
 
@@ -49,8 +50,10 @@ struct Engine::Model {
   void run_layers(std::span<const Token> tokens, std::size_t position) {
     runtime.set_rows(position, tokens.size());
     runtime.layer = kNoLayer;
+    work.projector.discard();
     float* x = stream.reserve(tokens.size() * config.hidden);
     embed(tokens, x);
+    if (config.hadamard.embedding) rotate_back(x);
     prepare_rope(work);
     for (std::size_t layer = 0; layer < mixers.size(); ++layer) {
       runtime.layer = static_cast<int>(layer);
@@ -71,6 +74,15 @@ struct Engine::Model {
     runtime.trace(Role::kEmbed, OpKind::kEmbed, "", x, config.hidden);
   }
 
+  void rotate_back(float* x) {
+    runtime.for_rows(Role::kEmbed, OpKind::kHadamard, config.hidden, [&](std::size_t row) {
+      float* values = x + row * config.hidden;
+      runtime.kernels.hadamard(values, config.hidden, config.hadamard.block);
+      runtime.kernels.multiply(values, embedding_signs->floats(), values, config.hidden);
+    });
+    runtime.trace(Role::kEmbed, OpKind::kHadamard, "", x, config.hidden);
+  }
+
   // Predicts from the last `count` rows of the pass, into rows from `first_output` of the results.
   void run_head(std::size_t count, std::size_t first_output, bool keep_logits) {
     const std::size_t skipped = runtime.rows - count;
@@ -88,6 +100,7 @@ struct Engine::Model {
   Runtime runtime;
   Workspace work;
   const ModelConfig& config;
+  const Weight* embedding_signs = runtime.weights.find(signs_name(config.hidden));
   std::vector<CodeRow> decoded;
   std::vector<LayerState> states;
   std::vector<std::unique_ptr<LayerPart>> mixers;

@@ -39,6 +39,7 @@ class LayerPart {
 [[nodiscard]] std::unique_ptr<LayerPart> make_delta_net(const Runtime& runtime, int layer,
                                                         const LayerState& state);
 [[nodiscard]] std::unique_ptr<LayerPart> make_feed_forward(const Runtime& runtime, int layer);
+[[nodiscard]] std::unique_ptr<LayerPart> make_experts(const Runtime& runtime, int layer);
 
 // Fills work.angles for the rows in hand.
 void prepare_rope(Workspace& work);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <vector>
 
 #include "engine/model/runtime.h"
@@ -18,7 +19,8 @@ struct Projection {
     std::vector<std::size_t> matrices;  // Indices into the list below.
   };
 
-  Projection(const Runtime& runtime, int layer, Role of_role);
+  Projection(const Runtime& runtime, int layer, Role of_role,
+             std::optional<std::size_t> expert = std::nullopt);
 
   Role role;
   std::vector<const Weight*> matrices;
@@ -32,18 +34,35 @@ class Projector {
 
   // Quantises `x` once, and submits all the target's launches together. outs[i] is for matrices[i].
   void project(const Projection& projection, const float* x, std::initializer_list<float*> outs);
+  // The same in three steps, so that several projections of one role can share a submission.
+  void queue(const Projection& projection, const float* x, std::initializer_list<float*> outs);
+  void submit(Role role);
+  // Drops what a pass that ended in a refusal had queued.
+  void discard();
+  void finish(const Projection& projection, std::initializer_list<float*> outs);
+
   // Where the target has lm_head and `keep_logits` is false, `logits` stays unwritten.
   void predict(const Weight& head, const float* x, float* logits, bool keep_logits, Token* best);
 
  private:
-  void quantize(Role role, const float* x, std::size_t cols);
-  [[nodiscard]] pg_op product(OpKind op, Role role, std::size_t cols) const;
+  // An input in the form that a target takes.
+  struct Codes {
+    Scratch<std::int8_t> codes;
+    Scratch<std::int32_t> multipliers;
+    Scratch<float> scales;
+  };
+
+  // Valid until the next call.
+  const float* rotate(Role role, const Weight& matrix, const float* x);
+  // Gives a launch on `x` with no matrix yet, whose input lasts until the next submission.
+  [[nodiscard]] pg_op quantize(OpKind op, Role role, const Weight& matrix, const float* x);
+  void trace_codes(Role role, const Weight& matrix, const pg_gemv& input) const;
   void float_gemv(const Weight& matrix, const float* x, float* out);
 
   Runtime& runtime_;
-  Scratch<std::int8_t> codes_;
-  Scratch<std::int32_t> multipliers_;
-  Scratch<float> scales_;
+  Scratch<float> rotated_;
+  std::vector<Codes> inputs_;
+  std::size_t inputs_in_use_ = 0;
   std::vector<pg_op> ops_;
   std::vector<std::size_t> op_bytes_;
 };

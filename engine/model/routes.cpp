@@ -6,15 +6,17 @@
 #include <algorithm>
 #include <string>
 
+#include "engine/plan/tensor_table.h"
 #include "engine/target/op.h"
 
 namespace plangate {
 namespace {
 
-void check_matrices(const Plan& plan, const Target& target, const Fusion& launch) {
-  for (const std::string& name : launch.tensors) {
-    const Layout layout = plan.tensor(name).layout();
-    if (!is_quantised(layout.format.kind)) continue;
+void check_matrices(const Plan& plan, const Target& target) {
+  for (const TensorInfo& info : plan.tensors) {
+    const std::string& name = info.name;
+    const Layout layout = info.layout();
+    if (!is_quantised(layout.format.kind) || share_read(plan.model, name) == 0) continue;
     if (!target.serves(layout.format.kind)) {
       refuse(Reason::kKernelMissing,
              fmt::format("the plan has {} as {}, for which target {} has no gemv", name,
@@ -74,10 +76,7 @@ void check_target_fits(const Plan& plan, const Target& target, std::size_t conte
     if (step.op == OpKind::kAttnStep || step.op == OpKind::kGdnStep)
       check_step(plan, target, step.op, context);
   }
-  for (const LayerPlan& layer : plan.layers) {
-    for (const Fusion& launch : layer.launches) check_matrices(plan, target, launch);
-  }
-  check_matrices(plan, target, plan.head);
+  check_matrices(plan, target);
 }
 
 }  // namespace plangate

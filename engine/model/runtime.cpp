@@ -51,21 +51,17 @@ void Runtime::submit(Target& to, Role role, std::span<const pg_op> ops,
   for (std::size_t i = 0; i < ops.size(); ++i) {
     const Executor where =
         &to == &target && receipts_[i].fell_back == 0 ? Executor::kTarget : Executor::kHost;
-    count({static_cast<Component>(ops[i].component), role, kind_of(ops[i]), where}, weight_bytes[i],
-          receipts_[i].kernel_rows);
+    count({static_cast<Component>(ops[i].component), role, kind_of(ops[i]), where},
+          {1, ops[i].rows, weight_bytes[i], receipts_[i].kernel_rows});
   }
 }
 
 void Runtime::count_host_launch(Role role, OpKind op, std::size_t weight_bytes) {
-  count({plan.component_for(rows), role, op, Executor::kHost}, weight_bytes, rows);
+  count({plan.component_for(rows), role, op, Executor::kHost}, {1, rows, weight_bytes, rows});
 }
 
-void Runtime::count(const LedgerKey& key, std::size_t weight_bytes, std::size_t kernel_rows) {
-  LedgerCounts& counts = ledger.entries[key];
-  ++counts.launches;
-  counts.rows += rows;
-  counts.weight_bytes += weight_bytes;
-  counts.kernel_rows += kernel_rows;
+void Runtime::count(const LedgerKey& key, const LedgerCounts& launch) {
+  ledger.entries[key] += launch;
 }
 
 void Runtime::rms_norm(Role role, const Weight& weight, const float* x, float* out,
@@ -95,7 +91,18 @@ void Runtime::add_residual(Role role, float* x, const float* update) {
 
 void Runtime::trace(Role role, OpKind op, std::string_view label, const float* values,
                     std::size_t cols) const {
-  if (observer) observer({layer, role, op, label, first_position, cols, {values, rows * cols}});
+  if (!observer) return;
+  if (subset_.empty())
+    return observer({layer, role, op, label, first_position, cols, {values, rows * cols}});
+  for (std::size_t row = 0; row < rows; ++row) {
+    observer({layer,
+              role,
+              op,
+              label.empty() ? subset_label_ : label,
+              first_position + subset_[row],
+              cols,
+              {values + row * cols, cols}});
+  }
 }
 
 }  // namespace plangate

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/core/forward.h"
@@ -41,6 +42,26 @@ class Runtime {
 
   // The rows that ops now work on.
   void set_rows(std::size_t position, std::size_t count);
+  // Narrows the rows in hand to those that one expert serves, for its lifetime.
+  class Subset {
+   public:
+    Subset(Runtime& runtime, std::string_view label, std::span<const std::uint32_t> members)
+        : runtime_(runtime), all_rows_(std::exchange(runtime.rows, members.size())) {
+      runtime.subset_label_ = label;
+      runtime.subset_ = members;
+    }
+    Subset(const Subset&) = delete;
+    Subset& operator=(const Subset&) = delete;
+    ~Subset() {
+      runtime_.rows = all_rows_;
+      runtime_.subset_ = {};
+    }
+
+   private:
+    Runtime& runtime_;
+    std::size_t all_rows_;
+  };
+
   // The target, or the host where the plan sends an optional op there.
   [[nodiscard]] Target& executor(Role role, OpKind op);
   [[nodiscard]] pg_op make(OpKind op, Role role) const {
@@ -88,7 +109,10 @@ class Runtime {
  private:
   static constexpr std::size_t kParallelElements = 16384;
 
-  void count(const LedgerKey& key, std::size_t weight_bytes, std::size_t kernel_rows);
+  void count(const LedgerKey& key, const LedgerCounts& launch);
+
+  std::string_view subset_label_;
+  std::span<const std::uint32_t> subset_;
 
   std::vector<std::int32_t> parents_;
   std::vector<std::int32_t> positions_;

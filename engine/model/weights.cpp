@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 namespace plangate {
@@ -22,6 +23,10 @@ Weights::Weights(const Pack& pack, Target& target, Target& gdn)
   std::size_t total_bytes = 0;
   for (Weight& weight : weights_) {
     by_name_.emplace(weight.spec.name, &weight);
+    if (weight.spec.use != Use::kParameter)
+      by_place_[{weight.spec.layer, weight.spec.role, weight.spec.expert}].push_back(&weight);
+    if (pack.plan.model.hadamard.folded.contains(weight.spec.name))
+      weight.signs = container_.at(signs_name(weight.view.layout.cols)).view().floats().data();
     const bool matrix =
         weight.spec.use != Use::kLookup && is_quantised(weight.view.layout.format.kind);
     if (!matrix && weight.spec.role != Role::kGdn) continue;
@@ -48,14 +53,9 @@ const Weight* Weights::find(std::string_view name) const {
 
 const Weight& Weights::at(std::string_view name) const { return *by_name_.at(name); }
 
-std::vector<const Weight*> Weights::matrices(int layer, Role role) const {
-  std::vector<const Weight*> found;
-  for (const Weight& weight : weights_) {
-    if (weight.spec.layer == layer && weight.spec.role == role &&
-        weight.spec.use != Use::kParameter)
-      found.push_back(&weight);
-  }
-  return found;
+std::vector<const Weight*> Weights::matrices(int layer, Role role,
+                                             std::optional<std::size_t> expert) const {
+  return by_place_.at({layer, role, expert});
 }
 
 void Weights::make_resident(int layer) {

@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "engine/plan/pack.h"
@@ -15,7 +17,8 @@ namespace plangate {
 struct Weight {
   TensorSpec spec;
   MatrixView view;
-  pg_handle handle = 0;  // Valid while its block is resident.
+  pg_handle handle = 0;          // Valid while its block is resident.
+  const float* signs = nullptr;  // For a matrix that takes a rotated input.
 
   [[nodiscard]] const float* floats() const { return view.floats().data(); }
 };
@@ -30,7 +33,8 @@ class Weights {
   [[nodiscard]] const Weight* find(std::string_view name) const;
   [[nodiscard]] const Weight& at(std::string_view name) const;
   // The matrices of one role, in the order of tensor_table.
-  [[nodiscard]] std::vector<const Weight*> matrices(int layer, Role role) const;
+  [[nodiscard]] std::vector<const Weight*> matrices(int layer, Role role,
+                                                    std::optional<std::size_t> expert) const;
 
   // The head is kNoLayer.
   void make_resident(int layer);
@@ -54,6 +58,7 @@ class Weights {
   std::size_t layer_block_;
   std::vector<Weight> weights_;
   std::map<std::string_view, const Weight*> by_name_;
+  std::map<std::tuple<int, Role, std::optional<std::size_t>>, std::vector<const Weight*>> by_place_;
   std::vector<Block> blocks_;
 };
 

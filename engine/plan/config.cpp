@@ -3,6 +3,10 @@
 
 #include <fmt/core.h>
 
+#include <bit>
+
+#include "engine/plan/tensor_table.h"
+
 namespace plangate {
 namespace {
 
@@ -29,6 +33,47 @@ class Checker {
   const JsonOrigin& origin_;
 };
 
+void check_experts(const ModelConfig& config, const Checker& check) {
+  const MoeConfig& moe = config.moe;
+  check.range("the number of experts", moe.experts, kMaxExperts);
+  check.range("the number of experts in all layers", moe.experts * config.layers.size(),
+              kMaxExpertsInAll);
+  check.range("the number of experts for each token", moe.active, moe.experts);
+  check.range("an expert's size", moe.width, kMaxWidth);
+  if (moe.shared_width != 0) check.range("the shared expert's size", moe.shared_width, kMaxWidth);
+  for (const std::size_t layer : moe.dense_layers)
+    check.require(layer < config.layers.size(), fmt::format("there is no layer {}", layer));
+}
+
+void check_gdn(const GdnConfig& gdn, const Checker& check) {
+  check.range("the number of DeltaNet key heads", gdn.key_heads, kMaxHeads);
+  check.range("the number of DeltaNet value heads", gdn.value_heads, kMaxHeads);
+  check.range("the DeltaNet key size", gdn.key_dim, kMaxHeadDim);
+  check.range("the DeltaNet value size", gdn.value_dim, kMaxHeadDim);
+  check.range("the DeltaNet's width", gdn.channels(), kMaxWidth);
+  check.range("the convolution's length", gdn.conv_taps, kMaxConvTaps);
+  check.divides("the DeltaNet key heads", gdn.key_heads, gdn.value_heads);
+}
+
+// Requires that the rest of the config is valid.
+void check_rotation(const ModelConfig& config, const Checker& check) {
+  const std::size_t block = config.hadamard.block;
+  check.require(std::has_single_bit(block),
+                fmt::format("the Hadamard block is {}, and must be a power of two", block));
+  check.require(config.moe.experts == 0, "a mixture of experts cannot be Hadamard-rotated");
+  auto unknown = config.hadamard.folded;
+  for (const TensorSpec& spec : tensor_table(config)) {
+    if (spec.use != Use::kParameter && spec.use != Use::kLookup) unknown.erase(spec.name);
+  }
+  if (!unknown.empty())
+    check.require(false, fmt::format("{} is listed as rotated, and is no matrix of this model",
+                                     *unknown.begin()));
+  for (const std::size_t width : rotated_widths(config))
+    check.require(width % block == 0,
+                  fmt::format("the Hadamard block of {} does not divide a rotated width of {}",
+                              block, width));
+}
+
 }  // namespace
 
 void validate(const ModelConfig& config, const JsonOrigin& origin) {
@@ -36,7 +81,8 @@ void validate(const ModelConfig& config, const JsonOrigin& origin) {
   check.range("the number of layers", config.layers.size(), kMaxLayers);
   check.range("the vocabulary's size", config.vocabulary, kMaxVocabulary);
   check.range("the hidden size", config.hidden, kMaxWidth);
-  check.range("the feed-forward size", config.ffn, kMaxWidth);
+  if (config.moe.experts == 0 || !config.moe.dense_layers.empty())
+    check.range("the feed-forward size", config.ffn, kMaxWidth);
   check.range("the context length", config.context, kMaxContext);
   check.require(
       config.norm_epsilon >= 0 && config.norm_epsilon <= 1,
@@ -54,15 +100,9 @@ void validate(const ModelConfig& config, const JsonOrigin& origin) {
   check.require(attention.rope_gain > 0 && attention.rope_gain < 1e3F,
                 fmt::format("the rope's gain is {}", attention.rope_gain));
 
-  if (!config.has(Mixer::kGdn)) return;
-  const GdnConfig& gdn = config.gdn;
-  check.range("the number of DeltaNet key heads", gdn.key_heads, kMaxHeads);
-  check.range("the number of DeltaNet value heads", gdn.value_heads, kMaxHeads);
-  check.range("the DeltaNet key size", gdn.key_dim, kMaxHeadDim);
-  check.range("the DeltaNet value size", gdn.value_dim, kMaxHeadDim);
-  check.range("the DeltaNet's width", gdn.channels(), kMaxWidth);
-  check.range("the convolution's length", gdn.conv_taps, kMaxConvTaps);
-  check.divides("the DeltaNet key heads", gdn.key_heads, gdn.value_heads);
+  if (config.has(Mixer::kGdn)) check_gdn(config.gdn, check);
+  if (config.moe != MoeConfig{}) check_experts(config, check);
+  if (config.hadamard != HadamardConfig{}) check_rotation(config, check);
 }
 
 Json to_json(const ModelConfig& config) {
@@ -97,6 +137,19 @@ Json to_json(const ModelConfig& config) {
                                 {"value_dim", gdn.value_dim},
                                 {"conv_taps", gdn.conv_taps},
                                 {"tiled_output", gdn.tiled_output}});
+  }
+  if (const MoeConfig& moe = config.moe; moe.experts != 0) {
+    json["moe"] = Json::object({{"experts", moe.experts},
+                                {"active", moe.active},
+                                {"width", moe.width},
+                                {"shared_width", moe.shared_width},
+                                {"normalise", moe.normalise},
+                                {"dense_layers", Json::array(moe.dense_layers)}});
+  }
+  if (const HadamardConfig& hadamard = config.hadamard; hadamard.block != 0) {
+    json["hadamard"] = Json::object({{"block", hadamard.block},
+                                     {"embedding", hadamard.embedding},
+                                     {"folded", Json::array(hadamard.folded)}});
   }
   json["layers"] = Json::array(config.layers);
   return json;
@@ -136,6 +189,21 @@ ModelConfig config_from(const Json& json, const JsonOrigin& origin) {
                   .value_dim = gdn.at("value_dim").size(),
                   .conv_taps = gdn.at("conv_taps").size(),
                   .tiled_output = gdn.at("tiled_output").boolean()};
+  }
+  if (const auto moe = root.find("moe")) {
+    const std::vector<std::size_t> dense = moe->at("dense_layers").sizes();
+    config.moe = {.experts = moe->at("experts").size(1),
+                  .active = moe->at("active").size(),
+                  .width = moe->at("width").size(),
+                  .shared_width = moe->at("shared_width").size(),
+                  .normalise = moe->at("normalise").boolean(),
+                  .dense_layers = {dense.begin(), dense.end()}};
+  }
+  if (const auto hadamard = root.find("hadamard")) {
+    config.hadamard.block = hadamard->at("block").size(1);
+    config.hadamard.embedding = hadamard->at("embedding").boolean();
+    for (const Field& name : hadamard->at("folded").items())
+      config.hadamard.folded.insert(name.string());
   }
   validate(config, origin);
   return config;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,22 +53,48 @@ struct GdnConfig {
   bool operator==(const GdnConfig&) const = default;
 };
 
+// A mixture of experts, in place of a layer's feed-forward network.
+struct MoeConfig {
+  std::size_t experts = 0;
+  std::size_t active = 0;  // For each token.
+  std::size_t width = 0;
+  std::size_t shared_width = 0;  // Of one more expert, which every token uses; 0 for none.
+  bool normalise = false;        // The active experts' weights sum to 1.
+  std::set<std::size_t> dense_layers;
+
+  bool operator==(const MoeConfig&) const = default;
+};
+
+// Weights stored in a rotated basis: see `hadamard` in docs/numerics.md.
+struct HadamardConfig {
+  std::size_t block = 0;
+  std::set<std::string, std::less<>> folded;  // Matrices that take a rotated input.
+  bool embedding = false;                     // Its rows must be rotated back.
+
+  bool operator==(const HadamardConfig&) const = default;
+};
+
 struct ModelConfig {
   std::string family;
   std::size_t vocabulary = 0;
   std::size_t hidden = 0;
-  std::size_t ffn = 0;
+  std::size_t ffn = 0;  // 0 if every layer has experts.
   std::size_t context = 0;
   float norm_epsilon = 0;
   bool tied_head = false;
   bool ffn_bias = false;
   std::vector<Mixer> layers;
   AttentionConfig attention;
-  GdnConfig gdn;  // All zeros if no layer is one.
+  GdnConfig gdn;            // All zeros if no layer is one.
+  MoeConfig moe;            // All zeros for a dense model.
+  HadamardConfig hadamard;  // All zeros for one that is not rotated.
   std::vector<Token> stop_tokens;
 
   [[nodiscard]] bool has(Mixer mixer) const {
     return std::ranges::find(layers, mixer) != layers.end();
+  }
+  [[nodiscard]] bool has_experts(std::size_t layer) const {
+    return moe.experts != 0 && !moe.dense_layers.contains(layer);
   }
   bool operator==(const ModelConfig&) const = default;
 };
@@ -80,6 +107,8 @@ inline constexpr std::size_t kMaxContext = 1 << 24;
 inline constexpr std::size_t kMaxHeads = 1024;
 inline constexpr std::size_t kMaxHeadDim = 1024;
 inline constexpr std::size_t kMaxConvTaps = 16;
+inline constexpr std::size_t kMaxExperts = 1024;
+inline constexpr std::size_t kMaxExpertsInAll = 65536;
 
 // Refuses settings that are out of range or contradict each other, blaming `origin`.
 void validate(const ModelConfig& config, const JsonOrigin& origin);

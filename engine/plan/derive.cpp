@@ -31,7 +31,8 @@ const TensorInfo& stored_as(const TensorSpec& spec,
     refuse_index(Reason::kTensorShape, fmt::format("{} is [{}], and the config calls for [{}]",
                                                    spec.name, join(info.shape), join(spec.shape)));
   }
-  if (info.layout().is_plain() != (spec.use == Use::kParameter)) {
+  if (info.layout().is_plain() != (spec.use == Use::kParameter) ||
+      (spec.use == Use::kRouter && is_quantised(info.format.kind))) {
     refuse_index(Reason::kTensorTypeUnknown,
                  fmt::format("{} cannot be {} in {} order", spec.name, describe(info.format),
                              name_of(info.format.order)));
@@ -45,10 +46,12 @@ const TensorInfo& stored_as(const TensorSpec& spec,
   return info;
 }
 
-void fuse(std::vector<Fusion>& launches, Role role, const TensorInfo& info) {
+void fuse(const ModelConfig& config, std::vector<Fusion>& launches, Role role,
+          const TensorInfo& info) {
   const OpKind op = is_quantised(info.format.kind) ? OpKind::kGemv : OpKind::kFloatGemv;
   for (Fusion& launch : launches) {
-    if (launch.role == role && launch.op == op && launch.tensors.size() < kMaxFusedMatrices) {
+    if (launch.role == role && launch.op == op && launch.tensors.size() < kMaxFusedMatrices &&
+        read_one_input(config, launch.tensors.front(), info.name)) {
       launch.tensors.push_back(info.name);
       return;
     }
@@ -63,11 +66,14 @@ class StepTable {
 
   void fill() {
     add(Role::kEmbed, OpKind::kEmbed);
-    for (const LayerPlan& layer : plan_.layers) {
+    if (plan_.model.hadamard.embedding) add(Role::kEmbed, OpKind::kHadamard);
+    for (std::size_t i = 0; i < plan_.layers.size(); ++i) {
+      const LayerPlan& layer = plan_.layers[i];
       layer.role == Mixer::kAttn ? attention(layer) : gdn(layer);
-      ffn(layer);
+      plan_.model.has_experts(i) ? experts(layer) : ffn(layer);
     }
     add(Role::kHead, OpKind::kRmsNorm);
+    rotation(plan_.head);
     const bool quantised = is_quantised(plan_.tensor(plan_.head.tensors.front()).format.kind);
     if (quantised) add(Role::kHead, OpKind::kQuantize);
     plan_.ops.push_back(
@@ -82,9 +88,14 @@ class StepTable {
                          : is_optional(op)   ? Executor::kTargetOrHost
                                              : Executor::kHost});
   }
+  void rotation(const Fusion& launch) {
+    if (plan_.model.hadamard.folded.contains(launch.tensors.front()))
+      add(launch.role, OpKind::kHadamard);
+  }
   void projections(const LayerPlan& layer, Role role) {
     for (const Fusion& launch : layer.launches) {
       if (launch.role != role) continue;
+      rotation(launch);
       if (launch.op == OpKind::kGemv) add(role, OpKind::kQuantize);
       add(role, launch.op);
     }
@@ -118,6 +129,16 @@ class StepTable {
     projections(layer, Role::kFfnOut);
     add(Role::kFfnOut, OpKind::kAdd);
   }
+  void experts(const LayerPlan& layer) {
+    add(Role::kRouter, OpKind::kRmsNorm);
+    projections(layer, Role::kRouter);
+    add(Role::kRouter, OpKind::kRoute);
+    projections(layer, Role::kExpertIn);
+    add(Role::kExpertOut, OpKind::kSiluGate);
+    projections(layer, Role::kExpertOut);
+    add(Role::kExpertOut, OpKind::kMix);
+    add(Role::kExpertOut, OpKind::kAdd);
+  }
 
   Plan& plan_;
 };
@@ -140,7 +161,8 @@ Plan derive_plan(const ModelConfig& config, std::span<const TensorInfo> index,
     plan.tensors.push_back(info);
     if (spec.layer == kNoLayer) continue;
     layer_bytes[spec.layer] += info.layout().bytes();
-    if (spec.use != Use::kParameter) fuse(plan.layers[spec.layer].launches, spec.role, info);
+    if (spec.use != Use::kParameter)
+      fuse(config, plan.layers[spec.layer].launches, spec.role, info);
   }
   if (!unused.empty()) {
     refuse_index(Reason::kTensorUnexpected,

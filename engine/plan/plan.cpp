@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <stdexcept>
 
 #include "engine/plan/tensor_table.h"
@@ -23,20 +24,18 @@ const Step* Plan::find_step(Role role, OpKind op) const {
 }
 
 std::size_t Plan::weight_bytes_per_token() const {
-  std::size_t bytes = 0;
-  for (const TensorInfo& info : tensors) {
-    if (model.tied_head || info.name != kEmbeddingName) bytes += info.layout().bytes();
-  }
-  return bytes;
+  double bytes = 0;
+  for (const TensorInfo& info : tensors)
+    bytes += share_read(model, info.name) * static_cast<double>(info.layout().bytes());
+  return std::llround(bytes);
 }
 
 std::size_t Plan::weights_per_token() const {
-  std::size_t weights = 0;
-  for (const TensorInfo& info : tensors) {
-    if (model.tied_head || info.name != kEmbeddingName)
-      weights += info.layout().rows * info.layout().cols;
-  }
-  return weights;
+  double weights = 0;
+  for (const TensorInfo& info : tensors)
+    weights +=
+        share_read(model, info.name) * static_cast<double>(info.layout().rows * info.layout().cols);
+  return std::llround(weights);
 }
 
 std::size_t Plan::kv_bytes_per_position() const {

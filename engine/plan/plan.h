@@ -85,7 +85,7 @@ struct Plan {
   [[nodiscard]] std::size_t max_rows() const {
     return std::max(policy.decode_rows, policy.prefill_rows);
   }
-  // What decoding one token reads of the container: all but an embedding that is only looked up.
+  // What decoding one token reads of the container, on average.
   [[nodiscard]] std::size_t weight_bytes_per_token() const;
   [[nodiscard]] std::size_t weights_per_token() const;
   [[nodiscard]] std::size_t kv_bytes_per_position() const;

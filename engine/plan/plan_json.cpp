@@ -53,7 +53,7 @@ Json to_json(const Plan& plan) {
     for (const Fusion& launch : layer.launches) launches.push_back(to_json(launch));
     layers.push_back(Json::object({{"role", layer.role}, {"launches", launches}}));
   }
-  return Json::object({
+  Json json = Json::object({
       {"format", kPlanFormat},
       {"version", kPlanVersion},
       {"contract", contract::kVersion},
@@ -69,6 +69,13 @@ Json to_json(const Plan& plan) {
       {"lm_head", to_json(plan.head)},
       {"tensors", tensors_json(plan)},
   });
+  if (plan.model.hadamard.block != 0) {
+    Json::Array signs;
+    for (const std::size_t width : rotated_widths(plan.model))
+      signs.emplace_back(signs_name(width));
+    json["hadamard"] = Json::object({{"block", plan.model.hadamard.block}, {"signs", signs}});
+  }
+  return json;
 }
 
 Plan plan_from(const Json& json, std::string_view origin) {

@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 
+#include <optional>
+#include <set>
 #include <utility>
 
 namespace plangate {
@@ -11,10 +13,11 @@ namespace {
 struct LayerRows {
   std::vector<TensorSpec>& table;
   std::size_t layer;
+  std::optional<std::size_t> expert;
 
   void add(std::string_view suffix, std::vector<std::size_t> shape, Use use, Role role) const {
-    table.push_back(
-        {layer_tensor(layer, suffix), std::move(shape), use, static_cast<int>(layer), role});
+    table.push_back({layer_tensor(layer, suffix), std::move(shape), use, static_cast<int>(layer),
+                     role, expert});
   }
   void parameter(std::string_view suffix, std::size_t size, Role role) const {
     add(suffix, {size}, Use::kParameter, role);
@@ -59,15 +62,54 @@ void add_gdn(const LayerRows& rows, const ModelConfig& config) {
   rows.projection("linear_attn.out_proj.weight", config.hidden, g.value_width(), Role::kGdnOut);
 }
 
-void add_ffn(const LayerRows& rows, const ModelConfig& config) {
-  rows.parameter("post_attention_layernorm.weight", config.hidden, Role::kFfnIn);
-  rows.projection("mlp.gate_proj.weight", config.ffn, config.hidden, Role::kFfnIn, config.ffn_bias);
-  rows.projection("mlp.up_proj.weight", config.ffn, config.hidden, Role::kFfnIn, config.ffn_bias);
-  rows.projection("mlp.down_proj.weight", config.hidden, config.ffn, Role::kFfnOut,
-                  config.ffn_bias);
+void add_ffn(const LayerRows& rows, const ModelConfig& config, std::size_t width) {
+  const std::string prefix = ffn_prefix(config, rows.expert);
+  const Role in = rows.expert ? Role::kExpertIn : Role::kFfnIn;
+  const Role out = rows.expert ? Role::kExpertOut : Role::kFfnOut;
+  const bool bias = config.ffn_bias && !rows.expert;
+  rows.projection(prefix + "gate_proj.weight", width, config.hidden, in, bias);
+  rows.projection(prefix + "up_proj.weight", width, config.hidden, in, bias);
+  rows.projection(prefix + "down_proj.weight", config.hidden, width, out, bias);
+}
+
+void add_experts(const LayerRows& rows, const ModelConfig& config) {
+  const MoeConfig& moe = config.moe;
+  rows.add("mlp.gate.weight", {moe.experts, config.hidden}, Use::kRouter, Role::kRouter);
+  if (moe.shared_width != 0)
+    rows.add("mlp.shared_expert_gate.weight", {1, config.hidden}, Use::kRouter, Role::kRouter);
+  for (std::size_t expert = 0; expert < moe.experts; ++expert)
+    add_ffn({rows.table, rows.layer, expert}, config, moe.width);
+  if (moe.shared_width != 0)
+    add_ffn({rows.table, rows.layer, moe.experts}, config, moe.shared_width);
+}
+
+std::vector<TensorSpec> table_without_signs(const ModelConfig& config) {
+  const std::vector<std::size_t> words{config.vocabulary, config.hidden};
+  std::vector<TensorSpec> table;
+  if (!config.tied_head)
+    table.push_back({std::string(kEmbeddingName), words, Use::kLookup, kNoLayer, Role::kEmbed});
+  table.push_back({std::string(kRopeName),
+                   {config.attention.rotary_dims / 2},
+                   Use::kParameter,
+                   kNoLayer,
+                   Role::kAttn});
+  for (std::size_t layer = 0; layer < config.layers.size(); ++layer) {
+    const LayerRows rows{table, layer};
+    (config.layers[layer] == Mixer::kAttn ? add_attention : add_gdn)(rows, config);
+    const bool experts = config.has_experts(layer);
+    rows.parameter("post_attention_layernorm.weight", config.hidden,
+                   experts ? Role::kRouter : Role::kFfnIn);
+    experts ? add_experts(rows, config) : add_ffn(rows, config, config.ffn);
+  }
+  table.push_back(
+      {std::string(kFinalNormName), {config.hidden}, Use::kParameter, kNoLayer, Role::kHead});
+  table.push_back({std::string(head_name(config)), words, Use::kProjection, kNoLayer, Role::kHead});
+  return table;
 }
 
 }  // namespace
+
+std::string signs_name(std::size_t width) { return fmt::format("model.hadamard.signs.{}", width); }
 
 std::string layer_tensor(std::size_t layer, std::string_view suffix) {
   return fmt::format("model.layers.{}.{}", layer, suffix);
@@ -81,24 +123,41 @@ std::string_view head_name(const ModelConfig& config) {
   return config.tied_head ? kEmbeddingName : kHeadName;
 }
 
-std::vector<TensorSpec> tensor_table(const ModelConfig& config) {
-  const std::vector<std::size_t> words{config.vocabulary, config.hidden};
-  std::vector<TensorSpec> table;
-  if (!config.tied_head)
-    table.push_back({std::string(kEmbeddingName), words, Use::kLookup, kNoLayer, Role::kEmbed});
-  table.push_back({std::string(kRopeName),
-                   {config.attention.rotary_dims / 2},
-                   Use::kParameter,
-                   kNoLayer,
-                   Role::kAttn});
-  for (std::size_t layer = 0; layer < config.layers.size(); ++layer) {
-    const LayerRows rows{table, layer};
-    (config.layers[layer] == Mixer::kAttn ? add_attention : add_gdn)(rows, config);
-    add_ffn(rows, config);
+std::string ffn_prefix(const ModelConfig& config, std::optional<std::size_t> expert) {
+  if (!expert) return "mlp.";
+  return *expert == config.moe.experts ? "mlp.shared_expert."
+                                       : fmt::format("mlp.experts.{}.", *expert);
+}
+
+bool read_one_input(const ModelConfig& config, std::string_view a, std::string_view b) {
+  const auto owner = [](std::string_view name) {
+    return name.substr(0, name.rfind('.', name.rfind('.') - 1));
+  };
+  return owner(a) == owner(b) &&
+         config.hadamard.folded.contains(a) == config.hadamard.folded.contains(b);
+}
+
+double share_read(const ModelConfig& config, std::string_view name) {
+  if (name == kEmbeddingName && !config.tied_head) return 0;
+  return name.find(".mlp.experts.") == std::string_view::npos
+             ? 1
+             : static_cast<double>(config.moe.active) / static_cast<double>(config.moe.experts);
+}
+
+std::set<std::size_t> rotated_widths(const ModelConfig& config) {
+  std::set<std::size_t> widths;
+  if (config.hadamard.block == 0) return widths;
+  if (config.hadamard.embedding) widths.insert(config.hidden);
+  for (const TensorSpec& spec : table_without_signs(config)) {
+    if (config.hadamard.folded.contains(spec.name)) widths.insert(spec.shape.back());
   }
-  table.push_back(
-      {std::string(kFinalNormName), {config.hidden}, Use::kParameter, kNoLayer, Role::kHead});
-  table.push_back({std::string(head_name(config)), words, Use::kProjection, kNoLayer, Role::kHead});
+  return widths;
+}
+
+std::vector<TensorSpec> tensor_table(const ModelConfig& config) {
+  std::vector<TensorSpec> table = table_without_signs(config);
+  for (const std::size_t width : rotated_widths(config))
+    table.push_back({signs_name(width), {width}, Use::kParameter, kNoLayer, Role::kEmbed});
   return table;
 }
 

@@ -4,6 +4,8 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +18,7 @@ namespace plangate {
 enum class Use {
   kProjection,  // A matrix that takes the pack's weight kind.
   kSensitive,   // A small matrix that is never rounded.
+  kRouter,      // A matrix that is always kept in float.
   kLookup,      // An embedding that is not also the head.
   kParameter,   // Plain floats.
 };
@@ -26,6 +29,7 @@ struct TensorSpec {
   Use use;
   int layer;
   Role role;
+  std::optional<std::size_t> expert;  // The shared one is numbered after the others.
 };
 
 inline constexpr std::string_view kEmbeddingName = "model.embed_tokens.weight";
@@ -35,11 +39,22 @@ inline constexpr std::string_view kRopeName = "model.rope.frequencies";
 
 // "model.layers.3." + suffix
 [[nodiscard]] std::string layer_tensor(std::size_t layer, std::string_view suffix);
+// The signs of the rotation, for inputs of that width.
+[[nodiscard]] std::string signs_name(std::size_t width);
 // The name that a matrix's bias would have.
 [[nodiscard]] std::string bias_name(std::string_view matrix);
 [[nodiscard]] std::string_view head_name(const ModelConfig& config);
 
-// In the order of use.
+// What the names of a feed-forward network's matrices start with, within a layer.
+[[nodiscard]] std::string ffn_prefix(const ModelConfig& config, std::optional<std::size_t> expert);
+// For two matrices of one role and layer: whether they are of one expert, and in one basis.
+[[nodiscard]] bool read_one_input(const ModelConfig& config, std::string_view a,
+                                  std::string_view b);
+// The share of tokens that read a tensor whole: none for a look-up, and some for a routed expert.
+[[nodiscard]] double share_read(const ModelConfig& config, std::string_view name);
+[[nodiscard]] std::set<std::size_t> rotated_widths(const ModelConfig& config);
+
+// In the order of use, and then the rotation's signs.
 [[nodiscard]] std::vector<TensorSpec> tensor_table(const ModelConfig& config);
 
 }  // namespace plangate

@@ -11,6 +11,7 @@
 #include <tuple>
 
 #include "engine/plan/plan.h"
+#include "engine/plan/tensor_table.h"
 
 namespace plangate {
 namespace {
@@ -40,7 +41,8 @@ class Validator {
     }
   }
 
-  void layer(std::size_t index, const LayerPlan& given, const LayerPlan& derived) const {
+  void layer(const ModelConfig& model, std::size_t index, const LayerPlan& given,
+             const LayerPlan& derived) const {
     require(given.role == derived.role,
             fmt::format("layer {} is {} in the model", index, name_of(derived.role)));
     std::set<std::tuple<std::string_view, Role, OpKind>> waiting;
@@ -54,6 +56,9 @@ class Validator {
         require(waiting.erase({name, launch.role, launch.op}) == 1,
                 fmt::format("layer {} cannot launch {} as {} in {}, or does so twice", index, name,
                             name_of(launch.op), name_of(launch.role)));
+        require(read_one_input(model, launch.tensors.front(), name),
+                fmt::format("{} and {} read different inputs, so cannot share a launch",
+                            launch.tensors.front(), name));
       }
     }
     if (!waiting.empty())
@@ -90,7 +95,7 @@ void validate(const Plan& plan, std::string_view origin) {
       plan.layers.size() == derived.layers.size(),
       fmt::format("it has {} layers, and its model {}", plan.layers.size(), derived.layers.size()));
   for (std::size_t i = 0; i < plan.layers.size(); ++i)
-    check.layer(i, plan.layers[i], derived.layers[i]);
+    check.layer(plan.model, i, plan.layers[i], derived.layers[i]);
   check.require(plan.head == derived.head,
                 fmt::format("lm_head must be {}", derived.head.tensors.front()));
   check.steps(plan, derived);

@@ -24,6 +24,14 @@ struct LedgerCounts {
   std::size_t rows = 0;
   std::size_t weight_bytes = 0;
   std::size_t kernel_rows = 0;  // Rows computed, padding included, as the target reports them.
+
+  LedgerCounts& operator+=(const LedgerCounts& more) {
+    launches += more.launches;
+    rows += more.rows;
+    weight_bytes += more.weight_bytes;
+    kernel_rows += more.kernel_rows;
+    return *this;
+  }
 };
 
 struct Ledger {

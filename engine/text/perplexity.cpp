@@ -14,14 +14,14 @@ namespace {
 
 constexpr std::size_t kRowsAtOnce = 128;
 
+}  // namespace
+
 double log_partition(std::span<const float> logits) {
   const double top = std::ranges::max(logits);
   double sum = 0;
   for (const float logit : logits) sum += std::exp(logit - top);
   return top + std::log(sum);
 }
-
-}  // namespace
 
 Perplexity perplexity(Forward& forward, const Tokenizer& tokenizer, std::string_view text,
                       std::size_t context, std::size_t max_chunks) {

@@ -24,6 +24,8 @@ struct Perplexity {
                                     std::string_view text, std::size_t context,
                                     std::size_t max_chunks);
 
+// The logarithm of the softmax's denominator.
+[[nodiscard]] double log_partition(std::span<const float> logits);
 // KL(softmax reference || softmax other).
 [[nodiscard]] double kl_divergence(std::span<const float> reference, std::span<const float> other);
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include <algorithm>
 #include <cstddef>
 #include <cstdio>
 #include <memory>
@@ -24,6 +25,8 @@ struct GateOptions : ModelOptions {
   std::vector<std::string> only;
   std::optional<Path> report;
   std::optional<std::string> source;
+  std::optional<Path> text;
+  std::optional<gates::MathBounds> math_bounds;
   double budget = 1;
   bool tolerance = false;
   std::size_t tolerance_bits = 0;
@@ -44,16 +47,28 @@ void introduce(const gates::Subject& subject, ThreadPool& pool, gates::Report& r
   }
 }
 
+gates::MathBounds parse_bounds(const std::string& given) {
+  std::vector<double> values;
+  for (const std::string& word : split_list(given))
+    values.push_back(parse_real("--math-bounds", word, 0, 1e6));
+  if (values.size() != 4)
+    refuse(Reason::kUsage, "--math-bounds takes four numbers", "for example, 0.005,0.05,0.9,1.01");
+  return {values[0], values[1], values[2], values[3]};
+}
+
 int gate(const GateOptions& options, const Services& services) {
   const std::vector<gates::Gate> selected = gates::select_gates(options.only);
   const TargetOpener open = target_named(options.target, options.timeout, Hosting::kIsolated);
+  if ((options.text || options.math_bounds) && std::ranges::count(options.only, "math") == 0)
+    refuse(Reason::kUsage, "--text and --math-bounds are for the math gate", "add --only math");
   if (options.report) make_folders(*options.report);
   ThreadPool pool(options.threads);
   const OpenedModel model = open_model(options, services, pool);
-  gates::Subject subject{model.pack,
-                         open,
-                         {},
-                         options.source ? source_of(*options.source, services).open : model.source};
+  gates::Subject subject{
+      model.pack,
+      open,
+      {},
+      options.source ? source_of(*options.source, options.source_options, services) : model.source};
   for (const Isa isa : cpu::isa_named_by(options.target) ? available_isas() : std::vector<Isa>()) {
     if (isa != cpu::isa_named_by(options.target))
       subject.variants.emplace_back(
@@ -65,7 +80,10 @@ int gate(const GateOptions& options, const Services& services) {
                     .budget = options.budget,
                     .cases_dir = options.report ? *options.report / "cases"
                                                 : user_cache_home() / "plangate" / "cases",
-                    .stop_at_first_failure = options.fail_fast};
+                    .stop_at_first_failure = options.fail_fast,
+                    .baselines_dir = options.pack_cache() / "baselines",
+                    .text = options.text ? std::optional(read_file(*options.text)) : std::nullopt,
+                    .math_bounds = options.math_bounds};
   if (options.tolerance || options.tolerance_bits != 0)
     report.options.tolerance_bits = options.tolerance_bits != 0 ? options.tolerance_bits : 24;
   introduce(subject, pool, report);
@@ -103,8 +121,15 @@ void add_gate_command(const Command& program, const Services& services) {
                  });
   command.text("--report", "DIR", "Write report.json there, and failing cases under cases/",
                options->report);
-  command.text("--source", "MODEL",
-               "What a pack was made from, for the codec gate to compare it with", options->source);
+  command.text("--source", "MODEL", "What a pack was made from, for the codec and math gates",
+               options->source);
+  command.text("--text", "FILE", "What the math gate reads (default: eight short prompts)",
+               options->text);
+  command.option(
+      "--math-bounds", "KLD,P99,TOP1,PPL",
+      "In place of the scheme's: mean KLD, its 99th percentile, top-1 agreement, and perplexity "
+      "over float's",
+      [options](const std::string& given) { options->math_bounds = parse_bounds(given); });
   command.real("--budget", "Scales the work: 0.05 for a slow target, 10 for a soak (default 1)",
                options->budget, 0.0001, 1000);
   command.flag("--fail-fast", "Stop at the first failure", options->fail_fast);

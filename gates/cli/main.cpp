@@ -38,6 +38,7 @@ int main(int argc, char** argv) {
   };
   return run_command_line(argc, argv, [&](const Command& program) {
     add_pack_command(program, services);
+    add_export_command(program, services);
     add_plan_command(program, services);
     add_inspect_command(program, services);
     add_tokenize_command(program, services);

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/core/output.h"
@@ -41,8 +43,9 @@ int mutants(const MutantOptions& options) {
   const std::vector<gates::Mutant> chosen = chosen_mutants(options.only);
   ThreadPool pool(options.threads);
   const TempFolder folder;
-  write_pack(fixtures::make_model("tiny"), {}, {}, folder.path(), pool);
-  const Pack pack = load_pack(folder.path());
+  const auto pack_of = [&](std::string_view fixture) {
+    return load_pack(cached_pack(fixtures::model_ref(fixture), {}, folder.path(), pool));
+  };
   const gates::Options settings{.seed = options.seed, .stop_at_first_failure = true};
 
   Json::Array rows;
@@ -52,11 +55,17 @@ int mutants(const MutantOptions& options) {
   Progress progress("mutants");
   const QuietNotices quiet;
   // The same wrapper with no fault in it must pass, or catching would prove nothing.
-  const gates::Trial control =
-      gates::try_mutant({.wrap = gates::wrap_in<gates::Tamperer>}, pack, settings, pool);
+  std::set<std::string_view> controlled;
+  bool clean = true;
+  for (const gates::Mutant& mutant : chosen) {
+    if (!controlled.insert(mutant.fixture).second) continue;
+    const gates::Trial control = gates::try_mutant({.wrap = gates::wrap_in<gates::Tamperer>},
+                                                   pack_of(mutant.fixture), settings, pool);
+    clean = clean && control.gate.empty() && !control.nmse_caught;
+  }
   for (const gates::Mutant& mutant : chosen) {
     progress.update(rows.size(), chosen.size());
-    const gates::Trial trial = gates::try_mutant(mutant, pack, settings, pool);
+    const gates::Trial trial = gates::try_mutant(mutant, pack_of(mutant.fixture), settings, pool);
     const bool found = !trial.gate.empty();
     caught += found ? 1 : 0;
     by_nmse += trial.nmse_caught ? 1 : 0;
@@ -72,7 +81,6 @@ int mutants(const MutantOptions& options) {
                      trial.failure.place});
   }
   progress.finish();
-  const bool clean = control.gate.empty() && !control.nmse_caught;
   const bool passed = clean && caught == chosen.size();
   print(options.json ? Json::object({{"verdict", passed ? "pass" : "fail"},
                                      {"control_passed", clean},

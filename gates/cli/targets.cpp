@@ -28,10 +28,7 @@ TargetOpener target_named(const std::string& spec, double timeout_seconds, Hosti
   if (spec.find('/') != std::string::npos || spec.ends_with(".so")) {
     const Path library = std::filesystem::absolute(spec).lexically_normal();
     const MappedFile exists(library);
-    if (isolated)
-      return worker(
-          {std::filesystem::read_symlink("/proc/self/exe").parent_path() / "plangate-worker",
-           library});
+    if (isolated) return worker({beside_this_program("plangate-worker"), library});
     return [library](const TargetSetup& setup) {
       return open_plugin(load_plugin(library),
                          setup.plan != nullptr ? to_json(*setup.plan).dump_compact() : "",

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <set>
@@ -47,6 +48,8 @@ class HostChecker {
            {static_cast<float>(kernels_.argmax(x.data(), n))});
     check_quantize(x);
     check_rope(x);
+    check_rotation(x, y);
+    check_experts(x, y);
     if (n <= 200) check_float_gemv(n);
   }
 
@@ -88,6 +91,38 @@ class HostChecker {
     Vector out = x;
     kernels_.rope(out.data(), cosines.data(), sines.data(), frequencies.size());
     expect(OpKind::kRope, oracle::rope(x, x.size(), position, frequencies, 1.25F), out);
+  }
+
+  void check_rotation(const Vector& x, const Vector& y) {
+    Vector out(x.size());
+    kernels_.multiply(x.data(), y.data(), out.data(), x.size());
+    expect(OpKind::kHadamard, oracle::multiply(x, y), out);
+    for (std::size_t block = 1; x.size() % block == 0; block *= 2) {
+      out = x;
+      kernels_.hadamard(out.data(), x.size(), block);
+      expect(OpKind::kHadamard, oracle::hadamard(x, block), out);
+    }
+  }
+
+  // A choice is compared as its expert's number, then its weight.
+  void check_experts(const Vector& x, const Vector& y) {
+    const Routing rule{x.size(), 1 + rng_.below(std::min<std::size_t>(x.size(), 20)),
+                       rng_.one_in(2)};
+    Vector scratch(x.size());
+    std::vector<std::uint32_t> chosen(rule.active);
+    Vector weights(rule.active);
+    kernels_.route(x.data(), rule, scratch.data(), chosen.data(), weights.data());
+    Vector expected;
+    Vector actual;
+    for (const oracle::Choice& choice : oracle::route(x, rule.active, rule.normalise)) {
+      const std::size_t i = actual.size() / 2;
+      expected.insert(expected.end(), {static_cast<float>(choice.expert), choice.weight});
+      actual.insert(actual.end(), {static_cast<float>(chosen[i]), weights[i]});
+    }
+    expect(OpKind::kRoute, expected, actual);
+    Vector sum = y;
+    kernels_.accumulate(0.3F, x.data(), sum.data(), x.size());
+    expect(OpKind::kMix, oracle::mix(y, 0.3F, x), sum);
   }
 
   void check_float_gemv(std::size_t cols) {

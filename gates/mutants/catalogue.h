@@ -22,6 +22,7 @@ struct Mutant {
   std::function<std::unique_ptr<Target>(std::unique_ptr<Target>)> wrap;
   std::function<void(HostKernels&)> spoil_host_math;
   std::function<void(Plan&)> spoil_plan;
+  std::string_view fixture = "tiny";  // A model that has the feature.
 };
 
 template <class Wrapper, auto... Arguments>
@@ -30,6 +31,7 @@ std::unique_ptr<Target> wrap_in(std::unique_ptr<Target> target) {
 }
 
 [[nodiscard]] std::vector<Mutant> product_mutants();
+[[nodiscard]] std::vector<Mutant> rotation_mutants();
 [[nodiscard]] std::vector<Mutant> state_mutants();
 
 }  // namespace plangate::gates

@@ -83,6 +83,7 @@ bool nmse_catches(const Subject& mutated, ThreadPool& pool) {
 
 std::vector<Mutant> all_mutants() {
   std::vector<Mutant> mutants = product_mutants();
+  std::ranges::move(rotation_mutants(), std::back_inserter(mutants));
   std::ranges::move(state_mutants(), std::back_inserter(mutants));
   std::stable_sort(mutants.begin(), mutants.end(),
                    [](const Mutant& a, const Mutant& b) { return a.id < b.id; });

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "engine/core/contract.h"
@@ -148,6 +149,48 @@ std::uint32_t argmax(Floats x) {
     }
   }
   return best;
+}
+
+Vector multiply(Floats x, Floats y) {
+  Vector product(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) product[i] = x[i] * y[i];
+  return product;
+}
+
+Vector hadamard(Floats x, std::size_t block) {
+  Vector y = multiply(x, Vector(x.size(), 1 / std::sqrt(static_cast<float>(block))));
+  for (std::size_t distance = 1; distance < block; distance *= 2) {
+    const Vector before = y;
+    for (std::size_t i = 0; i < y.size(); ++i)
+      y[i] =
+          (i & distance) == 0 ? before[i] + before[i + distance] : before[i - distance] - before[i];
+  }
+  return y;
+}
+
+std::vector<Choice> route(Floats logits, std::size_t active, bool normalise) {
+  std::vector<std::size_t> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto rank = [&](std::size_t i) { return std::isnan(logits[i]) ? -INFINITY : logits[i]; };
+  std::stable_sort(order.begin(), order.end(),
+                   [&](std::size_t a, std::size_t b) { return rank(a) > rank(b); });
+  Vector all;
+  for (const float logit : logits) all.push_back(exponential(logit - logits[order.front()]));
+  order.resize(active);
+  std::sort(order.begin(), order.end());
+  Vector kept(active);
+  for (std::size_t i = 0; i < active; ++i) kept[i] = all[order[i]];
+  const Vector& terms = normalise ? kept : all;
+  const float total = lane_sum(terms, Vector(terms.size(), 1));
+  std::vector<Choice> choices(active);
+  for (std::size_t i = 0; i < active; ++i) choices[i] = {order[i], kept[i] / total};
+  return choices;
+}
+
+Vector mix(Floats sum, float weight, Floats x) {
+  Vector y(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) y[i] = std::fma(weight, x[i], sum[i]);
+  return y;
 }
 
 }  // namespace plangate::oracle

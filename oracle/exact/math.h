@@ -34,5 +34,17 @@ using Floats = std::span<const float>;
 [[nodiscard]] Vector rope(Floats x, std::size_t head_dim, std::size_t position, Floats frequencies,
                           float gain);
 [[nodiscard]] std::uint32_t argmax(Floats x);
+[[nodiscard]] Vector multiply(Floats x, Floats y);
+[[nodiscard]] Vector hadamard(Floats x, std::size_t block);
+
+struct Choice {
+  std::size_t expert;
+  float weight;
+};
+
+// In ascending order of expert.
+[[nodiscard]] std::vector<Choice> route(Floats logits, std::size_t active, bool normalise);
+// `sum` after one more expert.
+[[nodiscard]] Vector mix(Floats sum, float weight, Floats x);
 
 }  // namespace plangate::oracle

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,7 +25,8 @@ constexpr std::size_t kTokensAtOnce = 256;  // Bounds memory; no result depends 
 
 class Oracle final : public Forward {
  public:
-  Oracle(const Pack& pack, ThreadPool& pool) : pack_(pack), model_(pack.plan.model), pool_(pool) {}
+  Oracle(const Pack& pack, ThreadPool& pool, RowReader float_rows)
+      : pack_(pack), model_(pack.plan.model), pool_(pool), float_rows_(std::move(float_rows)) {}
 
   Prediction feed(std::span<const Token> tokens, Want want) override {
     check_tokens(tokens, model_.vocabulary, position_, model_.context);
@@ -37,13 +39,13 @@ class Oracle final : public Forward {
     best_.clear();
     for (std::size_t done = 0; done < tokens.size(); done += kTokensAtOnce) {
       const auto part = tokens.subspan(done, std::min(kTokensAtOnce, tokens.size() - done));
-      first_ = position_;
-      position_ += part.size();
+      places_.clear();
+      while (places_.size() < part.size()) places_.push_back(position_++);
       const Rows x = layers(part);
       if (want == Want::kAllLogits) {
         head(x);
       } else if (want != Want::kNothing && done + part.size() == tokens.size()) {
-        first_ = position_ - 1;
+        places_ = {position_ - 1};
         head({x.back()});
       }
     }
@@ -68,13 +70,21 @@ class Oracle final : public Forward {
  private:
   Rows layers(std::span<const Token> tokens) {
     layer_ = kNoLayer;
-    rows_ = tokens.size();
     Rows x = each(Role::kEmbed, OpKind::kEmbed, "",
-                  [&](std::size_t r) { return read_floats(tensor(kEmbeddingName), tokens[r]); });
+                  [&](std::size_t r) { return float_row(kEmbeddingName, tokens[r]); });
+    if (model_.hadamard.embedding) {
+      x = each(Role::kEmbed, OpKind::kHadamard, "", [&](std::size_t r) {
+        return multiply(hadamard(x[r], model_.hadamard.block), signs(model_.hidden));
+      });
+    }
     for (layer_ = 0; layer_ < static_cast<int>(model_.layers.size()); ++layer_) {
       x = model_.layers[layer_] == Mixer::kAttn ? residual(Role::kAttnOut, x, attention(x))
                                                 : residual(Role::kGdnOut, x, delta_net(x));
-      x = residual(Role::kFfnOut, x, feed_forward(x));
+      const bool sparse = model_.has_experts(layer_);
+      const Rows y =
+          norm(sparse ? Role::kRouter : Role::kFfnIn, name("post_attention_layernorm.weight"), x);
+      x = sparse ? residual(Role::kExpertOut, x, experts(y))
+                 : residual(Role::kFfnOut, x, feed_forward(y, std::nullopt));
     }
     return x;
   }
@@ -86,8 +96,8 @@ class Oracle final : public Forward {
     Rows q = linear(Role::kAttnIn, name("self_attn.q_proj.weight"), y);
     Rows k = linear(Role::kAttnIn, name("self_attn.k_proj.weight"), y);
     const Rows v = linear(Role::kAttnIn, name("self_attn.v_proj.weight"), y);
-    Rows gate(rows_);
-    for (std::size_t r = 0; config.output_gate && r < rows_; ++r) {
+    Rows gate(rows());
+    for (std::size_t r = 0; config.output_gate && r < rows(); ++r) {
       const Vector both = std::exchange(q[r], {});
       for (std::size_t i = 0; i < both.size(); ++i)
         (i / dim % 2 == 0 ? q[r] : gate[r]).push_back(both[i]);
@@ -98,15 +108,15 @@ class Oracle final : public Forward {
     }
     const Floats frequencies = tensor(kRopeName).floats();
     q = each(Role::kAttn, OpKind::kRope, "queries", [&](std::size_t r) {
-      return rope(q[r], dim, first_ + r, frequencies, config.rope_gain);
+      return rope(q[r], dim, places_[r], frequencies, config.rope_gain);
     });
     k = each(Role::kAttn, OpKind::kRope, "keys", [&](std::size_t r) {
-      return rope(k[r], dim, first_ + r, frequencies, config.rope_gain);
+      return rope(k[r], dim, places_[r], frequencies, config.rope_gain);
     });
     KvCache& cache = caches_[layer_];
-    for (std::size_t r = 0; r < rows_; ++r) cache.append(k[r], v[r]);
+    for (std::size_t r = 0; r < rows(); ++r) cache.append(k[r], v[r]);
     Rows o = each(Role::kAttn, OpKind::kAttnStep, "",
-                  [&](std::size_t r) { return attend(config, cache, first_ + r + 1, q[r]); });
+                  [&](std::size_t r) { return attend(config, cache, places_[r] + 1, q[r]); });
     if (config.output_gate)
       o = each(Role::kAttnOut, OpKind::kSigmoidGate, "",
                [&](std::size_t r) { return sigmoid_gate(gate[r], o[r]); });
@@ -124,13 +134,13 @@ class Oracle final : public Forward {
                                tensor(name("linear_attn.a")).floats(),
                                tensor(name("linear_attn.dt_bias")).floats()};
     Rows o;
-    for (std::size_t r = 0; r < rows_; ++r)
+    for (std::size_t r = 0; r < rows(); ++r)
       o.push_back(delta_step(config, weights, deltas_[layer_], u[r], a[r], b[r]));
     report(Role::kGdn, OpKind::kGdnStep, "", o);
     o = norm(Role::kGdnOut, name("linear_attn.norm.weight"), o);
     o = each(Role::kGdnOut, OpKind::kSiluGate, "",
              [&](std::size_t r) { return silu_gate(z[r], o[r]); });
-    for (std::size_t r = 0; config.tiled_output && r < rows_; ++r) {
+    for (std::size_t r = 0; config.tiled_output && r < rows(); ++r) {
       const Vector grouped = o[r];
       const std::size_t dim = config.value_dim;
       for (std::size_t i = 0; i < grouped.size(); ++i)
@@ -139,18 +149,69 @@ class Oracle final : public Forward {
     return linear(Role::kGdnOut, name("linear_attn.out_proj.weight"), o);
   }
 
-  Rows feed_forward(const Rows& x) {
-    const Rows y = norm(Role::kFfnIn, name("post_attention_layernorm.weight"), x);
-    const Rows gate = linear(Role::kFfnIn, name("mlp.gate_proj.weight"), y);
-    const Rows up = linear(Role::kFfnIn, name("mlp.up_proj.weight"), y);
-    const Rows inner = each(Role::kFfnOut, OpKind::kSiluGate, "",
-                            [&](std::size_t r) { return silu_gate(gate[r], up[r]); });
-    return linear(Role::kFfnOut, name("mlp.down_proj.weight"), inner);
+  Rows feed_forward(const Rows& y, std::optional<std::size_t> expert) {
+    const std::string prefix = name(ffn_prefix(model_, expert));
+    const Role in = expert ? Role::kExpertIn : Role::kFfnIn;
+    const Role out = expert ? Role::kExpertOut : Role::kFfnOut;
+    const Rows gate = linear(in, prefix + "gate_proj.weight", y);
+    const Rows up = linear(in, prefix + "up_proj.weight", y);
+    const Rows inner =
+        each(out, OpKind::kSiluGate, "", [&](std::size_t r) { return silu_gate(gate[r], up[r]); });
+    return linear(out, prefix + "down_proj.weight", inner);
+  }
+
+  // For each token: its experts' numbers, then their weights. A shared expert is the last.
+  std::pair<Rows, Rows> choose_experts(const Rows& y) {
+    const MoeConfig& moe = model_.moe;
+    const Rows logits = linear(Role::kRouter, name("mlp.gate.weight"), y);
+    const Rows shared = moe.shared_width == 0
+                            ? Rows()
+                            : linear(Role::kRouter, name("mlp.shared_expert_gate.weight"), y);
+    Rows numbers(rows());
+    Rows weights(rows());
+    for (std::size_t r = 0; r < rows(); ++r) {
+      std::vector<Choice> choices = route(logits[r], moe.active, moe.normalise);
+      if (!shared.empty()) choices.push_back({moe.experts, sigmoid(shared[r][0])});
+      for (const Choice& choice : choices) {
+        numbers[r].push_back(static_cast<float>(choice.expert));
+        weights[r].push_back(choice.weight);
+      }
+    }
+    report(Role::kRouter, OpKind::kRoute, "experts", numbers);
+    report(Role::kRouter, OpKind::kRoute, "weights", weights);
+    return {numbers, weights};
+  }
+
+  Rows experts(const Rows& y) {
+    const auto [numbers, weights] = choose_experts(y);
+    const std::vector<std::size_t> all = places_;
+    Rows sums(rows(), Vector(model_.hidden));
+    for (std::size_t expert = 0; expert <= model_.moe.experts; ++expert) {
+      places_.clear();
+      Rows inputs;
+      Vector shares;
+      for (std::size_t r = 0; r < all.size(); ++r) {
+        const auto found = std::ranges::find(numbers[r], static_cast<float>(expert));
+        if (found == numbers[r].end()) continue;
+        places_.push_back(all[r]);
+        inputs.push_back(y[r]);
+        shares.push_back(weights[r][found - numbers[r].begin()]);
+      }
+      unlabelled_ = "expert " + std::to_string(expert);
+      const Rows outputs = inputs.empty() ? Rows() : feed_forward(inputs, expert);
+      for (std::size_t i = 0; i < outputs.size(); ++i) {
+        Vector& sum = sums[places_[i] - all.front()];
+        sum = mix(sum, shares[i], outputs[i]);
+      }
+    }
+    places_ = all;
+    unlabelled_.clear();
+    report(Role::kExpertOut, OpKind::kMix, "", sums);
+    return sums;
   }
 
   void head(const Rows& x) {
     layer_ = kNoLayer;
-    rows_ = x.size();
     for (const Vector& row :
          linear(Role::kHead, head_name(model_), norm(Role::kHead, kFinalNormName, x))) {
       logits_.insert(logits_.end(), row.begin(), row.end());
@@ -158,12 +219,18 @@ class Oracle final : public Forward {
     }
   }
 
-  Rows linear(Role role, std::string_view weight, const Rows& x) {
+  Rows linear(Role role, std::string_view weight, Rows x) {
     const MatrixView matrix = tensor(weight);
-    const bool quantised = is_quantised(matrix.layout.format.kind);
-    std::vector<Activations> codes(rows_);
+    const bool rotated = model_.hadamard.folded.contains(weight);
+    if (rotated) {
+      x = each(role, OpKind::kHadamard, "", [&](std::size_t r) {
+        return hadamard(multiply(x[r], signs(x[r].size())), model_.hadamard.block);
+      });
+    }
+    const bool quantised = is_quantised(matrix.layout.format.kind) && !float_rows_;
+    std::vector<Activations> codes(rows());
     if (quantised) {
-      each(role, OpKind::kQuantize, "", [&](std::size_t r) {
+      each(role, OpKind::kQuantize, rotated ? "rotated" : "", [&](std::size_t r) {
         codes[r] = quantize(x[r]);
         Vector rounded(x[r].size());
         for (std::size_t k = 0; k < rounded.size(); ++k) {
@@ -174,14 +241,14 @@ class Oracle final : public Forward {
         return rounded;
       });
     }
-    Rows y(rows_, Vector(matrix.layout.rows));
+    Rows y(rows(), Vector(matrix.layout.rows));
     pool_.for_each(matrix.layout.rows, [&](std::size_t n, std::size_t /*thread*/) {
       if (quantised) {
         const WeightRow weights = read_codes(matrix, n);
-        for (std::size_t r = 0; r < rows_; ++r) y[r][n] = product(weights, codes[r]);
+        for (std::size_t r = 0; r < rows(); ++r) y[r][n] = product(weights, codes[r]);
       } else {
-        const Vector weights = read_floats(matrix, n);
-        for (std::size_t r = 0; r < rows_; ++r) y[r][n] = chain(x[r], weights.data());
+        const Vector weights = float_row(weight, n);
+        for (std::size_t r = 0; r < rows(); ++r) y[r][n] = chain(x[r], weights.data());
       }
     });
     report(role,
@@ -209,17 +276,26 @@ class Oracle final : public Forward {
   // One op: row(r) for each token in hand.
   Rows each(Role role, OpKind op, std::string_view label,
             const std::function<Vector(std::size_t)>& row) {
-    Rows result(rows_);
-    pool_.for_each(rows_, [&](std::size_t r, std::size_t /*thread*/) { result[r] = row(r); });
+    Rows result(rows());
+    pool_.for_each(rows(), [&](std::size_t r, std::size_t /*thread*/) { result[r] = row(r); });
     report(role, op, label, result);
     return result;
   }
 
   void report(Role role, OpKind op, std::string_view label, const Rows& result) const {
     for (std::size_t r = 0; observer_ && r < result.size(); ++r)
-      observer_({layer_, role, op, label, first_ + r, result[r].size(), result[r]});
+      observer_({layer_, role, op, label.empty() ? unlabelled_ : label, places_[r],
+                 result[r].size(), result[r]});
   }
 
+  [[nodiscard]] Vector float_row(std::string_view matrix, std::size_t row) const {
+    if (!float_rows_) return read_floats(tensor(matrix), row);
+    Vector values(tensor(matrix).layout.cols);
+    float_rows_(matrix, row, values);
+    return values;
+  }
+  [[nodiscard]] Floats signs(std::size_t width) const { return tensor(signs_name(width)).floats(); }
+  [[nodiscard]] std::size_t rows() const { return places_.size(); }
   [[nodiscard]] std::string name(std::string_view suffix) const {
     return layer_tensor(layer_, suffix);
   }
@@ -230,6 +306,7 @@ class Oracle final : public Forward {
   const Pack& pack_;
   const ModelConfig& model_;
   ThreadPool& pool_;
+  RowReader float_rows_;
   Observer observer_;
   std::size_t position_ = 0;
   std::vector<KvCache> caches_;
@@ -238,14 +315,18 @@ class Oracle final : public Forward {
   std::vector<Token> best_;
 
   int layer_ = kNoLayer;
-  std::size_t first_ = 0;  // The position of the first token in hand.
-  std::size_t rows_ = 0;
+  std::vector<std::size_t> places_;  // The position of each token in hand.
+  std::string unlabelled_;           // Traced in place of an empty label.
 };
 
 }  // namespace
 
 std::unique_ptr<Forward> open(const Pack& pack, ThreadPool& pool) {
-  return std::make_unique<Oracle>(pack, pool);
+  return open_in_floats(pack, pool, nullptr);
+}
+
+std::unique_ptr<Forward> open_in_floats(const Pack& pack, ThreadPool& pool, RowReader rows) {
+  return std::make_unique<Oracle>(pack, pool, std::move(rows));
 }
 
 }  // namespace plangate::oracle

@@ -27,6 +27,9 @@ template <> constexpr auto kReference<OpKind::kSigmoidGate> = &sigmoid_gate;
 template <> constexpr auto kReference<OpKind::kGdnStep> = &delta_step;
 template <> constexpr auto kReference<OpKind::kSiluGate> = &silu_gate;
 template <> constexpr auto kReference<OpKind::kLmHead> = &argmax;
+template <> constexpr auto kReference<OpKind::kHadamard> = &hadamard;
+template <> constexpr auto kReference<OpKind::kRoute> = &route;
+template <> constexpr auto kReference<OpKind::kMix> = &mix;
 // clang-format on
 
 template <std::size_t... Ops>

@@ -50,6 +50,12 @@ struct FloatPanel {
   std::size_t outputs;  // At most 32.
 };
 
+struct Routing {
+  std::size_t experts;
+  std::size_t active;
+  bool normalise;
+};
+
 // An output may be the same memory as an input of its size.
 struct HostKernels {
   void (*rms_norm)(const float* x, const float* weight, float epsilon, float* out, std::size_t n);
@@ -62,6 +68,15 @@ struct HostKernels {
   void (*rope)(float* x, const float* cosines, const float* sines, std::size_t pairs);
   std::uint32_t (*argmax)(const float* x, std::size_t n);
   void (*float_panel)(const FloatPanel& job);
+  // The normalised transform of each run of `block`, in place.
+  void (*hadamard)(float* x, std::size_t n, std::size_t block);
+  void (*multiply)(const float* x, const float* y, float* out, std::size_t n);
+  // The experts that a row of logits chooses, in ascending order, and their weights. `scratch`
+  // holds as many floats as there are experts.
+  void (*route)(const float* logits, const Routing& rule, float* scratch, std::uint32_t* chosen,
+                float* weights);
+  // sum += weight * x, fused.
+  void (*accumulate)(float weight, const float* x, float* sum, std::size_t n);
 
   void (*to_halves)(const float* x, std::uint16_t* out, std::size_t n);
   void (*attend)(const AttentionBlock& block);

@@ -4,6 +4,8 @@
 
 #include "engine/target/host/attention_math.h"
 #include "engine/target/host/delta_math.h"
+#include "engine/target/host/expert_math.h"
+#include "engine/target/host/hadamard_math.h"
 
 namespace plangate {
 namespace {
@@ -17,6 +19,10 @@ inline constexpr HostKernels kTable{
     .rope = rope,
     .argmax = argmax,
     .float_panel = float_panel,
+    .hadamard = hadamard,
+    .multiply = multiply,
+    .route = route,
+    .accumulate = accumulate,
     .to_halves = halves,
     .attend = attend,
     .merge_partials = merge_partials,

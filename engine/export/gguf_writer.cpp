@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "engine/import/gguf_writer.h"
+#include "engine/export/gguf_writer.h"
 
 #include <stdexcept>
 #include <utility>

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/cli/commands.h"
+#include "engine/core/progress.h"
+#include "engine/export/gguf_export.h"
+#include "engine/import/open.h"
+
+namespace plangate {
+namespace {
+
+struct ExportOptions : ModelOptions {
+  Path output;
+  std::optional<TernaryType> ternary;
+  bool force = false;
+};
+
+int export_model(const ExportOptions& options, const Services& services) {
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(options.output, ignored) && !options.force)
+    refuse(Reason::kOutputExists, options.output.string() + " exists",
+           "give a new path, or --force to replace it");
+  ThreadPool pool(options.threads);
+  const Pack pack = open_model(options, services, pool).pack;
+  const auto counts = export_gguf(open_source(pack.folder), options.ternary, options.output, pool);
+
+  Json types = Json::object();
+  std::vector<std::string> parts;
+  for (const auto& [type, count] : counts) {
+    types[type] = count;
+    parts.push_back(fmt::format("{} {}", count, type));
+  }
+  const std::size_t bytes = std::filesystem::is_regular_file(options.output, ignored)
+                                ? std::filesystem::file_size(options.output, ignored)
+                                : 0;
+  print(options.json
+            ? Json::object({{"file", options.output.string()}, {"bytes", bytes}, {"types", types}})
+                  .dump()
+            : fmt::format("{}: {}, in {} tensors\n", options.output.string(), format_bytes(bytes),
+                          join(parts)));
+  return kDone;
+}
+
+}  // namespace
+
+void add_export_command(const Command& program, const Services& services) {
+  const Command command =
+      program.subcommand("export", "Write a model's pack as GGUF, with every weight unchanged",
+                         "export my-pack --ternary ptq1_0 -o model.gguf");
+  const auto options = std::make_shared<ExportOptions>();
+  options->declare(command);
+  command.text("-o,--output", "FILE", "The GGUF file to write", options->output, true);
+  command.choice<TernaryType>("--ternary",
+                              "The type for t2 matrices (default: the first of tq2_0, pq2_0 and "
+                              "wider types that holds each)",
+                              options->ternary);
+  command.flag("--force", "Replace an existing file", options->force);
+  command.on_run([options, &services] { return export_model(*options, services); });
+}
+
+}  // namespace plangate

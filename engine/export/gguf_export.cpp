@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/export/gguf_export.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <numeric>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/progress.h"
+#include "engine/export/gguf_keys.h"
+#include "engine/import/gguf_names.h"
+
+namespace plangate {
+namespace {
+
+constexpr std::size_t kRowsAtOnce = 512;
+
+// One GGUF tensor: a single one of the model, or a layer's experts stacked.
+struct Entry {
+  std::string name;
+  std::vector<SourceTensor> parts;
+  bool stacked = false;
+  bool parameter = false;
+};
+
+std::function<std::size_t(std::size_t)> inverse_of(
+    const std::function<std::size_t(std::size_t)>& order, std::size_t size) {
+  std::vector<std::size_t> back(size);
+  for (std::size_t i = 0; i < size; ++i) back[order(i)] = i;
+  return [back](std::size_t index) { return back[index]; };
+}
+
+// Whole heads move, so codes keep their scales if no group spans two heads.
+SourceTensor with_tiled_columns(const SourceTensor& tensor, const GdnConfig& gdn) {
+  const auto source_col = inverse_of(
+      [&](std::size_t col) {
+        return gdn.tiled_slot(col / gdn.value_dim) * gdn.value_dim + col % gdn.value_dim;
+      },
+      tensor.cols());
+  SourceTensor tiled = permute_cols(tensor, source_col);
+  const std::size_t group = std::gcd(tensor.code_format.group, gdn.value_dim);
+  if (!tensor.read_codes || group < kColStep) return tiled;
+  tiled.code_format.group = group;
+  tiled.read_codes = [tensor, source_col, format = tiled.code_format](std::size_t row,
+                                                                      CodeRow& out) {
+    CodeRow stored;
+    tensor.read_codes(row, stored);
+    out.reset(format, tensor.cols());
+    for (std::size_t i = 0; i < out.scales.size(); ++i) {
+      const std::size_t from = source_col(i * format.group);
+      std::copy_n(&stored.codes[from], format.group, &out.codes[i * format.group]);
+      out.scales[i] = stored.scales[from / tensor.code_format.group];
+      if (!out.offsets.empty()) out.offsets[i] = stored.offsets[from / tensor.code_format.group];
+    }
+  };
+  return tiled;
+}
+
+// Redoes what the reader undid.
+SourceTensor in_gguf_form(const Source& source, const TensorSpec& spec) {
+  const ModelConfig& config = source.config;
+  SourceTensor tensor = source.tensors.at(spec.name);
+  if (spec.name.ends_with("conv1d.taps")) tensor = transpose(tensor);
+  if (spec.name.ends_with("shared_expert_gate.weight")) tensor.shape = {config.hidden};
+  if (spec.name.ends_with("linear_attn.out_proj.weight") && !config.gdn.tiled_output &&
+      config.gdn.key_heads != config.gdn.value_heads && config.hadamard.block == 0)
+    return with_tiled_columns(tensor, config.gdn);
+  const auto order = gguf_output_order(config, spec);
+  if (!order) return tensor;
+  const auto back = inverse_of(order, tensor.shape.front());
+  return tensor.shape.size() == 1 ? permute_cols(tensor, back) : permute_rows(tensor, back);
+}
+
+std::vector<Entry> entries_of(const Source& source) {
+  std::vector<Entry> entries;
+  std::map<std::string, std::size_t> by_name;
+  for (const TensorSpec& spec : tensor_table(source.config)) {
+    if (spec.name == kRopeName || spec.name == signs_name(spec.shape.back())) continue;
+    const std::string name = gguf_name(source.config, spec);
+    if (by_name.emplace(name, entries.size()).second) {
+      entries.push_back({.name = name,
+                         .stacked = spec.expert && *spec.expert < source.config.moe.experts,
+                         .parameter = spec.use == Use::kParameter || spec.use == Use::kRouter});
+    }
+    entries[by_name.at(name)].parts.push_back(in_gguf_form(source, spec));
+  }
+  return entries;
+}
+
+// Calls take(bytes) for each run of rows. False at the first that the type cannot hold.
+bool encode(const Entry& entry, const BlockType& type, ThreadPool& pool,
+            const std::function<void(Bytes)>& take) {
+  std::vector<std::uint8_t> bytes;
+  for (const SourceTensor& part : entry.parts) {
+    if (part.cols() % type.weights != 0 || (!type.float_kind && !part.read_codes)) return false;
+    const std::size_t row_bytes = part.cols() / type.weights * type.bytes;
+    for (std::size_t first = 0; first < part.rows(); first += kRowsAtOnce) {
+      const std::size_t count = std::min(kRowsAtOnce, part.rows() - first);
+      bytes.resize(count * row_bytes);
+      std::atomic<bool> exact = true;
+      pool.for_each(count, [&](std::size_t i, std::size_t /*thread*/) {
+        if (!encode_row(type, part, first + i, std::span(bytes).subspan(i * row_bytes, row_bytes)))
+          exact = false;
+      });
+      if (!exact) return false;
+      take(bytes);
+    }
+  }
+  return true;
+}
+
+const BlockType& type_for(const Entry& entry, std::optional<TernaryType> ternary,
+                          ThreadPool& pool) {
+  const SourceTensor& first = entry.parts.front();
+  const bool is_t2 = first.read_codes && first.code_format.kind == Kind::kT2;
+  std::vector<std::string_view> choices{"q4_0", "q4_1", "q8_0", "f16", "bf16", "f32"};
+  if (is_t2) choices.insert(choices.begin(), {"tq2_0", "pq2_0"});
+  if (is_t2 && ternary) choices = {name_of(*ternary)};
+  if (first.float_kind) choices = {name_of(*first.float_kind), "f32"};
+  if (entry.parameter) choices = {"f32"};
+  for (const std::string_view name : choices) {
+    const BlockType& type = *find_block_type(name);
+    if (type.float_kind == Kind::kF32 || encode(entry, type, pool, [](Bytes /*bytes*/) {}))
+      return type;
+  }
+  const std::size_t weights = find_block_type(choices.front())->weights;
+  refuse(Reason::kExportInexact,
+         fmt::format("{} cannot hold {} ({} inputs) exactly: it needs whole blocks of {} under one "
+                     "fp16 scale{}",
+                     choices.front(), entry.name, first.cols(), weights,
+                     ternary == TernaryType::kQ1 ? ", and no zero" : ""),
+         "leave out --ternary, and each matrix gets a type that holds it");
+}
+
+}  // namespace
+
+std::map<std::string, std::size_t> export_gguf(const Source& source,
+                                               std::optional<TernaryType> ternary, const Path& path,
+                                               ThreadPool& pool) {
+  GgufWriter writer;
+  add_model_keys(source, writer);
+  const std::vector<Entry> entries = entries_of(source);
+  std::map<std::string, std::size_t> counts;
+  Progress progress("exporting");
+  std::size_t steps = 0;
+  const auto advance = [&] {
+    for (const auto& file : source.files) file->release_pages();
+    progress.update(++steps, 2 * entries.size());
+  };
+  for (const Entry& entry : entries) {
+    const BlockType* type = &type_for(entry, ternary, pool);
+    ++counts[std::string(type->name)];
+    std::vector<std::size_t> shape = entry.parts.front().shape;
+    if (entry.stacked) shape.insert(shape.begin(), entry.parts.size());
+    writer.add_tensor(entry.name, shape, type->id, type->bytes_for(shape),
+                      [&, type, own = &entry](OutputFile& out) {
+                        encode(*own, *type, pool, [&](Bytes bytes) { out.append(bytes); });
+                        advance();
+                      });
+    advance();
+  }
+  writer.write(path);
+  return counts;
+}
+
+}  // namespace plangate
