@@ -53,6 +53,6 @@ set_source_files_properties(cli/command.cpp PROPERTIES
   COMPILE_DEFINITIONS PLANGATE_VERSION="${PROJECT_VERSION}")
 
 plangate_tests(engine
-  container/tiles_test.cpp core/core_test.cpp import/import_test.cpp model/engine_test.cpp
-  plan/plan_test.cpp text/text_test.cpp
+  container/tiles_test.cpp core/core_test.cpp export/export_test.cpp import/import_test.cpp
+  model/engine_test.cpp plan/plan_test.cpp text/text_test.cpp
   USES plangate_oracle rapidcheck_gtest)

@@ -46,6 +46,6 @@ if(PLANGATE_TESTS)
     set_tests_properties(gate.kernels.${isa} PROPERTIES SKIP_REGULAR_EXPRESSION "\\[isa-unavailable\\]")
   endforeach()
   add_test(NAME gate.mutants COMMAND plangate mutants)
-  plangate_python_tests(cli/commands_test.py cli/hub_test.py cli/plugins_test.py
-    cli/real_model_test.py ../ci/check_sources_test.py)
+  plangate_python_tests(cli/commands_test.py cli/hub_test.py cli/math_test.py cli/plugins_test.py
+    cli/q4nx_test.py cli/real_model_test.py cli/rotation_test.py ../ci/check_sources_test.py)
 endif()

@@ -58,6 +58,39 @@ TEST(Engine, EqualsTheOracleWithEveryOptionAndOddShapes) {
   }
 }
 
+TEST(Engine, EqualsTheOracleWithDenseLayersAmongExpertsAndWithAPartialRotation) {
+  ModelConfig sparse = fixtures::make_model("tiny-dense").config;
+  sparse.moe = {.experts = 5, .active = 2, .width = 19, .dense_layers = {0}};
+  ModelConfig rotated = fixtures::make_model("tiny-dense").config;
+  rotated.hadamard = {
+      .block = 4,
+      .folded = {"model.layers.0.self_attn.k_proj.weight", "model.layers.1.mlp.down_proj.weight"}};
+  const std::vector<Token> tokens = fixtures::random_tokens(21, sparse.vocabulary, 0);
+  for (const ModelConfig& config : {sparse, rotated}) {
+    for (const WeightChoice weights : {WeightChoice::kI4, WeightChoice::kFloat}) {
+      Packed packed(fixtures::make_model(config, false, 1), {weights});
+      EXPECT_TRUE(std::ranges::equal(
+          packed.logits(tokens),
+          oracle::open(packed.pack, packed.pool)->feed(tokens, Want::kAllLogits).logits));
+    }
+  }
+}
+
+TEST(Engine, ATokensExpertsShareOneSubmissionEachWay) {
+  Packed packed(fixtures::make_model("tiny-moe"));
+  const auto target = cpu::open_target(best_isa(), packed.pool);
+  Engine engine(packed.pack, *target, packed.pool, 1);
+  engine.feed(std::vector<Token>{1}, Want::kNothing);
+  const Ledger ledger = engine.take_ledger();
+  // Two layers, of three chosen experts and a shared one. A mixer takes three submissions.
+  EXPECT_EQ(
+      ledger.entries.at({Component::kDecode, Role::kExpertIn, OpKind::kGemv, Executor::kTarget})
+          .launches,
+      2U * 4);
+  EXPECT_EQ(ledger.submissions, 2U * (3 + 2));
+  EXPECT_FALSE(is_quantised(packed.pack.plan.tensor("model.layers.0.mlp.gate.weight").format.kind));
+}
+
 TEST(Engine, RefusedInputChangesNothing) {
   Packed packed(fixtures::make_model("tiny"));
   const auto target = cpu::open_target(best_isa(), packed.pool);
@@ -126,6 +159,16 @@ Closeness run_golden(const Path& folder, const Source& source, WeightChoice weig
   }
   closeness.mean_divergence /= static_cast<double>(rows);
   return closeness;
+}
+
+TEST(ModelsGolden, MixturesOfExpertsAreCloseToTransformers) {
+  SKIP_WITHOUT_GOLDENS();
+  for (const std::string name : {"qwen3_moe", "qwen3_5_moe"}) {
+    const Path folder = testing::golden_path("models/" + name);
+    EXPECT_LE(run_golden(folder, open_source(folder), WeightChoice::kFloat).worst, 2e-4) << name;
+    EXPECT_LE(run_golden(folder, open_source(folder), WeightChoice::kI8).mean_divergence, 2e-2)
+        << name;
+  }
 }
 
 TEST(ModelsGolden, EverySourceIsCloseToTransformers) {

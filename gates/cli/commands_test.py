@@ -69,6 +69,7 @@ def test_plans_fit_their_schema(plangate):
     schema = json.loads((plangate.root / "docs/schemas/plan.schema.json").read_text())
     plans = [json.loads(path.read_text()) for path in plangate.root.glob("fixtures/plans/*.json")]
     assert len(plans) == 4
+    plans += [plangate("plan", f"{TINY}-{name}") for name in ["moe", "rotated"]]
     for plan in [*plans, plangate("plan", "fixture:tiny-dense", "--weights", "float")]:
         jsonschema.validate(plan, schema)
     with pytest.raises(jsonschema.ValidationError):

@@ -6,7 +6,9 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+from formats import read_safetensors
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("PLANGATE", ROOT / "build/bin/plangate"))
@@ -17,6 +19,7 @@ class Plangate:
     worker = PROGRAM.with_name("plangate-worker")
 
     def __init__(self, cache):
+        self.scratch = cache.with_name("logits")
         self.env = {**os.environ, "XDG_CACHE_HOME": str(cache)}
 
     def command(self, *args):
@@ -32,6 +35,27 @@ class Plangate:
 
     def refused(self, *args):
         return self(*args, status=2)["refused"]["name"]
+
+    def logits(self, model, ids, *args):
+        self(
+            "run", model, "--ids", ",".join(map(str, ids)), "-n", 0, "--logits", self.scratch, *args
+        )
+        return np.fromfile(self.scratch, "f4").reshape(len(ids), -1)
+
+    def golden_error(self, model, folder):
+        """The float path's largest distance from the logits that a golden's folder expects."""
+        prompt = json.loads((folder / "expected.json").read_text())["prompts"][1]
+        expected = read_safetensors(folder / "expected.safetensors")[prompt["name"] + ".logits"]
+        logits = self.logits(model, prompt["ids"], "--weights", "float", "--kv", "f32")
+        return abs(logits[-len(expected) :] - expected).max()
+
+
+@pytest.fixture
+def golden():
+    folder = ROOT.parent / "shared/golden"
+    if not folder.exists():
+        pytest.skip("../shared/golden is absent")
+    return folder
 
 
 @pytest.fixture
