@@ -45,7 +45,7 @@ TEST(Json, ReadsWhatToolsWrite) {
   const JsonOrigin origin{"test", Reason::kConfigInvalid, "mend it"};
   const Field root(json, origin);
   EXPECT_EQ(root.at("a").size(), 128U);
-  EXPECT_FALSE(root.find("b"));
+  EXPECT_REFUSED(static_cast<void>(root.number_or("b", 1)), "config-invalid");
   EXPECT_EQ(root.at("c").string(), "NaN \" Infinity");
   EXPECT_REFUSED(static_cast<void>(root.at("a").size(1, 100)),
                  "config-invalid: test: a is 128, and must be a whole number from 1 to 100");

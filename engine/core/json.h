@@ -53,7 +53,7 @@ class Json {
     return Array(items.begin(), items.end());
   }
 
-  // Also takes a byte-order mark, and reads Python's bare Infinity and NaN as null.
+  // Also takes a byte-order mark, and reads Python's bare Infinity and NaN as text.
   static Json parse(std::string_view text, std::string_view origin);
 
   // Short or flat values stay on one line. Bytes that are not UTF-8 become U+FFFD.

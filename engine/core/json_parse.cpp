@@ -17,7 +17,8 @@ namespace {
 
 constexpr std::size_t kMaxDepth = 64;
 
-// Replaces the bare words that Python writes for non-finite floats by null.
+// Quotes the bare words that Python writes for non-finite floats. As text, they are refused
+// wherever a number is read; as null, they would pass for a setting's default.
 std::string without_python_words(std::string_view text) {
   std::string out;
   out.reserve(text.size());
@@ -34,7 +35,7 @@ std::string without_python_words(std::string_view text) {
                                  : rest.starts_with("NaN")      ? 3
                                                                 : 0;
       if (length != 0) {
-        out += "null";
+        out.append("\"").append(rest.substr(0, length)).append("\"");
         i += length - 1;
         continue;
       }

@@ -137,9 +137,14 @@ void read_rope(const Field& text, const Family& family, HfConfig& config) {
              "add it to the rope's settings");
     return setting(key)->number();
   };
-  // Null, or Python's Infinity, must not pass for the default.
-  if (!setting("rope_theta") && text.json().find("rope_theta") != nullptr)
-    static_cast<void>(text.at("rope_theta"));
+  // transformers has no default for these once they are null.
+  for (const std::string_view key : {"rope_theta", "partial_rotary_factor"}) {
+    for (const auto& level :
+         {std::optional(text), text.find("rope_parameters"), text.find("rope_scaling")}) {
+      if (!setting(key) && level && level->json().find(key) != nullptr)
+        static_cast<void>(level->at(key));
+    }
+  }
 
   AttentionConfig& attention = config.model.attention;
   const double share = number("partial_rotary_factor", family.hybrid ? 0.25 : 1);

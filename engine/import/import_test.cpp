@@ -129,6 +129,23 @@ TEST_F(Arrival, TheOldRopeKeyWinsOverTheNew) {
   EXPECT_REFUSED(static_cast<void>(open_source(folder)), "feature-unsupported");
 }
 
+TEST_F(Arrival, ASettingThatIsNoNumberDoesNotPassForItsDefault) {
+  checkpoint.config["rope_theta"] = Json();
+  checkpoint.write(folder);
+  const std::string rest = read_file(folder / "config.json").substr(1);
+  const auto open_with = [&](std::string_view rope) {
+    write_file(folder / "config.json",
+               fmt::format(R"({{"rope_parameters": {{{}}}, {})", rope, rest));
+    return open_source(folder);
+  };
+  EXPECT_EQ(open_with(R"("rope_theta": 77, "unused": Infinity)").rope.value().theta, 77);
+  for (const char* rope :
+       {R"("rope_theta": null)", R"("rope_theta": NaN)",
+        R"("rope_theta": 77, "partial_rotary_factor": null)",
+        R"("rope_theta": 77, "type": "yarn", "factor": 2, "beta_fast": Infinity)"})
+    EXPECT_REFUSED(open_with(rope), "config-invalid") << rope;
+}
+
 TEST_F(Arrival, OverlappingGgufTensorsAreRefused) {
   const Path file = scratch.path() / "model.gguf";
   fixtures::write_gguf(source, file);
