@@ -123,7 +123,7 @@ void add_gate_command(const Command& program, const Services& services) {
                options->report);
   command.text("--source", "MODEL", "What a pack was made from, for the codec and math gates",
                options->source);
-  command.text("--text", "FILE", "What the math gate reads (default: eight short prompts)",
+  command.text("--text", "FILE", "What the math gate reads (default: three paragraphs of English)",
                options->text);
   command.option(
       "--math-bounds", "KLD,P99,TOP1,PPL",

@@ -34,6 +34,10 @@ def test_it_writes_english_and_passes_the_gates(real):
     assert real("gate", MODEL, "--budget", 0.2)["bit_exact"]
 
 
+def test_it_is_close_to_the_float_oracle(real):
+    assert real("gate", MODEL, "--only", "math", "--budget", 0.25)["verdict"] == "pass"
+
+
 def test_int8_perplexity_is_within_one_percent_of_float(real):
     text = real.root.parent / "shared/golden/text/wikitext-2-test-head.txt"
     if not text.exists():

@@ -48,19 +48,16 @@ const Scheme& scheme_of(const Container& container) {
   return *scheme;
 }
 
-// The longest comes first, so that a float path that is cut short still sees late positions.
+// With no tokenizer and no text, the ids are seeded.
 Sequences sequences_for(const Context& context) {
   const Pack& pack = context.subject.pack;
-  if (!context.options.text) {
-    Sequences prompts = fixtures::prompts_for(pack, 0, context.options.seed);
-    std::stable_sort(prompts.begin(), prompts.end(),
-                     [](const auto& a, const auto& b) { return a.size() > b.size(); });
-    return prompts;
-  }
-  const std::optional<Tokenizer> loaded = load_tokenizer(pack.folder);
-  const Tokenizer& tokenizer = require_tokenizer(loaded, pack.folder.string());
+  const std::optional<std::string>& text = context.options.text;
+  const std::optional<Tokenizer> tokenizer = load_tokenizer(pack.folder);
   const std::vector<Token> tokens =
-      tokenizer.encode(*context.options.text, {.find_special = false});
+      !tokenizer && !text
+          ? fixtures::random_tokens(kChunkTokens, pack.plan.model.vocabulary, context.options.seed)
+          : require_tokenizer(tokenizer, pack.folder.string())
+                .encode(text ? *text : fixtures::prose(), {.find_special = false});
   const std::size_t length = std::min(kChunkTokens, pack.plan.model.context);
   const auto most = static_cast<std::size_t>(std::ceil(kChunks * context.options.budget));
   Sequences chunks;
@@ -69,7 +66,7 @@ Sequences sequences_for(const Context& context) {
     const auto chunk = std::span(tokens).subspan(first, std::min(length, tokens.size() - first));
     check_tokens(chunk, pack.plan.model.vocabulary, 0, length);
     chunks.emplace_back(chunk.begin(), chunk.end());
-    if (tokenizer.bos()) chunks.back().front() = *tokenizer.bos();
+    if (tokenizer) chunks.back().front() = tokenizer->bos().value_or(chunk.front());
   }
   return chunks;
 }
