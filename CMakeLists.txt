@@ -10,14 +10,18 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_C_STANDARD 11)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 # One arithmetic: the compiler may never fuse or reorder float operations.
-add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-semantic-interposition -Wall -Wextra -Wshadow
   -Wno-missing-field-initializers -Wno-psabi $<$<BOOL:${PLANGATE_WERROR}>:-Werror>)
 
 include(ci/parts.cmake)
 include(ci/dependencies.cmake)
+
+# The program, and whatever of its kernel sets and modules this machine can build.
+add_custom_target(product ALL)
 
 add_subdirectory(engine)
 add_subdirectory(targets)

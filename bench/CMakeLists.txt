@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 plangate_library(bench limits.cpp peer.cpp row.cpp statistics.cpp timer.cpp cli/bench.cpp
-  USES plangate_cli plangate_fixtures)
+  cli/estimate.cpp cost/fit.cpp
+  USES plangate_cli plangate_fixtures plangate_hexagon plangate_xdna)
 
 if(PLANGATE_TESTS)
   add_executable(plangate-kernels kernels_benchmark.cpp)
   target_link_libraries(plangate-kernels PRIVATE plangate_cpu benchmark::benchmark)
   add_test(NAME bench.kernels COMMAND plangate-kernels --benchmark_min_time=0.001)
 endif()
-plangate_tests(bench statistics_test.cpp USES plangate_bench)
+plangate_tests(bench cost/fit_test.cpp statistics_test.cpp USES plangate_bench)

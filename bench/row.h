@@ -32,7 +32,7 @@ struct Test {
 struct PeerResult {
   std::string settings;
   double tokens_per_second = 0;
-  Ratio ratio;
+  Interval ratio;
 };
 
 struct Row {

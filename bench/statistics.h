@@ -7,18 +7,24 @@
 namespace plangate::bench {
 
 // These require at least one sample.
+[[nodiscard]] double mean(std::span<const double> samples);
 [[nodiscard]] double median(std::vector<double> samples);
 // The sample standard deviation; 0 for one sample.
 [[nodiscard]] double spread(std::span<const double> samples);
 
-struct Ratio {
+struct Interval {
   double value = 0;
   double low = 0;
   double high = 0;
 };
 
+// The value that Student's t is under with that probability, which must be over a half.
+[[nodiscard]] double student_quantile(double probability, std::size_t freedom);
+// With Student's 95% interval. Requires at least two samples.
+[[nodiscard]] Interval mean_interval(std::span<const double> samples);
+
 // The geometric mean of ours[i] / theirs[i], with Student's 95% interval. Pairing cancels the
 // drift that both engines saw in one round. Requires at least two pairs.
-[[nodiscard]] Ratio paired_ratio(std::span<const double> ours, std::span<const double> theirs);
+[[nodiscard]] Interval paired_ratio(std::span<const double> ours, std::span<const double> theirs);
 
 }  // namespace plangate::bench

@@ -18,6 +18,12 @@ TEST(Statistics, MedianAndSpread) {
   EXPECT_DOUBLE_EQ(spread(std::array{1.0, 2.0, 3.0}), 1);
 }
 
+TEST(Statistics, QuantilesAreThoseOfPublishedTables) {
+  EXPECT_NEAR(student_quantile(0.975, 1), 12.706, 1e-3);
+  EXPECT_NEAR(student_quantile(0.975, 4), 2.776, 1e-3);
+  EXPECT_NEAR(student_quantile(0.9995, 11), 4.437, 1e-3);
+}
+
 TEST(Statistics, TheIntervalCoversAPlantedRatioAtItsRateUnderDrift) {
   Rng rng(0);
   const auto noise = [&] {
@@ -33,7 +39,7 @@ TEST(Statistics, TheIntervalCoversAPlantedRatioAtItsRateUnderDrift) {
         ours.push_back(1.3 * drift * noise());
         theirs.push_back(drift * noise());
       }
-      const Ratio ratio = paired_ratio(ours, theirs);
+      const Interval ratio = paired_ratio(ours, theirs);
       covered += ratio.low <= 1.3 && 1.3 <= ratio.high ? 1 : 0;
     }
     EXPECT_NEAR(covered, 1900, 40);  // Four standard deviations.

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <ctime>
+#include <optional>
 #include <set>
 #include <span>
 #include <string_view>
@@ -58,7 +59,7 @@ Timer::Timer(const Pack& pack, const ModelOptions& options, const Services& serv
   }
   audited_ = audit(
       services.target(options.target,
-                      options.timeout)({pool_, &pack.plan, pack.folder / "kernels"}),
+                      options.target_options())({pool_, &pack.plan, pack.folder / "kernels"}),
       [this](const pg_op& op) { return choose_ && choose_(op); }, pool_);
   auto engine = std::make_unique<Engine>(pack, *audited_.target, pool_, context);
   engine_ = engine.get();
@@ -83,10 +84,16 @@ Timer::Run Timer::run(const Test& test, Forward& forward) const {
   const std::size_t step = test.decode ? 1 : tokens.size();
   Prediction last;
   const double cpu_start = cpu_seconds();
+  // A model's own running time means nothing, so its figure is its clock's.
+  const auto modelled = [&] {
+    return &forward == engine_ ? audited_.target->modelled_seconds() : std::nullopt;
+  };
+  const std::optional<double> model_start = modelled();
   const Stopwatch clock;
   for (std::size_t done = 0; done < tokens.size(); done += step)
     last = forward.feed(tokens.subspan(done, step), Want::kLastLogits);
-  return {clock.seconds(), cpu_seconds() - cpu_start,
+  const double waited = modelled().value_or(0) - model_start.value_or(0);
+  return {waited > 0 ? waited : clock.seconds(), cpu_seconds() - cpu_start,
           hash_bytes(bytes_of(last.logits)) ^ last.best.back()};
 }
 
@@ -140,7 +147,7 @@ void Timer::time(Row& row, Bytes memory) {
   row.compute_limits.push_back(on_cpu ? compute_limit(audited_.target->host_isa(), pool_) : 0);
   Run total;
   double tokens = 0;
-  while (total.seconds < kLeastSampleSeconds &&
+  while ((tokens == 0 || (total.seconds < kLeastSampleSeconds && row.basis != Basis::kModelled)) &&
          tokens < 64.0 * static_cast<double>(row.test.tokens)) {
     go_to(row.test.depth);
     const Run timed = run(row.test, *forward_);

@@ -13,7 +13,8 @@ plangate_library(plan
   plan/tensor_table.cpp plan/validate.cpp
   USES plangate_container)
 plangate_library(target
-  target/guarded.cpp target/op.cpp target/plugin.cpp target/target.cpp
+  target/guarded.cpp target/kernel_table.cpp target/lease.cpp target/listed.cpp target/op.cpp
+  target/plugin.cpp target/target.cpp
   target/host/attention.cpp target/host/delta_net.cpp target/host/host_target.cpp
   target/host/kernels.cpp target/worker/client.cpp target/worker/server.cpp target/worker/wire.cpp
   USES plangate_plan ${CMAKE_DL_LIBS})
@@ -29,6 +30,9 @@ if(PLANGATE_RUNTIME_ONLY)
   return()
 endif()
 
+plangate_library(yaml core/yaml.cpp USES plangate_core yaml-cpp)
+plangate_library(signed target/signed/kernel_set.cpp target/signed/minisign.cpp
+  USES plangate_target PkgConfig::sodium)
 plangate_library(quantize quantize/exact.cpp quantize/nearest.cpp USES plangate_container)
 plangate_library(text
   text/generate.cpp text/perplexity.cpp text/spec.cpp text/tokenizer.cpp text/unicode.cpp
@@ -47,8 +51,8 @@ plangate_library(hub hub/http.cpp hub/hub.cpp hub/pack_cache.cpp hub/repository.
   USES plangate_import CURL::libcurl PkgConfig::sodium)
 plangate_library(cli
   cli/command.cpp cli/export.cpp cli/inspect.cpp cli/model_options.cpp cli/pack.cpp
-  cli/perplexity.cpp cli/plan.cpp cli/run.cpp cli/tokenize.cpp
-  USES plangate_hub plangate_model CLI11::CLI11)
+  cli/perplexity.cpp cli/plan.cpp cli/run.cpp cli/signing.cpp cli/tokenize.cpp
+  USES plangate_hub plangate_model plangate_signed CLI11::CLI11)
 set_source_files_properties(cli/command.cpp PROPERTIES
   COMPILE_DEFINITIONS PLANGATE_VERSION="${PROJECT_VERSION}")
 

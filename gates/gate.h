@@ -50,6 +50,13 @@ struct Options {
   Path baselines_dir;
   std::optional<std::string> text;
   std::optional<MathBounds> math_bounds;
+
+  // For the cost gate.
+  Path baseline;
+  Path save_baseline;
+  bool counts_only = false;
+  double threshold = 0.02;
+  std::size_t rounds = 0;  // 0 leaves it to the budget.
 };
 
 struct Context {
@@ -108,11 +115,15 @@ struct Result {
   [[nodiscard]] std::size_t cases() const;
   // A gate that ran no case has not passed.
   [[nodiscard]] Outcome outcome() const {
-    return !failures.empty() ? Outcome::kFail : cases() == 0 ? Outcome::kSkipped : Outcome::kPass;
+    if (!failures.empty()) return Outcome::kFail;
+    return cases() == 0        ? Outcome::kSkipped
+           : undecided.empty() ? Outcome::kPass
+                               : Outcome::kInconclusive;
   }
 
   std::string name;
   std::string summary;
+  std::string undecided;  // If set, why noise left the gate inconclusive.
   std::map<std::string, Coverage> coverage;
   std::vector<std::string> notes;
   std::vector<Failure> failures;
@@ -130,6 +141,7 @@ void kernels_gate(const Context& context, Result& result);
 void forward_gate(const Context& context, Result& result);
 void invariance_gate(const Context& context, Result& result);
 void launches_gate(const Context& context, Result& result);
+void cost_gate(const Context& context, Result& result);
 void math_gate(const Context& context, Result& result);
 
 }  // namespace plangate::gates

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -57,8 +58,8 @@ class Predictor {
     const bool quantised = is_quantised(plan_.tensor(plan_.head.tensors.front()).format.kind);
     const Executor head = executor(Role::kHead, OpKind::kLmHead);
     if (head == Executor::kHost && quantised)
-      add(Role::kHead, OpKind::kGemv, Executor::kTarget, 1, bytes);
-    add(Role::kHead, OpKind::kLmHead, head, 1, head == Executor::kHost && quantised ? 0 : bytes);
+      add(plan_.head, OpKind::kGemv, Executor::kTarget, 1, bytes);
+    add(plan_.head, OpKind::kLmHead, head, 1, head == Executor::kHost && quantised ? 0 : bytes);
     ledger_.submissions += quantised ? 1 : 0;
     return ledger_;
   }
@@ -74,12 +75,20 @@ class Predictor {
     return bytes;
   }
 
-  void add(Role role, OpKind op, Executor where, std::size_t rows, std::size_t bytes) {
-    const Component component = plan_.component_for(rows);
-    // kernel_rows is a ceiling here: a kernel may pad up to its component's rows, and no further.
-    ledger_.entries[{component, role, op, where}] +=
-        {1, rows, bytes,
-         component == Component::kDecode ? plan_.policy.decode_rows : plan_.policy.prefill_rows};
+  // Exact where the target's kernels are listed. Otherwise it is a ceiling: the plan's widest
+  // kernel.
+  [[nodiscard]] std::size_t kernel_rows(const Fusion& launch, OpKind op, std::size_t rows) const {
+    const std::optional<KernelTable>& table = target_.code().table;
+    if (!table) return plan_.policy.kernel_rows(plan_.component_for(rows));
+    std::size_t most = rows;
+    for (const KernelNeed& need : table->needs_of(plan_, launch, op, rows))
+      most = std::max(most, table->choose(need).rows_for(rows));
+    return most;
+  }
+
+  void add(const Fusion& launch, OpKind op, Executor where, std::size_t rows, std::size_t bytes) {
+    ledger_.entries[{plan_.component_for(rows), launch.role, op, where}] +=
+        {1, rows, bytes, where == Executor::kHost ? rows : kernel_rows(launch, op, rows)};
   }
 
   void add_layer(std::size_t layer, std::size_t rows,
@@ -89,7 +98,7 @@ class Predictor {
       const auto expert = experts_.find(launch.tensors.front());
       const std::size_t own_rows = expert == experts_.end() ? rows : expert_rows[expert->second];
       if (own_rows == 0) continue;
-      add(launch.role, launch.op, executor(launch.role, launch.op), own_rows,
+      add(launch, launch.op, executor(launch.role, launch.op), own_rows,
           bytes_of_tensors(launch.tensors));
       if (launch.op == OpKind::kGemv) submitted.insert(launch.role);
     }
@@ -97,7 +106,7 @@ class Predictor {
     const Role role = attends ? Role::kAttn : Role::kGdn;
     const OpKind op = attends ? OpKind::kAttnStep : OpKind::kGdnStep;
     const auto name = [&](std::string_view suffix) { return layer_tensor(layer, suffix); };
-    add(role, op, executor(role, op), rows,
+    add({role, op}, op, executor(role, op), rows,
         attends ? 0
                 : bytes_of_tensors({name("linear_attn.conv1d.taps"), name("linear_attn.a"),
                                     name("linear_attn.dt_bias")}));
@@ -116,7 +125,8 @@ std::string show(const LedgerCounts& counts) {
                      counts.weight_bytes);
 }
 
-void compare_ledgers(std::size_t tokens, Ledger planned, Ledger counted, Result& result) {
+void compare_ledgers(std::size_t tokens, Ledger planned, Ledger counted, bool exact_padding,
+                     Result& result) {
   for (const auto& entry : counted.entries) planned.entries[entry.first];
   for (const auto& [key, wanted] : planned.entries) {
     const LedgerCounts& found = counted.entries[key];
@@ -127,10 +137,12 @@ void compare_ledgers(std::size_t tokens, Ledger planned, Ledger counted, Result&
     if (show(found) != show(wanted)) {
       result.fail(place, fmt::format("the plan calls for {}, and the ledger has {}", show(wanted),
                                      show(found)));
-    } else if (found.kernel_rows > wanted.kernel_rows || found.kernel_rows < found.rows) {
+    } else if (found.kernel_rows > wanted.kernel_rows ||
+               found.kernel_rows < (exact_padding ? wanted.kernel_rows : found.rows)) {
       result.fail(place,
-                  fmt::format("kernels computed {} rows for {} useful ones, and the plan allows {}",
-                              found.kernel_rows, found.rows, wanted.kernel_rows));
+                  fmt::format("kernels computed {} rows for {} useful ones, and the plan {} {}",
+                              found.kernel_rows, found.rows, exact_padding ? "calls for" : "allows",
+                              wanted.kernel_rows));
     } else {
       continue;
     }
@@ -168,16 +180,22 @@ void launches_gate(const Context& context, Result& result) {
         fixtures::random_tokens(tokens, plan.model.vocabulary, context.options.seed),
         Want::kLastLogits);
     const Ledger counted = session.engine.take_ledger();
-    compare_ledgers(tokens, predictor.feed(tokens, choices), counted, result);
+    compare_ledgers(tokens, predictor.feed(tokens, choices), counted,
+                    session.target->code().table.has_value(), result);
     if (!result.failures.empty()) return;
     if (wanted != 1) continue;
-    std::size_t on_target = 0;
+    LedgerCounts total;
     for (const auto& [key, counts] : counted.entries)
-      on_target += key.executor == Executor::kTarget ? counts.launches : 0;
-    result.figures = Json::object(
-        {{"launches_per_token", on_target}, {"submissions_per_token", counted.submissions}});
-    result.summary = fmt::format("{} launches in {} submissions a token, as planned", on_target,
-                                 counted.submissions);
+      total += key.executor == Executor::kTarget ? counts : LedgerCounts{};
+    result.figures = Json::object({{"launches_per_token", total.launches},
+                                   {"submissions_per_token", counted.submissions},
+                                   {"useful_rows_per_token", total.rows},
+                                   {"kernel_rows_per_token", total.kernel_rows},
+                                   {"weight_bytes_per_token", total.weight_bytes}});
+    result.summary = fmt::format(
+        "{} launches in {} submissions a token{}, as planned", total.launches, counted.submissions,
+        total.kernel_rows == total.rows ? ""
+                                        : fmt::format(", padded to {} rows", total.kernel_rows));
   }
 }
 

@@ -50,6 +50,14 @@ bool Report::passed() const {
 }
 
 std::string_view Report::verdict() const {
+  const auto undecided = [](const Result& result) {
+    return result.outcome() == Outcome::kInconclusive;
+  };
+  const auto tolerable = [&](const Result& result) {
+    return undecided(result) || result.outcome() == Outcome::kPass;
+  };
+  if (std::ranges::any_of(results, undecided) && std::ranges::all_of(results, tolerable))
+    return "inconclusive";
   return !passed() ? "fail" : options.tolerance_bits ? "pass_within_tolerance" : "pass";
 }
 
@@ -58,8 +66,14 @@ std::string Report::verdict_line() const {
   for (const Result& result : results) {
     if (result.outcome() != Outcome::kPass) failed.push_back(result.name);
   }
-  const std::string subject = fmt::format("{} on {} ({})", model, target, name_of(basis));
-  if (!passed()) return fmt::format("FAIL: {} did not pass {}\n", subject, join(failed));
+  const std::string signing = code.signing == Signing::kBuiltIn  ? ""
+                              : code.signing == Signing::kSigned ? ", signed by " + code.key
+                                                                 : ", unsigned";
+  const std::string subject =
+      fmt::format("{} on {} ({}{})", model, target, name_of(basis), signing);
+  if (!passed())
+    return fmt::format("{}: {} did not pass {}\n", verdict() == "fail" ? "FAIL" : "INCONCLUSIVE",
+                       subject, join(failed));
   const std::string share =
       options.budget < 1 ? fmt::format(", at a budget of {}", options.budget) : "";
   if (options.tolerance_bits)
@@ -85,6 +99,7 @@ Json Report::to_json() const {
        {"tolerance_bits", options.tolerance_bits ? Json(*options.tolerance_bits) : Json()},
        {"model", model},
        {"target", target},
+       {"code", code.to_json()},
        {"basis", basis},
        {"seed", std::to_string(options.seed)},
        {"budget", options.budget},
@@ -106,7 +121,16 @@ Json to_json(const Failure& failure) {
   return json;
 }
 
-std::string format_failure(const Failure& failure, const std::string& target_spec) {
+std::string target_words(const std::string& spec, const TargetOptions& options) {
+  std::string words = shell_word(spec);
+  if (const auto kernels = options.kernels_for(spec.starts_with("xdna") ? "xdna" : spec))
+    words += " --kernels " + shell_word(*kernels);
+  for (const Path& key : options.trust) words += " --trust " + shell_word(key);
+  if (!options.device.empty()) words += " --device " + shell_word(options.device);
+  return options.lease.empty() ? words : words + " --lease " + options.lease;
+}
+
+std::string format_failure(const Failure& failure, const std::string& target) {
   std::string text = fmt::format("  at       {}\n  found    {}\n", failure.place, failure.message);
   if (failure.mismatch) {
     if (!failure.mismatch->pattern.empty())
@@ -115,11 +139,11 @@ std::string format_failure(const Failure& failure, const std::string& target_spe
   }
   if (!failure.replay.empty())
     text += fmt::format("  shrunk   {}\n  replay   plangate replay {} --target {}\n",
-                        failure.shrunk, shell_word(failure.replay), shell_word(target_spec));
+                        failure.shrunk, shell_word(failure.replay), target);
   return text;
 }
 
-std::string format_result(const Result& result, const std::string& target_spec, bool coverage) {
+std::string format_result(const Result& result, const std::string& target, bool coverage) {
   const bool failed = result.outcome() == Outcome::kFail;
   std::string text = fmt::format("{:<11} {:<5} {:>5} cases {:>6.1f} s{}\n", result.name,
                                  failed ? "FAIL" : name_of(result.outcome()), result.cases(),
@@ -129,8 +153,7 @@ std::string format_result(const Result& result, const std::string& target_spec, 
   for (const std::string& note :
        coverage || result.name != "kernels" ? result.notes : std::vector<std::string>())
     text += fmt::format("  note     {}\n", note);
-  for (const Failure& failure : result.failures)
-    text += format_failure(failure, target_spec) + "\n";
+  for (const Failure& failure : result.failures) text += format_failure(failure, target) + "\n";
   return text;
 }
 

@@ -40,6 +40,10 @@ constexpr std::array kGates{
         "The exact oracle is close to the float oracle on the source's weights: tightly in floats, "
         "and within its scheme's bounds as packed. It runs when asked for.",
         math_gate, false},
+    Gate{"cost",
+         "Each role's time, fitted as fixed + rows x per_row, and its counts are no worse than a "
+         "baseline's. It runs when asked for.",
+         cost_gate, false},
 };
 
 }  // namespace
@@ -73,6 +77,7 @@ Result run_gate(const Gate& gate, const Context& context) {
   if (result.outcome() == Outcome::kSkipped && result.summary.empty())
     result.summary = "it had no case to run";
   if (result.outcome() == Outcome::kFail) result.summary = result.failures.front().place;
+  if (result.outcome() == Outcome::kInconclusive) result.summary = result.undecided;
   result.seconds = clock.seconds();
   return result;
 }

@@ -82,6 +82,17 @@ void Command::option(const std::string& names, const std::string& type, const st
       ->required(required || names[0] != '-');
 }
 
+void Command::repeated(const std::string& names, const std::string& type, const std::string& help,
+                       const Parser& parse) const {
+  const auto take = [parse](const CLI::results_t& values) {
+    std::ranges::for_each(values, parse);
+    return true;
+  };
+  app_->add_option(names, take, help)
+      ->type_name(type)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
 void Command::flag(const std::string& names, const std::string& help, bool& value) const {
   app_->add_flag_callback(
       names, [&value] { value = true; }, help);

@@ -38,6 +38,9 @@ class Command {
 
   void option(const std::string& names, const std::string& type, const std::string& help,
               const Parser& parse, bool required = false) const;
+  // Parses each time that it is given.
+  void repeated(const std::string& names, const std::string& type, const std::string& help,
+                const Parser& parse) const;
   void flag(const std::string& names, const std::string& help, bool& value) const;
   void size(const std::string& names, const std::string& help, std::size_t& value,
             std::size_t low = 0, std::size_t high = ~std::size_t{0}) const;

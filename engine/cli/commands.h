@@ -13,5 +13,6 @@ void add_inspect_command(const Command& program, const Services& services);
 void add_tokenize_command(const Command& program, const Services& services);
 void add_run_command(const Command& program, const Services& services);
 void add_perplexity_command(const Command& program, const Services& services);
+void add_signing_commands(const Command& program);
 
 }  // namespace plangate

@@ -39,6 +39,24 @@ void declare_source_options(const Command& command, SourceOptions& options) {
                options.pb16i);
 }
 
+void declare_target_options(const Command& command, TargetOptions& options) {
+  command.text("--kernels", "DIR",
+               "A signed kernel set (default: the pack's for this target, or else the build's)",
+               options.kernels);
+  command.repeated("--trust", "NAME.pub",
+                   "Trust this key, in place of the build's own; may be repeated",
+                   [&options](const std::string& given) { options.trust.emplace_back(given); });
+  command.text("--device", "NAME|FILE", "The device profile behind modelled figures",
+               options.device);
+  command.real("--timeout",
+               "Seconds that a worker or device may stay silent; a worker gets more for large "
+               "launches (default 20)",
+               options.timeout, 0.01, 1e6);
+  command.text("--lease", "NAME", "Wait until no other process holds this lease", options.lease);
+  command.real("--lease-timeout", "Seconds to wait for it (default 600)", options.lease_timeout, 0,
+               1e9);
+}
+
 void ModelOptions::declare(const Command& command, bool lists) {
   command.text("MODEL", "",
                "A pack, a Hugging Face or Q4NX folder, a hub id, a GGUF file, or fixture:NAME",
@@ -65,6 +83,10 @@ void ModelOptions::declare(const Command& command, bool lists) {
   command.text("--plan", "FILE", "Use this plan in place of the pack's", plan_file);
   command.size("--max-rows", "The most rows in one launch (default: the plan's, 128)", max_rows, 1,
                kMaxPrefillRows);
+  command.size("--kernel-rows", "Accept kernels that pad a launch to this many rows", kernel_rows,
+               1, kMaxPrefillRows);
+  command.choice<Expansion>("--expand", "Where XDNA turns t2 into int4 (default: the plan's, core)",
+                            expansion);
   command.option("--on-host", "OP,OP", "Run these of attn_step, gdn_step and lm_head on the host",
                  [this](const std::string& given) {
                    for (const std::string& name : split_list(given)) {
@@ -76,14 +98,12 @@ void ModelOptions::declare(const Command& command, bool lists) {
                    }
                  });
   if (!lists) {
-    command.text("--target,--npu-target", "TARGET",
-                 "cpu (default), cpu:ISA, oracle, a plug-in's path, or exec:COMMAND", target);
+    command.text("--target,--npu-target", "TARGET", fmt::format("oracle, {}", kTargetNames),
+                 target);
     command.size("-t,--threads", "Threads (default: every usable core)", threads, 1,
                  ThreadPool::kMaxThreads);
   }
-  command.real("--timeout",
-               "Seconds that a worker may stay silent; large launches get more (default 20)",
-               timeout, 0.01, 1e6);
+  declare_target_options(command, given_target_options);
   command.size("--seed", "Seeds sampling and the gates' inputs (default 0)", seed);
   command.text("--cache-dir", "DIR",
                "Where sources are packed (default: plangate/packs in XDG_CACHE_HOME)", cache_dir);
@@ -97,7 +117,20 @@ Recipe ModelOptions::recipe() const {
   return {weights.value_or(WeightChoice::kAuto), group};
 }
 
+TargetOptions ModelOptions::target_options() const {
+  TargetOptions options = given_target_options;
+  options.pack = model;
+  return options;
+}
+
 void ModelOptions::adjust(Plan& plan) const {
+  if (kernel_rows != 0) plan.policy.wider_kernels = {kernel_rows, kernel_rows};
+  plan.head.expansion = expansion.value_or(plan.head.expansion);
+  for (LayerPlan& layer : plan.layers) {
+    for (Fusion& launch : layer.launches) {
+      if (launch.op == OpKind::kGemv) launch.expansion = expansion.value_or(launch.expansion);
+    }
+  }
   plan.policy.kv = kv.value_or(plan.policy.kv);
   if (max_rows != 0) {
     plan.policy.prefill_rows = max_rows;
@@ -141,8 +174,8 @@ Runner::Runner(const ModelOptions& options, const Services& services, const Pack
                ThreadPool& pool, std::size_t context) {
   check_context(context, pack.plan.model.context);
   if (options.target != "oracle")
-    target_ = services.target(options.target,
-                              options.timeout)({pool, &pack.plan, pack.folder / "kernels"});
+    target_ = services.target(
+        options.target, options.target_options())({pool, &pack.plan, pack.folder / "kernels"});
   pack.container->verify(pool);
   forward_ = target_ ? std::make_unique<Engine>(pack, *target_, pool, context)
                      : services.oracle(pack, pool);

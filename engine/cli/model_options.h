@@ -23,10 +23,11 @@ struct Services {
   std::function<SourceRef(std::string_view name, std::uint64_t seed)> fixture;
   std::function<std::unique_ptr<Forward>(const Pack&, ThreadPool&)> oracle;
   // Refuses a --target that names nothing.
-  std::function<TargetOpener(const std::string& spec, double timeout_seconds)> target;
+  std::function<TargetOpener(const std::string& spec, const TargetOptions&)> target;
 };
 
-inline constexpr double kDefaultTimeoutSeconds = 20;
+inline constexpr const char* kTargetNames =
+    "cpu (default), cpu:ISA, hexagon, xdna-model, xdna, a plug-in's path, or exec:COMMAND";
 
 struct ModelOptions {
   // With `lists`, the command declares --target and --threads itself.
@@ -40,9 +41,11 @@ struct ModelOptions {
   std::optional<Path> plan_file;
   bool derive = false;
   std::size_t max_rows = 0;
+  std::size_t kernel_rows = 0;
+  std::optional<Expansion> expansion;
   std::vector<OpKind> on_host;
   std::string target = "cpu";
-  double timeout = kDefaultTimeoutSeconds;
+  TargetOptions given_target_options;
   std::size_t threads = usable_cores();
   std::size_t seed = 0;
   Path cache_dir;
@@ -52,10 +55,13 @@ struct ModelOptions {
   [[nodiscard]] Path pack_cache() const {
     return cache_dir.empty() ? default_pack_cache() : cache_dir;
   }
-  // Applies --kv, --max-rows and --on-host.
+  // With MODEL as the pack whose kernels are meant.
+  [[nodiscard]] TargetOptions target_options() const;
+  // Applies the options that edit a plan.
   void adjust(Plan& plan) const;
 };
 
+void declare_target_options(const Command& command, TargetOptions& options);
 void declare_source_options(const Command& command, SourceOptions& options);
 
 // The local path that MODEL stands for, downloading if need be. Requires one that is no fixture.

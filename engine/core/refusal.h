@@ -56,6 +56,7 @@ namespace plangate {
   X(kFixtureUnknown, "fixture-unknown", "There is no fixture of that name.") \
   X(kGateUnknown, "gate-unknown", "There is no gate of that name.") \
   X(kTargetUnknown, "target-unknown", "There is no target of that name.") \
+  X(kTargetUnavailable, "target-unavailable", "This build or this machine lacks what a target needs: its compiler, emulator, library or device.") \
   X(kIsaUnavailable, "isa-unavailable", "This processor lacks the instruction set that was asked for.") \
   X(kKernelMissing, "kernel-missing", "The plan needs an op, chunk kind or cache type that the target lacks.") \
   X(kTargetLimit, "target-limit", "The plan or a launch is past one of the target's limits.") \
@@ -65,6 +66,16 @@ namespace plangate {
   X(kPluginSymbol, "plugin-symbol", "A plug-in lacks its entry point, a required function, or a symbol that it uses.") \
   X(kPluginAbi, "plugin-abi", "A plug-in or worker has another ABI or contract version.") \
   X(kPluginCaps, "plugin-caps", "A plug-in's or worker's caps cannot be true, or it declined what they cover.") \
+  X(kKeyInvalid, "key-invalid", "A key is not in minisign's format, or does not open.") \
+  X(kManifestInvalid, "manifest-invalid", "A kernel set's manifest is malformed, or is for another target.") \
+  X(kKernelsUnsigned, "kernels-unsigned", "A kernel set or plug-in has no signed manifest that lists it.") \
+  X(kKernelsUntrusted, "kernels-untrusted", "A kernel set is signed by a key that is not trusted.") \
+  X(kKernelsAltered, "kernels-altered", "A kernel set's manifest or files have changed since it was signed.") \
+  X(kKernelEmpty, "kernel-empty", "A kernel file has no bytes.") \
+  X(kDeviceProfileInvalid, "device-profile-invalid", "A device profile is malformed, or is for another target.") \
+  X(kDeviceBusy, "device-busy", "Another process held a device's lease for the whole wait.") \
+  X(kDeviceTimeout, "device-timeout", "A device did not finish a submission in time.") \
+  X(kBaselineMismatch, "baseline-mismatch", "A baseline's times are from another machine, model, plan or kernel set.") \
   X(kWorkerCrashed, "worker-crashed", "A worker ended in the middle of a request.") \
   X(kWorkerTimeout, "worker-timeout", "A worker did not answer in time.") \
   X(kWorkerProtocol, "worker-protocol", "A worker wrote something that is not the protocol.") \

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <span>
 #include <string>
@@ -35,11 +36,16 @@ inline constexpr std::size_t kMaxDecodeRows = 16;
 inline constexpr std::size_t kMaxPrefillRows = 1024;
 inline constexpr std::size_t kMaxFusedMatrices = 4;
 
+// Where t2 becomes int4, on a target that has no two-bit multiply.
+enum class Expansion { kCore, kHost };
+constexpr auto enum_names(Expansion /*unused*/) { return names("core", "host"); }
+
 // Matrices that read the same input, fused into one launch.
 struct Fusion {
   Role role;
   OpKind op;  // gemv, float_gemv or lm_head
   std::vector<std::string> tensors;
+  Expansion expansion = Expansion::kCore;
 
   bool operator==(const Fusion&) const = default;
 };
@@ -65,6 +71,15 @@ struct Policy {
   std::size_t decode_rows = kMaxDecodeRows;  // A pass of more rows than this is prefill.
   std::size_t prefill_rows = 128;
 
+  // By component: the widest kernel that is accepted, if that is more than its rows.
+  std::array<std::size_t, 2> wider_kernels{};
+
+  [[nodiscard]] std::size_t rows(Component component) const {
+    return component == Component::kDecode ? decode_rows : prefill_rows;
+  }
+  [[nodiscard]] std::size_t kernel_rows(Component component) const {
+    return std::max(rows(component), wider_kernels.at(static_cast<std::size_t>(component)));
+  }
   bool operator==(const Policy&) const = default;
 };
 

@@ -19,13 +19,37 @@ constexpr std::string_view kPlanFormat = "plangate.plan";
 constexpr std::size_t kPlanVersion = 1;
 
 Json to_json(const Fusion& launch) {
-  return Json::object(
+  Json json = Json::object(
       {{"role", launch.role}, {"op", launch.op}, {"tensors", Json::array(launch.tensors)}});
+  if (launch.expansion != Expansion::kCore) json["expansion"] = launch.expansion;
+  return json;
+}
+
+Json to_json(const Policy& policy, Component component) {
+  Json json = Json::object({{"name", component}, {"max_rows", policy.rows(component)}});
+  if (const std::size_t wider = policy.wider_kernels.at(static_cast<std::size_t>(component));
+      wider != 0)
+    json["kernel_rows"] = wider;
+  return json;
+}
+
+// A launch may spell out the default expansion, which this build does not write.
+Json without_defaults(Json plan) {
+  const auto tidy = [](Json& launch) {
+    std::erase(launch.members(), Json::Member{"expansion", Expansion::kCore});
+  };
+  tidy(plan["lm_head"]);
+  for (Json& layer : plan["layers"].items()) {
+    for (Json& launch : layer["launches"].items()) tidy(launch);
+  }
+  return plan;
 }
 
 Fusion fusion_from(const Field& field) {
   Fusion launch{field.at("role").choice<Role>(), field.at("op").choice<OpKind>(), {}};
   for (const Field& name : field.at("tensors").items()) launch.tensors.push_back(name.string());
+  if (const auto expansion = field.find("expansion"))
+    launch.expansion = expansion->choice<Expansion>();
   return launch;
 }
 
@@ -58,10 +82,8 @@ Json to_json(const Plan& plan) {
       {"version", kPlanVersion},
       {"contract", contract::kVersion},
       {"model", to_json(plan.model)},
-      {"components",
-       Json::Array{
-           Json::object({{"name", Component::kPrefill}, {"max_rows", plan.policy.prefill_rows}}),
-           Json::object({{"name", Component::kDecode}, {"max_rows", plan.policy.decode_rows}})}},
+      {"components", Json::Array{to_json(plan.policy, Component::kPrefill),
+                                 to_json(plan.policy, Component::kDecode)}},
       {"kv", Json::object({{"dtype", plan.policy.kv}})},
       {"layer_block", plan.layer_block},
       {"ops", ops},
@@ -95,6 +117,9 @@ Plan plan_from(const Json& json, std::string_view origin) {
   for (const Field& component : root.at("components").items()) {
     const bool decode = component.at("name").choice<Component>() == Component::kDecode;
     (decode ? plan.policy.decode_rows : plan.policy.prefill_rows) = component.at("max_rows").size();
+    if (const auto wider = component.find("kernel_rows"))
+      plan.policy.wider_kernels.at(static_cast<std::size_t>(
+          decode ? Component::kDecode : Component::kPrefill)) = wider->size(1, kMaxPrefillRows);
   }
   plan.layer_block = root.at("layer_block").size();
   for (const Field& step : root.at("ops").items()) {
@@ -112,7 +137,7 @@ Plan plan_from(const Json& json, std::string_view origin) {
   validate(plan, origin);
 
   // Whatever was not read above must be just what this build writes, so no key is ever ignored.
-  if (const auto difference = first_difference(to_json(plan), json)) {
+  if (const auto difference = first_difference(to_json(plan), without_defaults(json))) {
     refuse(blame.reason, fmt::format("{}: {}", origin, *difference), blame.remedy);
   }
   return plan;

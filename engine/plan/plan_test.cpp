@@ -17,16 +17,8 @@
 namespace plangate {
 namespace {
 
-// What packing a fixture would store, without making its weights.
 Plan plan_of(const Source& source, const Policy& policy = {}) {
-  std::vector<TensorInfo> index;
-  for (const TensorSpec& spec : tensor_table(source.config)) {
-    const SourceTensor& tensor = source.tensors.at(spec.name);
-    const std::vector<Attempt> attempts = attempts_for(spec, tensor, {});
-    index.push_back(
-        {spec.name, spec.shape, (tensor.read_codes ? attempts.front() : attempts.back()).format});
-  }
-  return derive_plan(source.config, index, policy);
+  return fixtures::plan_without_packing(source, {}, policy);
 }
 
 TEST(Plan, FourModelsGiveTheirCheckedInPlans) {

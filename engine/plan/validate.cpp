@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 // A plan is valid if it differs from the derived one only where a user has a choice: the policy,
-// layer_block, how matrices are fused, and who runs the optional ops.
+// layer_block, how matrices are fused and expanded, and who runs the optional ops.
 #include <fmt/core.h>
 
 #include <cstddef>
@@ -96,7 +96,9 @@ void validate(const Plan& plan, std::string_view origin) {
       fmt::format("it has {} layers, and its model {}", plan.layers.size(), derived.layers.size()));
   for (std::size_t i = 0; i < plan.layers.size(); ++i)
     check.layer(plan.model, i, plan.layers[i], derived.layers[i]);
-  check.require(plan.head == derived.head,
+  Fusion head = plan.head;
+  head.expansion = derived.head.expansion;
+  check.require(head == derived.head,
                 fmt::format("lm_head must be {}", derived.head.tensors.front()));
   check.steps(plan, derived);
 }

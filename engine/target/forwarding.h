@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -20,6 +21,10 @@ class ForwardingTarget : public Target {
   [[nodiscard]] std::string name() const override { return inner_->name(); }
   [[nodiscard]] const pg_caps& caps() const override { return inner_->caps(); }
   [[nodiscard]] Isa host_isa() const override { return inner_->host_isa(); }
+  [[nodiscard]] const TargetCode& code() const override { return inner_->code(); }
+  [[nodiscard]] std::optional<double> modelled_seconds() const override {
+    return inner_->modelled_seconds();
+  }
   void load_block(const pg_block& block, std::span<pg_handle> handles) override {
     inner_->load_block(block, handles);
   }

@@ -43,6 +43,11 @@ void check_within_caps(const Target& target, const pg_op& op) {
 
 }  // namespace
 
+const TargetCode& Target::code() const {
+  static const TargetCode unknown;
+  return unknown;
+}
+
 void Target::submit(std::span<const pg_op> ops, std::span<pg_receipt> receipts) {
   for (std::size_t i = 0; i < ops.size(); ++i) {
     check_within_caps(*this, ops[i]);

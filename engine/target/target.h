@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,6 +17,8 @@
 #include "engine/core/isa.h"
 #include "engine/core/thread_pool.h"
 #include "engine/plan/plan.h"
+#include "engine/target/kernel_table.h"
+#include "engine/target/options.h"
 #include "engine/target/plangate_target.h"
 
 namespace plangate {
@@ -35,6 +38,9 @@ class Target {
   [[nodiscard]] virtual const pg_caps& caps() const = 0;
   // The instruction set for the host's share of the work.
   [[nodiscard]] virtual Isa host_isa() const { return best_isa(); }
+  [[nodiscard]] virtual const TargetCode& code() const;
+  // For a model of a device: how long that device would have worked so far.
+  [[nodiscard]] virtual std::optional<double> modelled_seconds() const { return std::nullopt; }
 
   virtual void load_block(const pg_block& block, std::span<pg_handle> handles) = 0;
   virtual void release(pg_handle handle) noexcept = 0;

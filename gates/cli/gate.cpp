@@ -14,6 +14,7 @@
 #include "engine/target/worker/client.h"
 #include "gates/cli/commands.h"
 #include "gates/cli/targets.h"
+#include "gates/cost/baseline.h"
 #include "gates/report.h"
 #include "gates/runner.h"
 #include "targets/cpu/cpu_target.h"
@@ -26,12 +27,11 @@ struct GateOptions : ModelOptions {
   std::optional<Path> report;
   std::optional<std::string> source;
   std::optional<Path> text;
-  std::optional<gates::MathBounds> math_bounds;
-  double budget = 1;
+  gates::Options settings;
+
   bool tolerance = false;
   std::size_t tolerance_bits = 0;
   bool coverage = false;
-  bool fail_fast = false;
 };
 
 // What the target cannot do is refused here. A target that breaks is left for the gates to fail.
@@ -41,6 +41,13 @@ void introduce(const gates::Subject& subject, ThreadPool& pool, gates::Report& r
         subject.open_target({pool, &subject.pack.plan, subject.pack.folder / "kernels"});
     report.target = target->name();
     report.basis = target->basis();
+    report.code = target->code();
+    if (const gates::Options& options = report.options; !options.baseline.empty()) {
+      const gates::CostBaseline baseline = gates::load_baseline(options.baseline);
+      if (!options.counts_only)
+        check_comparable(baseline, gates::cost_identity(subject.pack, *target, pool.size()),
+                         options.baseline);
+    }
     check_target_fits(subject.pack.plan, *target, 1);
   } catch (const Refusal& refusal) {
     if (!is_target_fault(refusal.reason())) throw;
@@ -56,11 +63,30 @@ gates::MathBounds parse_bounds(const std::string& given) {
   return {values[0], values[1], values[2], values[3]};
 }
 
-int gate(const GateOptions& options, const Services& services) {
-  const std::vector<gates::Gate> selected = gates::select_gates(options.only);
-  const TargetOpener open = target_named(options.target, options.timeout, Hosting::kIsolated);
-  if ((options.text || options.math_bounds) && std::ranges::count(options.only, "math") == 0)
+void check_options_have_their_gates(const GateOptions& options) {
+  const gates::Options& given = options.settings;
+  if ((options.text || given.math_bounds) && std::ranges::count(options.only, "math") == 0)
     refuse(Reason::kUsage, "--text and --math-bounds are for the math gate", "add --only math");
+  if (given.rounds != 0 && std::ranges::count(options.only, "cost") == 0)
+    refuse(Reason::kUsage, "--rounds is for the cost gate", "add --only cost");
+  if (given.counts_only && given.baseline.empty())
+    refuse(Reason::kUsage, "--counts-only needs a baseline", "give --baseline FILE");
+}
+
+// A baseline asks for the cost gate too.
+std::vector<gates::Gate> gates_of(const GateOptions& options) {
+  std::vector<gates::Gate> selected = gates::select_gates(options.only);
+  if ((!options.settings.baseline.empty() || !options.settings.save_baseline.empty()) &&
+      std::ranges::count(options.only, "cost") == 0)
+    selected.push_back(gates::select_gates({"cost"}).front());
+  return selected;
+}
+
+int gate(const GateOptions& options, const Services& services) {
+  const std::vector<gates::Gate> selected = gates_of(options);
+  check_options_have_their_gates(options);
+  const TargetOpener open =
+      target_named(options.target, options.target_options(), Hosting::kIsolated);
   if (options.report) make_folders(*options.report);
   ThreadPool pool(options.threads);
   const OpenedModel model = open_model(options, services, pool);
@@ -75,26 +101,26 @@ int gate(const GateOptions& options, const Services& services) {
           [isa](const TargetSetup& setup) { return cpu::open_target(isa, setup.pool); });
   }
 
-  gates::Report report{options.model, options.target, options.target};
-  report.options = {.seed = options.seed,
-                    .budget = options.budget,
-                    .cases_dir = options.report ? *options.report / "cases"
-                                                : user_cache_home() / "plangate" / "cases",
-                    .stop_at_first_failure = options.fail_fast,
-                    .baselines_dir = options.pack_cache() / "baselines",
-                    .text = options.text ? std::optional(read_file(*options.text)) : std::nullopt,
-                    .math_bounds = options.math_bounds};
+  gates::Report report{
+      .model = options.model, .target = options.target, .options = options.settings};
+  report.options.seed = options.seed;
+  report.options.cases_dir =
+      options.report ? *options.report / "cases" : user_cache_home() / "plangate" / "cases";
+  report.options.baselines_dir = options.pack_cache() / "baselines";
+  if (options.text) report.options.text = read_file(*options.text);
   if (options.tolerance || options.tolerance_bits != 0)
     report.options.tolerance_bits = options.tolerance_bits != 0 ? options.tolerance_bits : 24;
   introduce(subject, pool, report);
   for (const gates::Gate& each : selected) {
-    const bool stopped = options.fail_fast && !report.results.empty() && !report.passed();
+    const bool stopped =
+        report.options.stop_at_first_failure && !report.results.empty() && !report.passed();
     report.results.push_back(
         stopped ? gates::Result{std::string(each.name),
                                 "an earlier gate failed, and --fail-fast was given"}
                 : gates::run_gate(each, {subject, report.options, pool}));
-    const std::string text = gates::format_result(report.results.back(), options.target,
-                                                  options.coverage || options.budget < 1);
+    const std::string text = gates::format_result(
+        report.results.back(), gates::target_words(options.target, options.target_options()),
+        options.coverage || report.options.budget < 1);
     options.json ? static_cast<void>(std::fputs(text.c_str(), stderr)) : print(text);
   }
   if (options.report) write_file(*options.report / "report.json", report.to_json().dump());
@@ -129,10 +155,23 @@ void add_gate_command(const Command& program, const Services& services) {
       "--math-bounds", "KLD,P99,TOP1,PPL",
       "In place of the scheme's: mean KLD, its 99th percentile, top-1 agreement, and perplexity "
       "over float's",
-      [options](const std::string& given) { options->math_bounds = parse_bounds(given); });
+      [options](const std::string& given) { options->settings.math_bounds = parse_bounds(given); });
+  command.text("--baseline", "FILE", "Run the cost gate, and hold its counts and times to this",
+               options->settings.baseline);
+  command.text("--save-baseline", "FILE", "Run the cost gate, and save them",
+               options->settings.save_baseline);
+  command.flag("--counts-only", "Hold only the baseline's counts, as on another machine",
+               options->settings.counts_only);
+  command.option("--threshold", "PERCENT",
+                 "How much slower an op may be than its baseline (default 2)",
+                 [options](const std::string& given) {
+                   options->settings.threshold = parse_real("--threshold", given, 0, 1000) / 100;
+                 });
+  command.size("--rounds", "Timed rounds of the cost gate (default: 120, or 30 seconds' worth)",
+               options->settings.rounds, 2, 1'000'000);
   command.real("--budget", "Scales the work: 0.05 for a slow target, 10 for a soak (default 1)",
-               options->budget, 0.0001, 1000);
-  command.flag("--fail-fast", "Stop at the first failure", options->fail_fast);
+               options->settings.budget, 0.0001, 1000);
+  command.flag("--fail-fast", "Stop at the first failure", options->settings.stop_at_first_failure);
   command.flag("--coverage", "List what ran of each family of cases", options->coverage);
   command.flag("--tolerance",
                "Accept float32 rounding, within bounds derived from the operands; never bit-exact",

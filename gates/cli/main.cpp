@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "bench/cli/bench.h"
+#include "bench/cli/estimate.h"
 #include "engine/cli/commands.h"
 #include "fixtures/models.h"
 #include "gates/cli/commands.h"
@@ -33,8 +34,10 @@ int main(int argc, char** argv) {
   const Services services{
       .fixture = fixtures::model_ref,
       .oracle = oracle::open,
-      .target = [](const std::string& spec,
-                   double timeout) { return target_named(spec, timeout, Hosting::kInProcess); },
+      .target =
+          [](const std::string& spec, const TargetOptions& options) {
+            return target_named(spec, options, Hosting::kInProcess);
+          },
   };
   return run_command_line(argc, argv, [&](const Command& program) {
     add_pack_command(program, services);
@@ -46,9 +49,12 @@ int main(int argc, char** argv) {
     add_perplexity_command(program, services);
     add_gate_command(program, services);
     add_bench_command(program, services, audit);
+    add_estimate_command(program, services);
     add_replay_command(program);
     add_mutants_command(program);
     add_new_target_command(program);
+    add_signing_commands(program);
+    add_lease_command(program);
     add_reference_command(program);
   });
 }

@@ -20,7 +20,7 @@ struct ReplayOptions {
   Path file;
   std::string target = "cpu";
   std::size_t threads = usable_cores();
-  double timeout = kDefaultTimeoutSeconds;
+  TargetOptions target_options;
   bool in_process = false;
   bool json = false;
 };
@@ -35,7 +35,7 @@ int replay(const ReplayOptions& options) {
   }
   const auto fault =
       gates::run_case(loaded,
-                      target_named(options.target, options.timeout,
+                      target_named(options.target, options.target_options,
                                    options.in_process ? Hosting::kInProcess : Hosting::kIsolated),
                       pool);
   gates::Result result;
@@ -58,8 +58,7 @@ int replay(const ReplayOptions& options) {
                         {"failure", fault ? gates::to_json(result.failures.front()) : Json()}})
               .dump());
   } else if (fault) {
-    print(gates::format_failure(result.failures.front(), options.target) +
-          "FAIL: the fault is still there\n");
+    print(gates::format_failure(result.failures.front(), "") + "FAIL: the fault is still there\n");
   } else {
     print(loaded.tolerance_bits
               ? "PASS WITHIN TOLERANCE, NOT BIT-EXACT\n"
@@ -76,12 +75,10 @@ void add_replay_command(const Command& program) {
       "replay gemv-1f2e3d4c.safetensors --target ./libmine.so");
   const auto options = std::make_shared<ReplayOptions>();
   command.text("CASE", "", "The case's file", options->file);
-  command.text("--target,--npu-target", "TARGET",
-               "cpu (default), cpu:ISA, a plug-in's path, or exec:COMMAND", options->target);
+  command.text("--target,--npu-target", "TARGET", kTargetNames, options->target);
   command.size("-t,--threads", "Threads (default: every usable core)", options->threads, 1,
                ThreadPool::kMaxThreads);
-  command.real("--timeout", "Seconds that a worker may stay silent (default 20)", options->timeout,
-               0.01, 1e6);
+  declare_target_options(command, options->target_options);
   command.flag("--in-process", "Load a plug-in into this process, for a debugger",
                options->in_process);
   command.flag("--json", "Print one JSON document", options->json);

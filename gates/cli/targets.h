@@ -12,8 +12,9 @@ enum class Hosting {
   kIsolated,  // A plug-in runs in a worker, and every worker guards its arrays.
 };
 
-// The built-in targets, plug-ins and workers, by what --target says.
-[[nodiscard]] TargetOpener target_named(const std::string& spec, double timeout_seconds,
+// The built-in targets, plug-ins and workers, by what --target says. Takes the device's lease, if
+// it has one, for the rest of this process.
+[[nodiscard]] TargetOpener target_named(const std::string& spec, const TargetOptions& options,
                                         Hosting hosting);
 
 }  // namespace plangate

@@ -112,6 +112,13 @@ class Dealer {
     }
     if (dealt.chain != 0) chains_.insert_or_assign(dealt.chain, launches.back());
     const std::optional<Fault> fault = rig_->submit(launches);
+    // A set that is built for fixed shapes can be asked only for those.
+    const std::optional<KernelTable>& table = target().code().table;
+    if (fault && fault->refusal && fault->refusal->reason() == Reason::kKernelMissing && table &&
+        table->has_fixed_shapes()) {
+      ++unlisted_;
+      return true;
+    }
     result_.count(dealt.family);
     launches_ += launches.size();
     for (const Launch& launch : launches) remember(launch);
@@ -126,6 +133,9 @@ class Dealer {
     result_.summary =
         fmt::format("{} launches {}", launches_,
                     context_.options.tolerance_bits ? "within derived bounds" : "byte for byte");
+    if (unlisted_ != 0)
+      result_.summary += fmt::format("; {} cases have no kernel in the set", unlisted_);
+    if (launches_ == 0) result_.fail("the target's kernels", "no case reached one");
     if (sampled_ != 0)
       result_.notes.push_back(
           fmt::format("{} large launches were checked on a seeded row of every panel, which "
@@ -171,6 +181,7 @@ class Dealer {
   std::set<std::string> failed_families_;
   std::size_t launches_ = 0;
   std::size_t sampled_ = 0;
+  std::size_t unlisted_ = 0;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // Faults of arithmetic, layout, launches and limits.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -224,6 +225,21 @@ void decline_gdn(Plan& plan) {
     step.executor = step.op == OpKind::kGdnStep ? Executor::kHost : step.executor;
 }
 
+// Remembers a kernel by the matrix's shape, so a later one that differs only in its scales' type
+// gets the first one's.
+struct KernelByShapeAlone : Tamperer {
+  using Tamperer::Tamperer;
+  void load_block(const pg_block& block, std::span<pg_handle> handles) override {
+    std::vector<pg_tensor> tensors(block.tensors, block.tensors + block.tensor_count);
+    for (pg_tensor& tensor : tensors)
+      tensor.scale_type =
+          chosen.try_emplace({tensor.kind, tensor.rows, tensor.cols}, tensor.scale_type)
+              .first->second;
+    inner().load_block({block.base, block.fd, block.tensor_count, tensors.data()}, handles);
+  }
+  std::map<std::array<std::uint32_t, 3>, std::uint32_t> chosen;
+};
+
 }  // namespace
 
 std::vector<Mutant> product_mutants() {
@@ -252,6 +268,7 @@ std::vector<Mutant> product_mutants() {
       {"F14", "", "a store overruns its row", wrap_in<OverrunningStore>},
       {"F15", "", "a launch is replayed for another shape", wrap_in<ReplayedShape>},
       {"F24", "", "a limit is overstated, and indices wrap", wrap_in<OverstatedRows>},
+      {"F16", "", "a kernel is chosen by an incomplete key", wrap_in<KernelByShapeAlone>},
       {"F25", "a", "one role moves to the host", {}, {}, decline_gdn},
       {"F25", "b", "decode runs on the 128-row kernel", wrap_in<PrefillKernelForDecode>},
   };

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "engine/target/host/host_target.h"
+#include "engine/target/op.h"
 #include "targets/cpu/gemv.h"
 
 namespace plangate::cpu {
@@ -26,6 +27,10 @@ class CpuTarget final : public HostTarget {
 
   [[nodiscard]] std::string name() const override { return fmt::format("cpu:{}", name_of(isa_)); }
   [[nodiscard]] Isa host_isa() const override { return isa_; }
+  [[nodiscard]] const TargetCode& code() const override {
+    static const TargetCode own{.signing = Signing::kBuiltIn, .table = universal_table(kTargetOps)};
+    return own;
+  }
 
  private:
   void run(std::span<const pg_op> ops, std::span<pg_receipt> /*receipts*/) override {

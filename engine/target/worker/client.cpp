@@ -25,7 +25,6 @@
 namespace plangate {
 namespace {
 
-constexpr double kSlowestProductsPerSecond = 2e7;
 constexpr std::size_t kReplySlackBytes = 65536;
 
 std::string path_of(int fd) { return fmt::format("/proc/{}/fd/{}", getpid(), fd); }
@@ -167,7 +166,7 @@ class WorkerTarget final : public Target, wire::Channel {
             std::size_t reply_bytes, double work, const std::function<void(wire::Reader&)>& parse) {
     if (lost_) throw Refusal(*lost_);
     doing_ = what;
-    patience_ = command_.timeout_seconds + work / kSlowestProductsPerSecond;
+    patience_ = command_.timeout_seconds + work / command_.products_per_second;
     std::optional<Refusal> answer;
     try {
       send(type, ++serial_, request.bytes());

@@ -11,8 +11,9 @@ namespace plangate {
 
 struct WorkerCommand {
   std::vector<std::string> arguments;
-  double timeout_seconds = 20;  // Of silence. A launch gets a second more for each 20M products.
-  bool guarded = false;         // Asks the worker for with_guards on its side of the pipe.
+  double timeout_seconds = 20;       // Of silence.
+  bool guarded = false;              // Asks the worker for with_guards on its side of the pipe.
+  double products_per_second = 2e7;  // A request gets a second more for each this many.
 };
 
 // A target in another process, or on another machine. Once its worker has crashed, hung or written

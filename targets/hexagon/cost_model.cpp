@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "targets/hexagon/cost_model.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string>
+
+#include "engine/core/contract.h"
+#include "targets/device_profile.h"
+#include "targets/hexagon/packets.h"
+
+namespace plangate::hexagon {
+namespace {
+
+struct Chip {
+  explicit Chip(const std::string& name)
+      : profile(name, "hexagon",
+                {"threads", "packets_per_second", "bytes_per_second", "submission_seconds",
+                 "launch_seconds", "host_products_per_second"}) {}
+
+  DeviceProfile profile;
+  double packets_per_second =
+      profile.figure("threads", 1, 64) * profile.figure("packets_per_second", 1, 1e12);
+  double bytes_per_second = profile.figure("bytes_per_second", 1, 1e15);
+  double submission_seconds = profile.figure("submission_seconds", 0, 10);
+  double launch_seconds = profile.figure("launch_seconds", 0, 10);
+  double host_products_per_second = profile.figure("host_products_per_second", 1, 1e15);
+};
+
+// One call of an optional op.
+struct Step {
+  Role role;
+  OpKind op;
+  double calls;
+  double packets;
+  double products;
+  double bytes;
+};
+
+class Modeller {
+ public:
+  Modeller(const Plan& plan, std::size_t rows, const TargetOptions& options)
+      : plan_(plan),
+        rows_(rows),
+        chip_(options.device),
+        counter_(options),
+        estimate_{.device = chip_.profile.name(),
+                  .seconds_per_submission = chip_.submission_seconds} {}
+
+  Estimate run(std::size_t depth) {
+    for (const PlannedLaunch& product : products_of(plan_, rows_, estimate_))
+      add_product(*product.launch, product.share);
+    const ModelConfig& model = plan_.model;
+    const auto rows = static_cast<double>(rows_);
+    if (const auto layers = static_cast<double>(std::ranges::count(model.layers, Mixer::kAttn));
+        layers != 0) {
+      const AttentionConfig& a = model.attention;
+      const double positions = static_cast<double>(depth) + (rows + 1) / 2;
+      const double visits = rows * positions * static_cast<double>(a.heads);
+      add_step({Role::kAttn, OpKind::kAttnStep, layers,
+                visits * counter_.attention(a.head_dim, plan_.policy.kv),
+                visits * 2 * static_cast<double>(a.head_dim),
+                positions * static_cast<double>(plan_.kv_bytes_per_position()) / layers});
+    }
+    if (const auto layers = static_cast<double>(std::ranges::count(model.layers, Mixer::kGdn));
+        layers != 0) {
+      const GdnConfig& g = model.gdn;
+      add_step({Role::kGdn, OpKind::kGdnStep, layers,
+                rows * static_cast<double>(g.value_heads) * counter_.delta_net(g),
+                4 * rows * static_cast<double>(g.key_dim * g.value_width()),
+                static_cast<double>(plan_.recurrent_state_bytes()) / layers});
+    }
+    if (is_quantised(plan_.tensor(plan_.head.tensors.front()).format.kind)) {
+      const double logits = static_cast<double>(head_rows() * model.vocabulary);
+      add_step({Role::kHead, OpKind::kLmHead, 1, logits * counter_.search(), logits,
+                logits * sizeof(float)});
+    }
+    return estimate_;
+  }
+
+ private:
+  // A prompt needs only its last row's logits.
+  [[nodiscard]] std::size_t head_rows() const {
+    return plan_.component_for(rows_) == Component::kDecode ? rows_ : 1;
+  }
+
+  // DMA runs beside the kernel, so the slower of the two counts.
+  [[nodiscard]] double device_seconds(double packets, double bytes) const {
+    return chip_.launch_seconds +
+           std::max(packets / chip_.packets_per_second, bytes / chip_.bytes_per_second);
+  }
+
+  void add_product(const Fusion& launch, double share) {
+    Estimate::Line& line = estimate_.line(launch.role, OpKind::kGemv);
+    double packets = 0;
+    double bytes = 0;
+    for (const std::string& name : launch.tensors) {
+      const Layout layout = plan_.tensor(name).layout();
+      const ProductPackets& counts =
+          counter_.product(layout.format, launch.role == Role::kHead ? head_rows() : rows_);
+      const auto panels = static_cast<double>(layout.panels());
+      const double blocks = static_cast<double>(layout.padded_cols()) / contract::kActivationGroup;
+      packets += counts.total(panels, blocks);
+      bytes += static_cast<double>(layout.bytes());
+      line.tile_packets += share * counts.per_block * panels * blocks;
+      line.tiles += share * panels * blocks / 2;
+    }
+    line.calls += share;
+    line.packets += share * packets;
+    line.bytes += share * bytes;
+    line.seconds += share * device_seconds(packets, bytes);
+  }
+
+  // The search shares the head's submission; any other step has its own.
+  void add_step(const Step& step) {
+    const double submissions = step.op == OpKind::kLmHead ? 0 : step.calls;
+    const double device = step.calls * device_seconds(step.packets, step.bytes);
+    const double there = device + submissions * chip_.submission_seconds;
+    const double here = step.calls * std::max(step.products / chip_.host_products_per_second,
+                                              step.bytes / chip_.bytes_per_second);
+    const bool on_host = plan_.find_step(step.role, step.op)->executor == Executor::kHost;
+    estimate_.line(step.role, step.op) = {step.role,
+                                          step.op,
+                                          on_host ? Executor::kHost : Executor::kTarget,
+                                          step.calls,
+                                          step.calls * step.bytes,
+                                          on_host ? here : device,
+                                          on_host ? 0 : step.calls * step.packets};
+    estimate_.submissions += on_host ? 0 : submissions;
+    estimate_.advice.push_back(fmt::format(
+        "{} is faster on the {}: {:.3g} ms a pass against {:.3g}{}", name_of(step.op),
+        here < there ? "host" : "target", 1e3 * std::min(here, there), 1e3 * std::max(here, there),
+        on_host == (here < there)
+            ? ""
+            : fmt::format("; {} --on-host {}", on_host ? "leave out" : "give", name_of(step.op))));
+  }
+
+  const Plan& plan_;
+  std::size_t rows_;
+  Chip chip_;
+  PacketCounter counter_;
+  Estimate estimate_;
+};
+
+}  // namespace
+
+Estimate estimate(const Plan& plan, std::size_t rows, std::size_t depth,
+                  const TargetOptions& options) {
+  return Modeller(plan, rows, options).run(depth);
+}
+
+}  // namespace plangate::hexagon

@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "engine/target/target.h"
+#include "targets/estimate.h"
+
+namespace plangate::hexagon {
+
+// A pass of `rows` rows at that depth, from exact packet counts and a chip's profile.
+// docs/targets/hexagon.md has the assumptions.
+[[nodiscard]] Estimate estimate(const Plan& plan, std::size_t rows, std::size_t depth,
+                                const TargetOptions& options);
+
+}  // namespace plangate::hexagon

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "targets/xdna/cost_model.h"
+
+#include <optional>
+#include <string>
+
+#include "targets/xdna/model/program.h"
+#include "targets/xdna/xdna_target.h"
+
+namespace plangate::xdna {
+
+Estimate estimate(const Plan& plan, std::size_t rows, const TargetOptions& options) {
+  const Device device(options.device);
+  const KernelTable table = model_code(options, device).table.value();
+  table.check(plan);
+  Estimate result{
+      .device = device.profile.name(),
+      .seconds_per_submission = device.submission_seconds,
+      .advice = {"The host's own work, attention and DeltaNet included, is not in these figures."}};
+  std::optional<std::string> last_file;
+  for (const auto [launch, share] : products_of(plan, rows, result)) {
+    const bool last_row_only =
+        launch->role == Role::kHead && plan.component_for(rows) == Component::kPrefill;
+    Estimate::Line& line = result.line(launch->role, OpKind::kGemv);
+    line.calls += share;
+    auto name = launch->tensors.begin();
+    for (const KernelNeed& need :
+         table.needs_of(plan, *launch, OpKind::kGemv, last_row_only ? 1 : rows)) {
+      const KernelEntry& entry = table.choose(need);
+      Shape shape{need.format, entry.rows, need.inputs, 0};
+      for (std::size_t i = 0; i < need.matrices; ++i)
+        shape.panels += plan.tensor(*name++).layout().panels();
+      const Program program(shape, device);
+      line.bytes += share * static_cast<double>(program.dram_bytes());
+      line.seconds +=
+          share * (program.seconds(device) +
+                   (last_file.value_or(entry.file) != entry.file ? device.switch_seconds : 0));
+      last_file = entry.file;
+    }
+  }
+  return result;
+}
+
+}  // namespace plangate::xdna

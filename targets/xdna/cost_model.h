@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "engine/target/target.h"
+#include "targets/estimate.h"
+
+namespace plangate::xdna {
+
+// The array's time for a pass of `rows` rows, from each launch's tile program. Nothing is executed.
+[[nodiscard]] Estimate estimate(const Plan& plan, std::size_t rows, const TargetOptions& options);
+
+}  // namespace plangate::xdna

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: Apache-2.0
+// docs/targets/xdna.md describes both targets.
+#pragma once
+
+#include "engine/target/target.h"
+#include "targets/xdna/device.h"
+
+namespace plangate::xdna {
+
+// The array model. With --kernels it has just the kernels that that set lists.
+[[nodiscard]] TargetOpener model_target(const TargetOptions& options);
+// A user's own kernels on a device. `module` is the XRT driver, or empty for this build's.
+[[nodiscard]] TargetOpener device_target(const Path& module, const TargetOptions& options);
+
+// What the model runs, with its predicted costs. The device must outlive it.
+[[nodiscard]] TargetCode model_code(const TargetOptions& options, const Device& device);
+
+}  // namespace plangate::xdna
