@@ -7,11 +7,14 @@
 namespace plangate::bench {
 namespace {
 
-constexpr std::size_t kMostBatches = 12;
+// Drift ties each batch to the next, which narrows an interval; the longer they are, the less so.
+// A comparison reaches far into the tail of Student's t, where few batches would cost too much.
+constexpr std::size_t kFitBatches = 5;
+constexpr std::size_t kLevelBatches = 12;
 constexpr double kFalseAlarms = 0.005;
 
-std::vector<double> batch_means(std::span<const double> by_round) {
-  const std::size_t batches = std::min(kMostBatches, by_round.size());
+std::vector<double> batch_means(std::span<const double> by_round, std::size_t most) {
+  const std::size_t batches = std::min(most, by_round.size());
   std::vector<double> means(batches);
   for (std::size_t i = 0; i < batches; ++i) {
     const std::size_t first = i * by_round.size() / batches;
@@ -52,7 +55,8 @@ CostFit fit_cost(const Timings& timings) {
     per_row.push_back(varies ? rise / run : 0);
     fixed.push_back(level - centre * per_row.back());
   }
-  return {mean_interval(batch_means(fixed)), mean_interval(batch_means(per_row))};
+  return {mean_interval(batch_means(fixed, kFitBatches)),
+          mean_interval(batch_means(per_row, kFitBatches))};
 }
 
 Level level_of(const Timings& timings, std::span<const double> yardstick) {
@@ -63,7 +67,7 @@ Level level_of(const Timings& timings, std::span<const double> yardstick) {
           std::log(std::max(timing.seconds, 1e-12)) / static_cast<double>(timings[round].size());
     if (!yardstick.empty()) logs[round] -= std::log(yardstick[round]);
   }
-  const std::vector<double> means = batch_means(logs);
+  const std::vector<double> means = batch_means(logs, kLevelBatches);
   return {mean(means), std::pow(spread(means), 2) / static_cast<double>(means.size()), means.size(),
           timings.size()};
 }
