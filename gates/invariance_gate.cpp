@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -85,10 +86,16 @@ class Checker {
 
   void plans() {
     Pack pack = pack_;
-    for (LayerPlan& layer : pack.plan.layers) {
+    const std::optional<KernelTable> table =
+        context_.subject.open_target({context_.pool})->code().table;
+    const bool unfuse = !table || !table->has_fixed_shapes();
+    if (!unfuse)
+      result_.notes.emplace_back("launches were not unfused: the kernels have fixed shapes");
+    for (LayerPlan& layer :
+         std::span(pack.plan.layers).first(unfuse ? pack.plan.layers.size() : 0)) {
       for (const Fusion& launch : std::exchange(layer.launches, {})) {
         for (const std::string& name : launch.tensors)
-          layer.launches.push_back({launch.role, launch.op, {name}});
+          layer.launches.push_back({launch.role, launch.op, {name}, launch.expansion});
       }
     }
     for (Step& step : pack.plan.ops)
