@@ -42,14 +42,17 @@ def check(entry: dict[str, str], build: str, salt: bytes) -> bool:
 
 
 def main() -> int:
-    build = sys.argv[1]
-    commands = json.loads((Path(build) / "compile_commands.json").read_text())
-    entries = list({entry["file"]: entry for entry in commands}.values())
+    # Cross-compiled code has a database of its own, further down.
+    entries = {
+        entry["file"]: (entry, str(database.parent))
+        for database in Path(sys.argv[1]).rglob("compile_commands.json")
+        for entry in json.loads(database.read_text())
+    }
     version = subprocess.run(["clang-tidy", "--version"], check=True, capture_output=True).stdout
     salt = version + (ROOT / ".clang-tidy").read_bytes()
     CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = list(pool.map(lambda entry: check(entry, build, salt), entries))
+        passed = list(pool.map(lambda found: check(found[0], found[1], salt), entries.values()))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
     return 0 if all(passed) else 1
 

@@ -50,7 +50,16 @@ if(PLANGATE_TESTS)
       COMMAND plangate gate fixture:tiny --only kernels --target cpu:${isa} ${cache})
     set_tests_properties(gate.kernels.${isa} PROPERTIES SKIP_REGULAR_EXPRESSION "\\[isa-unavailable\\]")
   endforeach()
+  add_test(NAME gate.xdna-model COMMAND plangate gate fixture:tiny --target xdna-model ${cache})
+  add_test(NAME gate.xdna-model.moe COMMAND plangate gate fixture:tiny-moe --target xdna-model
+    --only forward,launches,cost --budget 0.3 ${cache})
+  add_test(NAME gate.hexagon COMMAND plangate gate fixture:tiny --target hexagon --budget 0.2 ${cache})
+  add_test(NAME gate.hexagon.dense COMMAND plangate gate fixture:tiny-dense --target hexagon --weights i4
+    --kv f32 --only forward,invariance,launches --budget 0.05 ${cache})
+  set_tests_properties(gate.hexagon gate.hexagon.dense PROPERTIES COST 200
+    SKIP_REGULAR_EXPRESSION "refused \\[target-unavailable\\]")
   add_test(NAME gate.mutants COMMAND plangate mutants)
-  plangate_python_tests(cli/commands_test.py cli/hub_test.py cli/math_test.py cli/plugins_test.py
-    cli/q4nx_test.py cli/real_model_test.py cli/rotation_test.py ../ci/check_sources_test.py)
+  plangate_python_tests(cli/commands_test.py cli/cost_test.py cli/hexagon_test.py cli/hub_test.py
+    cli/lease_test.py cli/math_test.py cli/plugins_test.py cli/q4nx_test.py cli/real_model_test.py
+    cli/rotation_test.py cli/signing_test.py cli/xdna_test.py ../ci/check_sources_test.py)
 endif()

@@ -16,11 +16,13 @@ PROGRAM = Path(os.environ.get("PLANGATE", ROOT / "build/bin/plangate"))
 
 class Plangate:
     root = ROOT
+    build = PROGRAM.parents[1]
     worker = PROGRAM.with_name("plangate-worker")
 
     def __init__(self, cache):
         self.scratch = cache.with_name("logits")
         self.env = {**os.environ, "XDG_CACHE_HOME": str(cache)}
+        self.env["PLANGATE_LEASE_DIR"] = str(cache.with_name("leases"))
 
     def command(self, *args):
         return [PROGRAM, *map(str, args)]
@@ -61,3 +63,15 @@ def golden():
 @pytest.fixture
 def plangate(tmp_path):
     return Plangate(tmp_path / "cache")
+
+
+@pytest.fixture
+def sign(plangate, tmp_path):
+    """Signs a folder with a new key, and gives the flags that trust it."""
+    plangate("keygen", "-o", tmp_path / "ours")
+
+    def folder(path):
+        plangate("sign", path, "--key", tmp_path / "ours.key")
+        return ["--trust", tmp_path / "ours.pub"]
+
+    return folder

@@ -27,11 +27,11 @@ STRING, ARRAY = 8, 9
 
 
 def to_bf16(values: Array) -> Array:
-    return (values.astype("f4").view("u4") >> 16).astype("u2")
+    return np.asarray(values.astype("f4").view("u4") >> 16, "u2")
 
 
 def from_bf16(bits: Array) -> Array:
-    return (bits.astype("u4") << 16).view("f4")
+    return np.asarray(bits.astype("u4") << 16).view("f4")
 
 
 def read_safetensors(path: Path) -> dict[str, Array]:
@@ -69,7 +69,7 @@ class Gguf:
             name, start = self.string(), self.at
             self.skip(self.take("I")[0])
             self.keys[name] = self.data[start : self.at]
-        entries = [
+        entries: list[tuple[Any, ...]] = [
             (self.string(), self.take("Q" * self.take("I")[0])[::-1], *self.take("IQ"))
             for _ in range(tensor_count)
         ]

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 plangate_library(hexagon cost_model.cpp hexagon_target.cpp packets.cpp USES plangate_devices)
+plangate_tests(hexagon hexagon_test.cpp USES plangate_hexagon)
 
 find_program(PLANGATE_HEXAGON_CXX clang++-19)
 find_program(PLANGATE_HEXAGON_LINKER ld.lld-19)

@@ -3,6 +3,7 @@ plangate_library(xdna_model model/array.cpp model/core.cpp model/descriptor.cpp 
   USES plangate_devices)
 plangate_hot_sources(model/core.cpp)
 plangate_library(xdna buffers.cpp cost_model.cpp host.cpp xdna_target.cpp USES plangate_xdna_model)
+plangate_tests(xdna model/model_test.cpp USES plangate_xdna_model)
 
 function(plangate_xrt_module name)
   add_library(${name} MODULE xrt_driver.cpp ${ARGN})
