@@ -18,7 +18,11 @@ function(plangate_isa_sources target stem)
     set(isas dotprod i8mm)
   endif()
   set(avx2 -mavx2 -mfma -mf16c)
-  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  # These checks take the address of every unrolled lambda, which costs minutes for each file. The
+  # scalar build of the same source keeps them.
+  list(APPEND avx2 $<$<CONFIG:Sanitize>:-fno-sanitize-address-use-after-scope>
+    "$<$<CONFIG:Sanitize>:-fno-sanitize=null,alignment,object-size,pointer-overflow,vptr>")
+set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
   # GCC 12 warns of its own header's _mm512_undefined.
   list(APPEND avx512 -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   set(dotprod -march=armv8.2-a+dotprod)
