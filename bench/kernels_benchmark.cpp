@@ -78,7 +78,7 @@ void attend(benchmark::State& state, const HostKernels& kernels) {
   const std::vector<std::uint32_t> visible(count, contract::kAttentionBlock);
   std::vector<float> partials(count * (kDim + 2));
   while (state.KeepRunning())
-    kernels.attend({queries.data(), visible.data(), count, kDim, true, cache.data(), cache.data(),
+    kernels.attend({queries.data(), visible.data(), count, kDim, 2, cache.data(), cache.data(),
                     partials.data()});
   count_products(state, 2 * count * values.size());
 }

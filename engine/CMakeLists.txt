@@ -21,7 +21,7 @@ plangate_library(target
 plangate_isa_sources(plangate_target target/host/kernels)
 plangate_library(model
   model/attention.cpp model/delta_net.cpp model/engine.cpp model/experts.cpp
-  model/feed_forward.cpp model/projector.cpp model/routes.cpp model/runtime.cpp
+  model/feed_forward.cpp model/model.cpp model/projector.cpp model/routes.cpp model/runtime.cpp
   model/sequence_state.cpp model/weights.cpp
   USES plangate_target)
 plangate_hot_sources(container/tiles.cpp quantize/exact.cpp quantize/nearest.cpp)
@@ -37,6 +37,7 @@ plangate_library(quantize quantize/exact.cpp quantize/nearest.cpp USES plangate_
 plangate_library(text
   text/generate.cpp text/perplexity.cpp text/spec.cpp text/tokenizer.cpp text/unicode.cpp
   USES plangate_plan PkgConfig::pcre2 PkgConfig::utf8proc)
+plangate_library(draft draft/draft_loop.cpp draft/drafter.cpp USES plangate_text)
 plangate_library(import
   import/gguf_blocks.cpp import/gguf_file.cpp import/gguf_model.cpp import/gguf_names.cpp
   import/gguf_rotation.cpp import/gguf_tokenizer.cpp import/hf_config.cpp import/hf_files.cpp
@@ -52,11 +53,11 @@ plangate_library(hub hub/http.cpp hub/hub.cpp hub/pack_cache.cpp hub/repository.
 plangate_library(cli
   cli/command.cpp cli/export.cpp cli/inspect.cpp cli/model_options.cpp cli/pack.cpp
   cli/perplexity.cpp cli/plan.cpp cli/run.cpp cli/signing.cpp cli/tokenize.cpp
-  USES plangate_hub plangate_model plangate_signed CLI11::CLI11)
+  USES plangate_draft plangate_hub plangate_model plangate_signed CLI11::CLI11)
 set_source_files_properties(cli/command.cpp PROPERTIES
   COMPILE_DEFINITIONS PLANGATE_VERSION="${PROJECT_VERSION}")
 
 plangate_tests(engine
-  container/tiles_test.cpp core/core_test.cpp export/export_test.cpp import/import_test.cpp
-  model/engine_test.cpp plan/plan_test.cpp text/text_test.cpp
-  USES plangate_oracle rapidcheck_gtest)
+  container/tiles_test.cpp core/core_test.cpp draft/draft_test.cpp export/export_test.cpp
+  import/import_test.cpp model/engine_test.cpp plan/plan_test.cpp text/text_test.cpp
+  USES plangate_draft plangate_oracle rapidcheck_gtest)

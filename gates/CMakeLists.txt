@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 plangate_library(gates
-  codec_gate.cpp forward_gate.cpp gate.cpp invariance_gate.cpp launches_gate.cpp plan_gate.cpp
-  report.cpp runner.cpp transcript.cpp cli/targets.cpp
+  codec_gate.cpp forward_gate.cpp gate.cpp invariance_gate.cpp kv_gate.cpp launches_gate.cpp
+  plan_gate.cpp report.cpp runner.cpp transcript.cpp cli/targets.cpp
   refusals/device_cases.cpp refusals/refusals_gate.cpp refusals/source_cases.cpp
   refusals/target_cases.cpp
   kernels/host_cases.cpp kernels/kernels_gate.cpp kernels/make.cpp kernels/product_cases.cpp
@@ -9,9 +9,10 @@ plangate_library(gates
   launch/auditor.cpp launch/case_file.cpp launch/expect.cpp launch/launch.cpp launch/mismatch.cpp
   launch/rig.cpp launch/shrink.cpp
   cost/baseline.cpp cost/cost_gate.cpp cost/sampler.cpp
-  math/baseline.cpp math/closeness.cpp math/math_gate.cpp
-  mutants/product_mutants.cpp mutants/rotation_mutants.cpp mutants/state_mutants.cpp
-  mutants/tamperer.cpp mutants/trial.cpp
+  draft/draft_gate.cpp draft/scripts.cpp
+math/baseline.cpp math/closeness.cpp math/math_gate.cpp
+  mutants/draft_mutants.cpp mutants/product_mutants.cpp mutants/rotation_mutants.cpp
+  mutants/state_mutants.cpp mutants/tamperer.cpp mutants/trial.cpp
   USES plangate_bench plangate_cpu plangate_oracle)
 
 add_executable(plangate
@@ -50,16 +51,22 @@ if(PLANGATE_TESTS)
       COMMAND plangate gate fixture:tiny --only kernels --target cpu:${isa} ${cache})
     set_tests_properties(gate.kernels.${isa} PROPERTIES SKIP_REGULAR_EXPRESSION "\\[isa-unavailable\\]")
   endforeach()
-  add_test(NAME gate.xdna-model COMMAND plangate gate fixture:tiny --target xdna-model ${cache})
+  add_test(NAME gate.draft COMMAND plangate gate fixture:tiny-mtp --only draft --draft-tau 0 ${cache})
+  add_test(NAME gate.draft.moe COMMAND plangate gate fixture:tiny-moe --only draft --budget 0.3 ${cache})
+  add_test(NAME gate.kv COMMAND plangate gate fixture:tiny-dense --kv int8
+    --only forward,invariance,launches,draft,kv --budget 0.5 ${cache})
+  add_test(NAME gate.hexagon.draft COMMAND plangate gate fixture:tiny-mtp --target hexagon --kv int8
+    --only draft --budget 0.05 ${cache})
+add_test(NAME gate.xdna-model COMMAND plangate gate fixture:tiny --target xdna-model ${cache})
   add_test(NAME gate.xdna-model.moe COMMAND plangate gate fixture:tiny-moe --target xdna-model
     --only forward,launches,cost --budget 0.3 ${cache})
-  add_test(NAME gate.hexagon COMMAND plangate gate fixture:tiny --target hexagon --budget 0.2 ${cache})
+  add_test(NAME gate.hexagon COMMAND plangate gate fixture:tiny --target hexagon --budget 0.08 ${cache})
   add_test(NAME gate.hexagon.dense COMMAND plangate gate fixture:tiny-dense --target hexagon --weights i4
     --kv f32 --only forward,invariance,launches --budget 0.05 ${cache})
-  set_tests_properties(gate.hexagon gate.hexagon.dense PROPERTIES COST 200
+  set_tests_properties(gate.hexagon gate.hexagon.dense gate.hexagon.draft PROPERTIES COST 200
     SKIP_REGULAR_EXPRESSION "refused \\[target-unavailable\\]")
   add_test(NAME gate.mutants COMMAND plangate mutants)
-  plangate_python_tests(cli/commands_test.py cli/cost_test.py cli/hexagon_test.py cli/hub_test.py
+  plangate_python_tests(cli/commands_test.py cli/cost_test.py cli/draft_test.py cli/hexagon_test.py cli/hub_test.py
     cli/lease_test.py cli/math_test.py cli/plugins_test.py cli/q4nx_test.py cli/real_model_test.py
     cli/rotation_test.py cli/signing_test.py cli/xdna_test.py ../ci/check_sources_test.py)
 endif()

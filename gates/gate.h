@@ -30,6 +30,8 @@ struct Subject {
   // Stand in for the engine's host math, and for the plan that it is handed.
   const HostKernels* host_math = nullptr;
   const Pack* engine_pack = nullptr;
+  // And for its draft head.
+  std::function<std::unique_ptr<DraftHead>(DraftHead&, const Pack&)> wrap_draft_head;
 };
 
 struct MathBounds {
@@ -46,7 +48,9 @@ struct Options {
   Path cases_dir;  // Empty to neither shrink nor save failing launches.
   bool stop_at_first_failure = false;
 
-  // For the math gate.
+  Path draft_baseline;  // An earlier report.
+
+  // For the math and kv gates.
   Path baselines_dir;
   std::optional<std::string> text;
   std::optional<MathBounds> math_bounds;
@@ -141,6 +145,8 @@ void kernels_gate(const Context& context, Result& result);
 void forward_gate(const Context& context, Result& result);
 void invariance_gate(const Context& context, Result& result);
 void launches_gate(const Context& context, Result& result);
+void draft_gate(const Context& context, Result& result);
+void kv_gate(const Context& context, Result& result);
 void cost_gate(const Context& context, Result& result);
 void math_gate(const Context& context, Result& result);
 

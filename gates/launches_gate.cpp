@@ -44,7 +44,7 @@ class Predictor {
     for (std::size_t left = tokens; left > 0;) {
       const std::size_t rows =
           left <= plan_.policy.decode_rows ? left : std::min(left, plan_.policy.prefill_rows);
-      for (std::size_t layer = 0; layer < plan_.layers.size(); ++layer) {
+      for (std::size_t layer = 0; layer < plan_.model.layers.size(); ++layer) {
         std::map<std::size_t, std::size_t> expert_rows;
         for (std::size_t row = 0; plan_.model.has_experts(layer) && row < rows; ++row) {
           for (const std::size_t expert : choices.at({layer, tokens - left + row}))

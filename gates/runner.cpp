@@ -35,6 +35,14 @@ constexpr std::array kGates{
          "Submissions, launches, rows and bytes, by role and executor, are those that the plan "
          "predicts.",
          launches_gate},
+    Gate{"draft",
+         "Tokens, logits and state with any drafter equal plain decoding's, and a draft head's "
+         "logits equal the oracle's. It runs when the plan has a drafter.",
+         draft_gate, false},
+    Gate{"kv",
+         "An int8 KV cache is within a mean KL divergence of 1e-3 of an f16 one, on float weights. "
+         "It runs when the plan has one.",
+         kv_gate, false},
     Gate{
         "math",
         "The exact oracle is close to the float oracle on the source's weights: tightly in floats, "

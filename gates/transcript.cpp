@@ -51,9 +51,8 @@ double compare_transcripts(const Context& context, const std::string& place,
   } else {
     for (std::size_t i = 0; i < expected.state.size(); ++i) {
       const StateArray& array = expected.state[i];
-      const auto found =
-          compare_exactly(array.name, array.element_bytes == 2 ? Element::kF16 : Element::kF32,
-                          array.row_elements, array.bytes, actual.state.at(i).bytes);
+      const auto found = compare_exactly(array.name, state_element(array.element_bytes),
+                                         array.row_elements, array.bytes, actual.state.at(i).bytes);
       if (!found) continue;
       result.fail(fmt::format("{}, the state of layer {}", place, array.layer), *found);
       result.failures.back().where["layer"] = array.layer;

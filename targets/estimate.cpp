@@ -29,7 +29,7 @@ double Estimate::bytes() const {
 
 std::vector<PlannedLaunch> products_of(const Plan& plan, std::size_t rows, Estimate& estimate) {
   std::vector<PlannedLaunch> products;
-  for (const LayerPlan& layer : plan.layers) {
+  for (const LayerPlan& layer : plan.own_layers()) {
     std::set<Role> roles;
     for (const Fusion& launch : layer.launches) {
       if (launch.op != OpKind::kGemv) continue;

@@ -14,7 +14,7 @@ constexpr std::string_view kFixturePrefix = "fixture:";
 
 // A pack runs as it is, unless other weights are asked for or its tiles are for interchange.
 bool runs_as_it_is(const Path& root, const ModelOptions& options) {
-  if (!is_pack(root)) return false;
+  if (!is_pack(root) || !options.source_options.mtp.empty()) return false;
   const Container container(root / kContainerFile);
   const auto interchange = [](const StoredTensor& tensor) {
     return is_quantised(tensor.info.format.kind) && !tensor.info.layout().has_exponents();
@@ -37,6 +37,8 @@ void declare_source_options(const Command& command, SourceOptions& options) {
                             options.q8_order);
   command.text("--pb16i", "DIR", "Take a GGUF file's matrices from these pb16i side files",
                options.pb16i);
+  command.text("--mtp", "FILE", "Take the MTP draft head from this safetensors or GGUF file",
+               options.mtp);
 }
 
 void declare_target_options(const Command& command, TargetOptions& options) {
@@ -72,14 +74,7 @@ void ModelOptions::declare(const Command& command, bool lists) {
                             "use 32, 64, 128 or row");
                    group = given == "row" ? kWholeRow : std::stoul(given);
                  });
-  command.option("--kv", "f16|f32", "The KV cache's type (default: the plan's, f16)",
-                 [this](const std::string& given) {
-                   kv = parse_enum<KvType>(given);
-                   if (!kv)
-                     refuse(given == "int8" ? Reason::kFeatureUnsupported : Reason::kUsage,
-                            fmt::format("a KV cache of {} is not supported", given),
-                            "use --kv f16 or --kv f32");
-                 });
+  command.choice<KvType>("--kv", "The KV cache's type (default: the plan's, f16)", kv);
   command.text("--plan", "FILE", "Use this plan in place of the pack's", plan_file);
   command.size("--max-rows", "The most rows in one launch (default: the plan's, 128)", max_rows, 1,
                kMaxPrefillRows);
@@ -111,6 +106,20 @@ void ModelOptions::declare(const Command& command, bool lists) {
   command.flag("--json", "Print one JSON document", json);
 }
 
+void ModelOptions::declare_drafting(const Command& command) {
+  command.choice<DraftSource>(
+      "--draft", "The drafter, which never changes the output (default: the plan's, none)", draft);
+  command.size("--verify-rows", "Rows that verify drafts, with the token in hand (default 4)",
+               verify_rows, 1, kMaxDecodeRows);
+  command.size("--draft-k", "The most drafts in a chain (default: as many as those rows hold)",
+               draft_k, 1, kMaxDecodeRows - 1);
+  command.option(
+      "--draft-tau", "X", "A chain ends before a draft of less confidence (default 0.6)",
+      [this](const std::string& given) { draft_tau = parse_real("--draft-tau", given, 0, 1); });
+  command.choice<DraftTree>("--draft-tree", "leaf fills spare rows with runners-up (default none)",
+                            draft_tree);
+}
+
 Recipe ModelOptions::recipe() const {
   if (group && weights != WeightChoice::kI4 && weights != WeightChoice::kI8)
     refuse(Reason::kUsage, "--group applies only to i4 and i8", "add --weights i4 or --weights i8");
@@ -139,6 +148,11 @@ void ModelOptions::adjust(Plan& plan) const {
   for (Step& step : plan.ops) {
     if (std::ranges::count(on_host, step.op) != 0) step.executor = Executor::kHost;
   }
+  Drafting& drafter = plan.policy.drafter;
+  drafter = {draft.value_or(drafter.head), draft_k != 0 ? draft_k : drafter.k,
+             draft_tau.value_or(drafter.tau), verify_rows != 0 ? verify_rows : drafter.verify_rows,
+             draft_tree.value_or(drafter.tree)};
+  check_drafter(plan);
 }
 
 bool is_fixture(std::string_view model) { return model.starts_with(kFixturePrefix); }
@@ -151,6 +165,8 @@ Path locate(const std::string& model, Need need) {
 SourceRef source_of(const std::string& model, const SourceOptions& options,
                     const Services& services, std::uint64_t fixture_seed) {
   if (!is_fixture(model)) return source_at(locate(model, Need::kModel), model, options);
+  if (!options.mtp.empty())
+    refuse(Reason::kUsage, "a fixture takes no --mtp", "pack it first, or use fixture:tiny-mtp");
   const std::size_t at = model.find('@');
   if (at != std::string::npos)
     fixture_seed = parse_size("a fixture's seed", model.substr(at + 1), 0, ~std::size_t{0});

@@ -32,12 +32,19 @@ inline constexpr const char* kTargetNames =
 struct ModelOptions {
   // With `lists`, the command declares --target and --threads itself.
   void declare(const Command& command, bool lists = false);
+  // For the commands that a plan's drafter matters to.
+  void declare_drafting(const Command& command);
 
   std::string model;
   std::optional<WeightChoice> weights;
   std::optional<std::size_t> group;
   SourceOptions source_options;
   std::optional<KvType> kv;
+  std::optional<DraftSource> draft;
+  std::size_t draft_k = 0;
+  std::optional<double> draft_tau;
+  std::size_t verify_rows = 0;
+  std::optional<DraftTree> draft_tree;
   std::optional<Path> plan_file;
   bool derive = false;
   std::size_t max_rows = 0;
@@ -86,6 +93,10 @@ class Runner {
          std::size_t context);
 
   [[nodiscard]] Forward& forward() const { return *forward_; }
+  // Null for the oracle.
+  [[nodiscard]] Engine* engine() const {
+    return target_ ? static_cast<Engine*>(forward_.get()) : nullptr;
+  }
   [[nodiscard]] std::string target_name() const { return target_ ? target_->name() : "oracle"; }
 
  private:

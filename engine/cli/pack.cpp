@@ -62,6 +62,7 @@ void add_pack_command(const Command& program, const Services& services) {
       "pack HuggingFaceTB/SmolLM2-135M-Instruct --weights i4 -o smol");
   const auto options = std::make_shared<PackOptions>();
   options->declare(command);
+  options->declare_drafting(command);
   command.text("-o,--output", "DIR", "A new or empty folder, or a pack to replace", options->output,
                true);
   command.choice<TileOrder>("--tile-order",

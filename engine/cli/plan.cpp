@@ -38,6 +38,7 @@ void add_plan_command(const Command& program, const Services& services) {
                                              "plan fixture:tiny --json > plan.json");
   const auto options = std::make_shared<ModelOptions>();
   options->declare(command);
+  options->declare_drafting(command);
   command.flag("--derive", "Derive the plan afresh, leaving the pack's plan.json unread",
                options->derive);
   command.on_run([options, &services] {

@@ -16,7 +16,7 @@
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
 #include "engine/core/utf8.h"
-#include "engine/text/generate.h"
+#include "engine/draft/draft_loop.h"
 
 namespace plangate {
 namespace {
@@ -36,6 +36,21 @@ void append_logits(OutputFile& file, std::span<const float> logits) {
   std::vector<float> values(logits.begin(), logits.end());
   for (float& value : values) value = std::isnan(value) ? std::bit_cast<float>(0x7fc00000U) : value;
   file.append(bytes_of(values));
+}
+
+// The oracle defines the output, so it never drafts.
+std::vector<Token> decode(const Runner& runner, const Plan& plan, std::span<const Token> prompt,
+                          const GenerateOptions& settings, std::optional<DraftCounts>& counts) {
+  if (plan.policy.drafter.head == DraftSource::kNone)
+    return generate(runner.forward(), prompt, settings);
+  if (runner.engine() == nullptr)
+    refuse(Reason::kUsage, "the oracle decodes only plainly",
+           "give --draft none, or another --target");
+  const auto drafter = drafter_for(plan, *runner.engine());
+  DraftLoop loop(*runner.engine(), *drafter, plan.policy.drafter);
+  std::vector<Token> ids = loop.generate(prompt, settings);
+  counts = loop.counts();
+  return ids;
 }
 
 int run(const RunOptions& options, const Services& services) {
@@ -70,24 +85,28 @@ int run(const RunOptions& options, const Services& services) {
     if (!first_token_seconds) first_token_seconds = clock.seconds();
     if (tokenizer) emit(stream.push(tokenizer->decode(token)));
   };
-  const std::vector<Token> ids = generate(runner.forward(), prompt, settings);
+  std::optional<DraftCounts> drafts;
+  const std::vector<Token> ids = decode(runner, pack.plan, prompt, settings, drafts);
   const double seconds = clock.seconds();
   emit(stream.finish());
   if (logits) logits->commit();
 
   const bool stopped = !ids.empty() && std::ranges::count(settings.stop_tokens, ids.back()) != 0;
-  print(options.json ? Json::object({{"prompt_ids", Json::array(prompt)},
-                                     {"ids", Json::array(ids)},
-                                     {"text", text},
-                                     {"stop", stopped ? "eos" : "length"},
-                                     {"target", runner.target_name()}})
-                           .dump()
-                     : (tokenizer ? "" : join(ids, ",")) + "\n");
+  Json json = Json::object({{"prompt_ids", Json::array(prompt)},
+                            {"ids", Json::array(ids)},
+                            {"text", text},
+                            {"stop", stopped ? "eos" : "length"},
+                            {"target", runner.target_name()}});
+  if (drafts) json["draft"] = drafts->to_json();
+  print(options.json ? json.dump() : (tokenizer ? "" : join(ids, ",")) + "\n");
   if (!options.json && ids.size() > 1) {
     notice(fmt::format("{} prompt tokens in {:.2f} s, then {:.1f} tokens/s on {} (wall clock)",
                        prompt.size(), *first_token_seconds,
                        static_cast<double>(ids.size() - 1) / (seconds - *first_token_seconds),
                        runner.target_name()));
+    if (drafts)
+      notice(fmt::format("{} of {} drafts were accepted: {:.2f} passes a token", drafts->accepted,
+                         drafts->drafted, drafts->passes_per_token()));
   }
   return kDone;
 }
@@ -100,6 +119,7 @@ void add_run_command(const Command& program, const Services& services) {
       "run HuggingFaceTB/SmolLM2-135M-Instruct --prompt \"The capital of France is\" -n 32");
   const auto options = std::make_shared<RunOptions>();
   options->declare(command);
+  options->declare_drafting(command);
   options->declare_prompt(command);
   command.option("--ids", "N,N", "The prompt as token ids", [options](const std::string& given) {
     options->ids.emplace();
@@ -119,11 +139,7 @@ void add_run_command(const Command& program, const Services& services) {
   command.flag("--ignore-eos", "Go on past a stop token", options->ignore_eos);
   command.text("--logits", "FILE", "Write raw float32 logits, a row for each prompt position",
                options->logits);
-  command.option("--draft", "none", "The drafter", [](const std::string& given) {
-    if (given != "none")
-      refuse(given == "ngram" || given == "mtp" ? Reason::kFeatureUnsupported : Reason::kUsage,
-             fmt::format("there is no drafter \"{}\" in this build", given), "use --draft none");
-  });
+
   command.on_run([options, &services] { return run(*options, services); });
 }
 

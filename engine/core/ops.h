@@ -45,10 +45,11 @@ enum class Role {
   kRouter,
   kExpertIn,
   kExpertOut,
+  kDraftIn,
 };
 constexpr auto enum_names(Role /*unused*/) {
   return names("embed", "attn_in", "attn", "attn_out", "gdn_in", "gdn", "gdn_out", "ffn_in",
-               "ffn_out", "head", "router", "expert_in", "expert_out");
+               "ffn_out", "head", "router", "expert_in", "expert_out", "draft_in");
 }
 
 inline constexpr int kNoLayer = -1;

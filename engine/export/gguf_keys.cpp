@@ -52,7 +52,8 @@ void add_shapes(const Source& source, const std::string& prefix, GgufWriter& wri
   const auto size = [&](const std::string& key, std::size_t value) {
     writer.add_size(prefix + key, value);
   };
-  size("block_count", config.layers.size());
+  size("block_count", config.layers.size() + (config.draft_head ? 1 : 0));
+  if (config.draft_head) size("nextn_predict_layers", 1);
   size("context_length", config.context);
   size("embedding_length", config.hidden);
   size("feed_forward_length", config.ffn);

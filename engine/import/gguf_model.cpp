@@ -35,7 +35,7 @@ class Reader {
       if (!source.tensors.contains(spec.name))
         source.tensors[spec.name] = spec.name == kRopeName ? frequencies(spec) : neutral(spec);
     }
-    // A draft head's blocks follow the model's own.
+    // The blocks after the model's own are a draft head's. Only a whole first one is read.
     for (std::size_t block = config_.layers.size(); block < size("block_count"); ++block)
       skipped_.push_back(fmt::format("blk.{}.", block));
     picker_.refuse_leftovers([&](std::string_view name) {
@@ -134,6 +134,15 @@ class Reader {
     read_stop_tokens();
     validate(config_,
              {file_.origin(), Reason::kConfigInvalid, "download or convert the file again"});
+    config_.draft_head = hybrid && draft_blocks != 0;
+    if (config_.draft_head) config_.draft_head = has_whole_draft_head();
+  }
+
+  [[nodiscard]] bool has_whole_draft_head() const {
+    return std::ranges::all_of(tensor_table(config_), [&](const TensorSpec& spec) {
+      return !spec.in_draft_head || spec.role == Role::kExpertIn ||
+             picker_.has(gguf_name(config_, spec));
+    });
   }
 
   void read_gdn() {

@@ -8,7 +8,11 @@
 namespace plangate {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 25> kLayerNames{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 29> kLayerNames{{
+    {"mtp.embedding_norm", "nextn.enorm"},
+    {"mtp.hidden_norm", "nextn.hnorm"},
+    {"mtp.fc", "nextn.eh_proj"},
+    {"mtp.norm", "nextn.shared_head_norm"},
     {"input_layernorm", "attn_norm"},
     {"post_attention_layernorm", "ffn_norm"},
     {"self_attn.q_proj", "attn_q"},

@@ -64,7 +64,7 @@ void read_names(const Gguf& file, ModelConfig& config) {
   }
   for (const std::string_view name : file.strings(key("weight_names"))) {
     const auto found = foldable.find(name);
-    // A draft head's blocks are skipped, and so is their rotation.
+    // A draft block that is not read has no rotation to carry.
     const auto is_it = [&](const auto& entry) { return entry.first == name; };
     if (found == foldable.end() && name.starts_with("blk.") &&
         std::strtoul(std::string(name.substr(4)).c_str(), nullptr, 10) >= config.layers.size() &&

@@ -30,6 +30,8 @@ struct HfConfig {
 [[nodiscard]] TokenizerSpec read_sentencepiece(const Path& file);
 
 [[nodiscard]] Source read_hf_model(const Path& folder);
+// Sets the source's draft head from the files' mtp tensors. A refusal leaves the source as it was.
+void read_hf_draft_head(const TensorFiles& files, Source& source);
 
 inline constexpr std::string_view kGpt2Split =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";

@@ -6,9 +6,11 @@
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/core/portable_math.h"
+#include "engine/core/progress.h"
 #include "engine/import/hf.h"
 #include "engine/plan/tensor_table.h"
 
@@ -34,12 +36,20 @@ SourceTensor fused_expert(const TensorSpec& spec, std::size_t expert, const MoeC
   return slice_rows(both, spec.name.ends_with("up_proj.weight") ? moe.width : 0, spec.shape);
 }
 
+std::string stored_name(const TensorSpec& spec, const std::string& prefix) {
+  if (!spec.in_draft_head)
+    return spec.name.starts_with("model.") ? prefix + spec.name.substr(6) : spec.name;
+  const std::string suffix = spec.name.substr(layer_tensor(spec.layer, "").size());
+  if (suffix == kDraftEmbeddingNorm) return "mtp.pre_fc_norm_embedding.weight";
+  if (suffix == kDraftHiddenNorm) return "mtp.pre_fc_norm_hidden.weight";
+  return suffix.starts_with("mtp.") ? suffix : "mtp.layers.0." + suffix;
+}
+
 SourceTensor neutral_tensor(const TensorSpec& spec, const HfConfig& config,
                             const std::string& prefix, TensorPicker& picker) {
-  const std::string name =
-      spec.name.starts_with("model.") ? prefix + spec.name.substr(6) : spec.name;
+  const std::string name = stored_name(spec, prefix);
   if (spec.expert && *spec.expert < config.model.moe.experts) {
-    const std::string stem = fmt::format("{}layers.{}.mlp.experts.", prefix, spec.layer);
+    const std::string stem = name.substr(0, name.rfind(".mlp.")) + ".mlp.experts.";
     if (picker.has(stem + "gate_up_proj"))
       return fused_expert(spec, *spec.expert, config.model.moe, stem, picker);
   }
@@ -54,7 +64,7 @@ SourceTensor neutral_tensor(const TensorSpec& spec, const HfConfig& config,
     return transpose(conv);
   }
   SourceTensor tensor = picker.take(name, spec.shape);
-  if (config.norms_add_one && name.ends_with("norm.weight") &&
+  if (config.norms_add_one && spec.name.ends_with("norm.weight") &&
       !name.ends_with("linear_attn.norm.weight")) {
     return map_values(tensor, [](float x) { return 1 + x; });
   }
@@ -78,6 +88,18 @@ void check_stored_head_is_tied(const SourceTensor& embedding, const SourceTensor
 }
 
 }  // namespace
+
+void read_hf_draft_head(const TensorFiles& files, Source& source) {
+  HfConfig config{.model = source.config, .norms_add_one = true};
+  config.model.draft_head = true;
+  TensorPicker picker(files);
+  auto tensors = source.tensors;
+  for (const TensorSpec& spec : tensor_table(config.model)) {
+    if (spec.in_draft_head) tensors[spec.name] = neutral_tensor(spec, config, "", picker);
+  }
+  source.tensors = std::move(tensors);
+  source.config = config.model;
+}
 
 Source read_hf_model(const Path& folder) {
   const HfConfig config = read_hf_config(folder);
@@ -106,6 +128,11 @@ Source read_hf_model(const Path& folder) {
     return (name.starts_with(prefix + "layers.") && !name.ends_with("rotary_emb.inv_freq")) ||
            name.starts_with("lm_head.");
   });
+  try {
+    if (config.norms_add_one && picker.has("mtp.fc.weight")) read_hf_draft_head(files, source);
+  } catch (const Refusal& refusal) {
+    notice(fmt::format("warning: leaving out the draft head: {}", refusal.detail()));
+  }
   return source;
 }
 

@@ -16,6 +16,8 @@
 #include <vector>
 
 #include "engine/import/gguf.h"
+#include "engine/import/gguf_names.h"
+#include "engine/import/gguf_rotation.h"
 #include "engine/import/hf.h"
 #include "engine/import/pb16i.h"
 #include "engine/import/q4nx.h"
@@ -105,6 +107,45 @@ Path only_gguf_in(const Path& folder) {
   return found.empty() ? folder : folder / found.front();
 }
 
+Source read_model(const Path& path, const SourceOptions& options) {
+  const Path root = model_root(path);
+  if (!is_folder(root)) return read_gguf_model(root, options);
+  if (!options.pb16i.empty())
+    refuse(Reason::kUsage, "pb16i side files belong to a GGUF file, and MODEL is a folder",
+           "give the GGUF file that they were made from");
+  return is_pack(root)      ? read_pack(root)
+         : means_q4nx(root) ? read_q4nx_model(root, options)
+                            : read_hf_model(root);
+}
+
+void graft_draft_head(const Path& path, Source& source) {
+  ModelConfig& config = source.config;
+  if (!config.family.starts_with("qwen3_5"))
+    refuse(Reason::kFeatureUnsupported,
+           fmt::format("an MTP head needs a qwen3_5 model, and this is {}", config.family),
+           "leave out --mtp, and use --draft ngram");
+  if (config.draft_head)
+    refuse(Reason::kSourceAmbiguous, fmt::format("{} has an MTP head of its own", source.origin),
+           "leave out --mtp");
+  if (!is_gguf(MappedFile(path))) return read_hf_draft_head(read_safetensors(path), source);
+  const Gguf file(path);
+  if (has_rotation(file))
+    refuse(Reason::kFeatureUnsupported,
+           path.string() + " is rotated, so its head cannot be taken alone",
+           "give that file as MODEL");
+  config.draft_head = true;
+  TensorPicker picker(file.tensors());
+  for (const TensorSpec& spec : tensor_table(config)) {
+    if (!spec.in_draft_head) continue;
+    const std::string name = gguf_name(config, spec);
+    source.tensors[spec.name] =
+        spec.expert && *spec.expert < config.moe.experts
+            ? picker.take_stacked(name, *spec.expert, config.moe.experts, spec.shape)
+            : picker.take(name, spec.shape);
+  }
+  std::ranges::copy(file.tensors().files, std::back_inserter(source.files));
+}
+
 }  // namespace
 
 Path model_root(const Path& path) {
@@ -123,14 +164,9 @@ Path model_root(const Path& path) {
 }
 
 Source open_source(const Path& path, const SourceOptions& options) {
-  const Path root = model_root(path);
-  if (!is_folder(root)) return read_gguf_model(root, options);
-  if (!options.pb16i.empty())
-    refuse(Reason::kUsage, "pb16i side files belong to a GGUF file, and MODEL is a folder",
-           "give the GGUF file that they were made from");
-  return is_pack(root)      ? read_pack(root)
-         : means_q4nx(root) ? read_q4nx_model(root, options)
-                            : read_hf_model(root);
+  Source source = read_model(path, options);
+  if (!options.mtp.empty()) graft_draft_head(options.mtp, source);
+  return source;
 }
 
 std::optional<TokenizerSpec> open_tokenizer(const Path& path) {
@@ -159,6 +195,7 @@ std::string source_stamp(const Path& path, const SourceOptions& options) {
   }
   if (is_folder(options.pb16i))
     std::ranges::copy(list_folder(options.pb16i), std::back_inserter(files));
+  if (!options.mtp.empty()) files.push_back(options.mtp);
   std::string stamp = join(options.arguments(), "\n");
   for (const Path& file : files) {
     struct stat status {};

@@ -73,7 +73,8 @@ std::vector<Attempt> attempts_for(const TensorSpec& spec, const SourceTensor& te
     }
     attempts.push_back(spec.use == Use::kSensitive ? floats(tensor)
                                                    : rounding(tensor, kind, recipe.group));
-  } else if (recipe.weights == WeightChoice::kT2 && spec.use == Use::kProjection) {
+  } else if (recipe.weights == WeightChoice::kT2 && spec.use == Use::kProjection &&
+             !spec.in_draft_head) {
     add_exact(attempts, tensor, Kind::kT2, 128, recipe.t2_order);
   } else {
     add_narrowest_exact(attempts, tensor, recipe);

@@ -165,6 +165,7 @@ std::vector<std::string> SourceOptions::arguments() const {
   if (q4_codes) words.push_back(fmt::format("--q4-codes={}", name_of(*q4_codes)));
   if (q8_order) words.push_back(fmt::format("--q8-order={}", name_of(*q8_order)));
   if (!pb16i.empty()) words.push_back("--pb16i=" + std::filesystem::absolute(pb16i).string());
+  if (!mtp.empty()) words.push_back("--mtp=" + std::filesystem::absolute(mtp).string());
   return words;
 }
 

@@ -109,6 +109,7 @@ struct SourceOptions {
   std::optional<CodeOrder> q8_order;  // Of 8,704-byte chunks.
   std::vector<std::size_t> shape;     // Of a Q4NX matrix that is read with no config.
   Path pb16i;                         // A folder of side files that stand in for a GGUF's matrices.
+  Path mtp;                           // A file that has the draft head.
 
   // As command-line arguments.
   [[nodiscard]] std::vector<std::string> arguments() const;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -44,14 +45,16 @@ class Attention final : public LayerPart {
     rope(work, "queries", queries, width);
     rope(work, "keys", keys, config_.kv_width());
 
-    pg_op op = runtime.make(OpKind::kAttnStep, Role::kAttn);
-    op.attn = state_.shape.attn;
-    op.attn.sequence = runtime.sequence(state_.buffer.get());
-    op.attn.queries = queries;
-    op.attn.keys = keys;
-    op.attn.values = values;
+    rotate(runtime, queries, width);
+    rotate(runtime, keys, config_.kv_width());
+    rotate(runtime, values, config_.kv_width());
+    queries_.keep(runtime, queries, width);
+    keys_.keep(runtime, keys, config_.kv_width());
+    values_.keep(runtime, values, config_.kv_width());
+    pg_op op = step(runtime, queries, keys, values);
     op.attn.out = mixed;
     runtime.submit(*state_.owner, Role::kAttn, {&op, 1}, std::array{std::size_t{0}});
+    rotate(runtime, mixed, width);
     runtime.trace(Role::kAttn, OpKind::kAttnStep, "", mixed, width);
 
     if (config_.output_gate) {
@@ -65,7 +68,30 @@ class Attention final : public LayerPart {
     runtime.add_residual(Role::kAttnOut, x, normed);
   }
 
+  std::optional<pg_op> commit_op(Runtime& runtime, std::span<const std::size_t> path) override {
+    return step(runtime, queries_.select(path), keys_.select(path), values_.select(path));
+  }
+
  private:
+  pg_op step(const Runtime& runtime, const float* queries, const float* keys,
+             const float* values) const {
+    pg_op op = runtime.make(OpKind::kAttnStep, Role::kAttn);
+    op.attn = state_.shape.attn;
+    op.attn.sequence = runtime.sequence(state_.buffer.get());
+    op.attn.queries = queries;
+    op.attn.keys = keys;
+    op.attn.values = values;
+    return op;
+  }
+
+  // Into the int8 cache's basis, or back out of it.
+  void rotate(Runtime& runtime, float* heads, std::size_t width) const {
+    if (!runtime.plan.policy.rotates_kv()) return;
+    runtime.for_rows(Role::kAttn, OpKind::kHadamard, width, [&](std::size_t row) {
+      runtime.kernels.hadamard(heads + row * width, width, kv_rotation_block(config_.head_dim));
+    });
+  }
+
   void split_heads(Runtime& runtime, const float* projected, float* queries, float* gates) const {
     const std::size_t width = config_.query_width();
     runtime.for_rows(Role::kAttnOut, OpKind::kSigmoidGate, width, [&](std::size_t row) {
@@ -93,6 +119,7 @@ class Attention final : public LayerPart {
   const Weight* key_norm_;
   Projection in_;
   Projection out_;
+  PendingRows queries_, keys_, values_;
 };
 
 }  // namespace
@@ -109,7 +136,7 @@ void prepare_rope(Workspace& work) {
   float* angles = work.angles.reserve(runtime.rows * 2 * pairs);
   runtime.for_rows(Role::kAttn, OpKind::kRope, 2 * pairs, [&](std::size_t row) {
     float* cosines = angles + row * 2 * pairs;
-    rope_angles(runtime.first_position + row, frequencies, runtime.plan.model.attention.rope_gain,
+    rope_angles(runtime.position_of(row), frequencies, runtime.plan.model.attention.rope_gain,
                 cosines, cosines + pairs);
   });
 }

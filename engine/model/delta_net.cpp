@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <optional>
+#include <span>
 
 #include "engine/model/layer.h"
 
@@ -35,15 +37,10 @@ class DeltaNet final : public LayerPart {
     runtime.rms_norm(Role::kGdnIn, norm_, x, normed, hidden);
     work.projector.project(in_, normed, {inputs, gates, decay_in, beta_in});
 
-    pg_op op = runtime.make(OpKind::kGdnStep, Role::kGdn);
-    op.gdn = state_.shape.gdn;
-    op.gdn.sequence = runtime.sequence(state_.buffer.get());
-    op.gdn.conv = conv_.handle;
-    op.gdn.decay_rate = decay_rate_.handle;
-    op.gdn.decay_bias = decay_bias_.handle;
-    op.gdn.inputs = inputs;
-    op.gdn.decay_in = decay_in;
-    op.gdn.beta_in = beta_in;
+    inputs_.keep(runtime, inputs, config_.channels());
+    decay_in_.keep(runtime, decay_in, config_.value_heads);
+    beta_in_.keep(runtime, beta_in, config_.value_heads);
+    pg_op op = step(runtime, inputs, decay_in, beta_in);
     op.gdn.out = mixed;
     const std::size_t bytes = conv_.view.layout.bytes() + decay_rate_.view.layout.bytes() +
                               decay_bias_.view.layout.bytes();
@@ -57,7 +54,25 @@ class DeltaNet final : public LayerPart {
     runtime.add_residual(Role::kGdnOut, x, normed);
   }
 
+  std::optional<pg_op> commit_op(Runtime& runtime, std::span<const std::size_t> path) override {
+    return step(runtime, inputs_.select(path), decay_in_.select(path), beta_in_.select(path));
+  }
+
  private:
+  pg_op step(const Runtime& runtime, const float* inputs, const float* decay_in,
+             const float* beta_in) const {
+    pg_op op = runtime.make(OpKind::kGdnStep, Role::kGdn);
+    op.gdn = state_.shape.gdn;
+    op.gdn.sequence = runtime.sequence(state_.buffer.get());
+    op.gdn.conv = conv_.handle;
+    op.gdn.decay_rate = decay_rate_.handle;
+    op.gdn.decay_bias = decay_bias_.handle;
+    op.gdn.inputs = inputs;
+    op.gdn.decay_in = decay_in;
+    op.gdn.beta_in = beta_in;
+    return op;
+  }
+
   void tile_heads(Runtime& runtime, const float* grouped, float* tiled) const {
     const std::size_t width = config_.value_width();
     const std::size_t dim = config_.value_dim;
@@ -78,6 +93,7 @@ class DeltaNet final : public LayerPart {
   const Weight& head_norm_;
   Projection in_;
   Projection out_;
+  PendingRows inputs_, decay_in_, beta_in_;
 };
 
 }  // namespace

@@ -7,108 +7,17 @@
 #include <optional>
 #include <utility>
 
-#include "engine/container/tiles.h"
-#include "engine/model/layer.h"
+#include "engine/model/model.h"
 #include "engine/model/routes.h"
 
 namespace plangate {
+namespace {
 
-struct Engine::Model {
-  Model(const Pack& pack, Target& target, ThreadPool& pool, std::size_t context,
-        const HostKernels& kernels)
-      : runtime(pack, target, pool, kernels),
-        work(runtime),
-        config(pack.plan.model),
-        decoded(pool.size()) {
-    states = allocate_states(context);
-    for (int layer = 0; layer < static_cast<int>(states.size()); ++layer) {
-      mixers.push_back((config.layers[layer] == Mixer::kAttn ? make_attention : make_delta_net)(
-          runtime, layer, states[layer]));
-      feed_forwards.push_back(
-          (config.has_experts(layer) ? make_experts : make_feed_forward)(runtime, layer));
-    }
-  }
+std::size_t rows_of_next_pass(const Policy& policy, std::size_t left) {
+  return left <= policy.decode_rows ? left : std::min(left, policy.prefill_rows);
+}
 
-  std::vector<LayerState> allocate_states(std::size_t positions) {
-    std::vector<LayerState> fresh;
-    for (const Mixer mixer : config.layers) {
-      const Role role = mixer == Mixer::kAttn ? Role::kAttn : Role::kGdn;
-      const OpKind kind = mixer == Mixer::kAttn ? OpKind::kAttnStep : OpKind::kGdnStep;
-      pg_op shape = make_op(kind, 0, Component::kDecode, role, static_cast<int>(fresh.size()));
-      if (mixer == Mixer::kAttn) {
-        set_shape(shape.attn, config.attention, runtime.plan.policy.kv,
-                  std::max<std::size_t>(positions, 1));
-      } else {
-        set_shape(shape.gdn, config.gdn);
-      }
-      fresh.emplace_back(runtime.executor(role, kind), shape);
-    }
-    return fresh;
-  }
-
-  // Leaves the last layer's output in `stream`.
-  void run_layers(std::span<const Token> tokens, std::size_t position) {
-    runtime.set_rows(position, tokens.size());
-    runtime.layer = kNoLayer;
-    work.projector.discard();
-    float* x = stream.reserve(tokens.size() * config.hidden);
-    embed(tokens, x);
-    if (config.hadamard.embedding) rotate_back(x);
-    prepare_rope(work);
-    for (std::size_t layer = 0; layer < mixers.size(); ++layer) {
-      runtime.layer = static_cast<int>(layer);
-      runtime.weights.make_resident(runtime.layer);
-      mixers[layer]->run(work, x);
-      feed_forwards[layer]->run(work, x);
-    }
-  }
-
-  void embed(std::span<const Token> tokens, float* x) {
-    {
-      const Runtime::Timed timed(runtime, Role::kEmbed, OpKind::kEmbed);
-      const MatrixView& table = runtime.weights.at(kEmbeddingName).view;
-      runtime.pool.for_each(tokens.size(), [&](std::size_t row, std::size_t thread) {
-        get_floats(table, tokens[row], {x + row * config.hidden, config.hidden}, decoded[thread]);
-      });
-    }
-    runtime.trace(Role::kEmbed, OpKind::kEmbed, "", x, config.hidden);
-  }
-
-  void rotate_back(float* x) {
-    runtime.for_rows(Role::kEmbed, OpKind::kHadamard, config.hidden, [&](std::size_t row) {
-      float* values = x + row * config.hidden;
-      runtime.kernels.hadamard(values, config.hidden, config.hadamard.block);
-      runtime.kernels.multiply(values, embedding_signs->floats(), values, config.hidden);
-    });
-    runtime.trace(Role::kEmbed, OpKind::kHadamard, "", x, config.hidden);
-  }
-
-  // Predicts from the last `count` rows of the pass, into rows from `first_output` of the results.
-  void run_head(std::size_t count, std::size_t first_output, bool keep_logits) {
-    const std::size_t skipped = runtime.rows - count;
-    runtime.set_rows(runtime.first_position + skipped, count);
-    runtime.layer = kNoLayer;
-    runtime.weights.make_resident(kNoLayer);
-    float* normed = work.rows_of(0, config.hidden);
-    runtime.rms_norm(Role::kHead, runtime.weights.at(kFinalNormName),
-                     stream.data() + skipped * config.hidden, normed, config.hidden);
-    work.projector.predict(runtime.weights.at(head_name(config)), normed,
-                           logits.data() + first_output * config.vocabulary, keep_logits,
-                           best.data() + first_output);
-  }
-
-  Runtime runtime;
-  Workspace work;
-  const ModelConfig& config;
-  const Weight* embedding_signs = runtime.weights.find(signs_name(config.hidden));
-  std::vector<CodeRow> decoded;
-  std::vector<LayerState> states;
-  std::vector<std::unique_ptr<LayerPart>> mixers;
-  std::vector<std::unique_ptr<LayerPart>> feed_forwards;
-  Scratch<float> stream;
-  Scratch<float> logits;
-  Scratch<Token> best;
-};
+}  // namespace
 
 Engine::Engine(const Pack& pack, Target& target, ThreadPool& pool, std::size_t context)
     : Engine(pack, target, pool, context, host_kernels(target.host_isa())) {}
@@ -117,6 +26,7 @@ Engine::Engine(const Pack& pack, Target& target, ThreadPool& pool, std::size_t c
                const HostKernels& kernels)
     : context_(context) {
   check_context(context, pack.plan.model.context);
+  check_drafter(pack.plan);
   check_target_fits(pack.plan, target, context);
   model_ = std::make_unique<Model>(pack, target, pool, context, kernels);
 }
@@ -136,19 +46,65 @@ Prediction Engine::feed(std::span<const Token> tokens, Want want) {
   const Policy& policy = model.runtime.plan.policy;
   for (std::size_t done = 0; done < tokens.size();) {
     const std::size_t left = tokens.size() - done;
-    const std::size_t rows =
-        left <= policy.decode_rows ? left : std::min(left, policy.prefill_rows);
-    model.run_layers(tokens.subspan(done, rows), position_);
+    const std::size_t rows = rows_of_next_pass(policy, left);
+    model.runtime.set_rows(position_, rows);
+    model.run_layers(tokens.subspan(done, rows));
+    for (std::size_t row = 0; row < rows; ++row) model.keep_hidden(row);
     if (want == Want::kAllLogits) {
-      model.run_head(rows, done, true);
+      model.run_head(model.final_norm, rows, done, true);
     } else if (outputs == 1 && rows == left) {
-      model.run_head(1, 0, want == Want::kLastLogits);
+      model.run_head(model.final_norm, 1, 0, want == Want::kLastLogits);
     }
     position_ += rows;
     done += rows;
   }
   return {{model.logits.data(), want == Want::kLastBest ? 0 : outputs * words},
           {model.best.data(), outputs}};
+}
+
+Prediction Engine::look(std::span<const Token> tokens, std::span<const std::int32_t> parents,
+                        bool keep_logits) {
+  Model& model = *model_;
+  const std::size_t words = model.config.vocabulary;
+  const std::size_t rows = tokens.size();
+  check_tokens(tokens, words, position_, context_);
+  if (parents.size() != rows || rows > model.runtime.plan.policy.decode_rows)
+    throw std::logic_error("a look needs a parent for each row, and must fit a decode pass");
+  model.logits.reserve(rows * words);
+  model.best.reserve(rows);
+  model.runtime.set_tree(position_, parents);
+  model.run_layers(tokens);
+  model.run_head(model.final_norm, rows, 0, keep_logits);
+  return {{model.logits.data(), keep_logits ? rows * words : 0}, {model.best.data(), rows}};
+}
+
+void Engine::commit(std::span<const std::size_t> path) {
+  model_->commit(position_, path);
+  for (const std::size_t row : path) model_->keep_hidden(row);
+  position_ += path.size();
+}
+
+std::vector<float> Engine::take_hidden() { return std::exchange(model_->untaken_hidden, {}); }
+
+DraftHead::Output Engine::draft(std::span<const float> hidden, std::span<const Token> tokens,
+                                std::size_t position) {
+  Model& model = *model_;
+  const ModelConfig& config = model.config;
+  check_tokens(tokens, config.vocabulary, position, context_);
+  if (!model.runtime.plan.uses_draft_head() || hidden.size() != tokens.size() * config.hidden)
+    throw std::logic_error(
+        "a draft needs the plan's drafter to be mtp, and a state for each token");
+  for (std::size_t done = 0; done < tokens.size(); done += model.runtime.rows) {
+    model.runtime.set_rows(position + done,
+                           rows_of_next_pass(model.runtime.plan.policy, tokens.size() - done));
+    model.run_draft_layer(&hidden[done * config.hidden], tokens.subspan(done, model.runtime.rows));
+  }
+  model.logits.reserve(config.vocabulary);
+  model.best.reserve(1);
+  const Weight& norm = model.runtime.weights.at(layer_tensor(config.layers.size(), kDraftNorm));
+  const float* normed = model.run_head(norm, 1, 0, true);
+  model.draft_hidden.assign(normed, normed + config.hidden);
+  return {{model.logits.data(), config.vocabulary}, model.draft_hidden};
 }
 
 std::vector<StateArray> Engine::state() {
@@ -177,6 +133,7 @@ void Engine::restore(const Snapshot& snapshot) {
   for (std::size_t layer = 0; layer < model_->states.size(); ++layer)
     model_->states[layer].copy_from(snapshot.layers.at(layer), snapshot.position);
   position_ = snapshot.position;
+  model_->untaken_hidden.clear();
 }
 
 void Engine::truncate(std::size_t positions) {
@@ -191,6 +148,7 @@ void Engine::truncate(std::size_t positions) {
                        positions),
            "take a snapshot at that position, and restore it");
   }
+  if (positions != position_) model_->untaken_hidden.clear();
   position_ = positions;
 }
 

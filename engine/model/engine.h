@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/core/forward.h"
+#include "engine/core/drafting.h"
 #include "engine/model/sequence_state.h"
 #include "engine/plan/pack.h"
 #include "engine/target/ledger.h"
@@ -22,7 +22,7 @@ struct Snapshot {
 };
 
 // The model over a Target. The pack, the target and the pool must outlive it.
-class Engine final : public Forward {
+class Engine final : public Verifier, public DraftHead {
  public:
   // Holds sequences of up to `context` positions. Refuses a plan that the target cannot run.
   Engine(const Pack& pack, Target& target, ThreadPool& pool, std::size_t context);
@@ -34,9 +34,20 @@ class Engine final : public Forward {
 
   Prediction feed(std::span<const Token> tokens, Want want) override;
   [[nodiscard]] std::size_t position() const override { return position_; }
-  void reset() override { position_ = 0; }
+  void reset() override { truncate(0); }
   [[nodiscard]] std::vector<StateArray> state() override;
   void observe(Observer observer) override;
+
+  [[nodiscard]] std::size_t room() const override { return context_ - position_; }
+  Prediction look(std::span<const Token> tokens, std::span<const std::int32_t> parents,
+                  bool keep_logits) override;
+  void commit(std::span<const std::size_t> path) override;
+
+  // These require a plan whose drafter is mtp, and a sequence that has not been cut back or
+  // restored.
+  [[nodiscard]] std::vector<float> take_hidden() override;
+  Output draft(std::span<const float> hidden, std::span<const Token> tokens,
+               std::size_t position) override;
 
   [[nodiscard]] Snapshot snapshot();
   void restore(const Snapshot& snapshot);

@@ -2,9 +2,13 @@
 // The parts that a layer is made of. Each adds its update to the residual stream.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <optional>
+#include <span>
+#include <vector>
 
 #include "engine/model/projector.h"
 #include "engine/model/sequence_state.h"
@@ -26,11 +30,36 @@ struct Workspace {
   Scratch<float> angles;  // [rows][cosines, then sines]
 };
 
+// A step's input in a look, kept until some of its rows are committed.
+class PendingRows {
+ public:
+  void keep(const Runtime& runtime, const float* rows, std::size_t cols) {
+    cols_ = cols;
+    if (!runtime.commits()) values_.assign(rows, rows + runtime.rows * cols);
+  }
+  // Moves those rows, which ascend, to the front.
+  const float* select(std::span<const std::size_t> path) {
+    for (std::size_t i = 0; i < path.size(); ++i) {
+      if (path[i] != i) std::copy_n(&values_[path[i] * cols_], cols_, &values_[i * cols_]);
+    }
+    return values_.data();
+  }
+
+ private:
+  std::vector<float> values_;
+  std::size_t cols_ = 0;
+};
+
 class LayerPart {
  public:
   virtual ~LayerPart() = default;
   // x is [rows][hidden].
   virtual void run(Workspace& work, float* x) = 0;
+  // For a part that has state: the step that applies those rows of its last look.
+  virtual std::optional<pg_op> commit_op(Runtime& /*runtime*/,
+                                         std::span<const std::size_t> /*path*/) {
+    return std::nullopt;
+  }
 };
 
 // `state` must outlive the part.

@@ -16,7 +16,9 @@ void check_matrices(const Plan& plan, const Target& target) {
   for (const TensorInfo& info : plan.tensors) {
     const std::string& name = info.name;
     const Layout layout = info.layout();
-    if (!is_quantised(layout.format.kind) || share_read(plan.model, name) == 0) continue;
+    const bool multiplied = is_in_draft_head(plan.model, name) ? plan.uses_draft_head()
+                                                               : share_read(plan.model, name) != 0;
+    if (!is_quantised(layout.format.kind) || !multiplied) continue;
     if (!target.serves(layout.format.kind)) {
       refuse(Reason::kKernelMissing,
              fmt::format("the plan has {} as {}, for which target {} has no gemv", name,

@@ -16,14 +16,24 @@ Runtime::Runtime(const Pack& pack, Target& device, ThreadPool& threads,
       host(host_math, threads),
       weights(pack, device, executor(Role::kGdn, OpKind::kGdnStep)),
       parents_(plan.max_rows()),
-      positions_(plan.max_rows()) {
-  std::iota(parents_.begin(), parents_.end(), -1);
-}
+      positions_(plan.max_rows()) {}
 
 void Runtime::set_rows(std::size_t position, std::size_t count) {
   first_position = position;
   rows = count;
   std::iota(positions_.data(), positions_.data() + count, static_cast<std::int32_t>(position));
+  std::iota(parents_.data(), parents_.data() + count, -1);
+  commits_ = true;
+}
+
+void Runtime::set_tree(std::size_t position, std::span<const std::int32_t> parents) {
+  set_rows(position, parents.size());
+  commits_ = false;
+  for (std::size_t row = 0; row < rows; ++row) {
+    parents_[row] = parents[row];
+    positions_[row] =
+        parents[row] < 0 ? static_cast<std::int32_t>(position) : positions_[parents[row]] + 1;
+  }
 }
 
 Target& Runtime::executor(Role role, OpKind op) {
@@ -34,7 +44,7 @@ Target& Runtime::executor(Role role, OpKind op) {
 pg_sequence Runtime::sequence(pg_handle buffer) const {
   return {.buffer = buffer,
           .past = static_cast<std::uint32_t>(first_position),
-          .commit = 1,
+          .commit = commits_ ? 1U : 0U,
           .parents = parents_.data(),
           .positions = positions_.data()};
 }

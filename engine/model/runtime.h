@@ -42,6 +42,10 @@ class Runtime {
 
   // The rows that ops now work on.
   void set_rows(std::size_t position, std::size_t count);
+  // The same for a tree, which steps will not commit.
+  void set_tree(std::size_t position, std::span<const std::int32_t> parents);
+  [[nodiscard]] bool commits() const { return commits_; }
+  [[nodiscard]] std::size_t position_of(std::size_t row) const { return positions_[row]; }
   // Narrows the rows in hand to those that one expert serves, for its lifetime.
   class Subset {
    public:
@@ -67,7 +71,7 @@ class Runtime {
   [[nodiscard]] pg_op make(OpKind op, Role role) const {
     return make_op(op, rows, plan.component_for(rows), role, layer);
   }
-  // The rows as a chain, committed to the state in `buffer`.
+  // How the rows continue the state in `buffer`.
   [[nodiscard]] pg_sequence sequence(pg_handle buffer) const;
 
   // One submission. weight_bytes[i] is what ops[i] reads.
@@ -111,6 +115,7 @@ class Runtime {
 
   void count(const LedgerKey& key, const LedgerCounts& launch);
 
+  bool commits_ = true;
   std::string_view subset_label_;
   std::span<const std::uint32_t> subset_;
 

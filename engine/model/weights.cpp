@@ -16,6 +16,7 @@ Weights::Weights(const Pack& pack, Target& target, Target& gdn)
       layer_block_(pack.plan.layer_block),
       blocks_(ceil_div(pack.plan.layers.size(), layer_block_) + 1) {
   for (TensorSpec& spec : tensor_table(pack.plan.model)) {
+    if (spec.in_draft_head && !pack.plan.uses_draft_head()) continue;
     const MatrixView view = container_.at(spec.name).view();
     weights_.push_back({std::move(spec), view});
   }

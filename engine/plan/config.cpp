@@ -151,6 +151,7 @@ Json to_json(const ModelConfig& config) {
                                      {"embedding", hadamard.embedding},
                                      {"folded", Json::array(hadamard.folded)}});
   }
+  if (config.draft_head) json["draft_head"] = true;
   json["layers"] = Json::array(config.layers);
   return json;
 }
@@ -167,6 +168,7 @@ ModelConfig config_from(const Json& json, const JsonOrigin& origin) {
   config.norm_epsilon = static_cast<float>(root.at("norm_epsilon").number());
   config.tied_head = root.at("tied_head").boolean();
   config.ffn_bias = root.at("ffn_bias").boolean();
+  config.draft_head = root.boolean_or("draft_head", false);
   for (const Field& token : root.at("stop_tokens").items())
     config.stop_tokens.push_back(token.size(0, kMaxVocabulary));
   for (const Field& layer : root.at("layers").items())

@@ -89,6 +89,7 @@ struct ModelConfig {
   MoeConfig moe;            // All zeros for a dense model.
   HadamardConfig hadamard;  // All zeros for one that is not rotated.
   std::vector<Token> stop_tokens;
+  bool draft_head = false;  // An MTP head: one more attention layer, which only drafts.
 
   [[nodiscard]] bool has(Mixer mixer) const {
     return std::ranges::find(layers, mixer) != layers.end();

@@ -67,7 +67,7 @@ class StepTable {
   void fill() {
     add(Role::kEmbed, OpKind::kEmbed);
     if (plan_.model.hadamard.embedding) add(Role::kEmbed, OpKind::kHadamard);
-    for (std::size_t i = 0; i < plan_.layers.size(); ++i) {
+    for (std::size_t i = 0; i < plan_.model.layers.size(); ++i) {
       const LayerPlan& layer = plan_.layers[i];
       layer.role == Mixer::kAttn ? attention(layer) : gdn(layer);
       plan_.model.has_experts(i) ? experts(layer) : ffn(layer);
@@ -154,7 +154,8 @@ Plan derive_plan(const ModelConfig& config, std::span<const TensorInfo> index,
             .policy = policy,
             .head = {Role::kHead, OpKind::kLmHead, {std::string(head_name(config))}}};
   for (const Mixer mixer : config.layers) plan.layers.push_back({mixer, {}});
-  std::vector<std::size_t> layer_bytes(config.layers.size());
+  if (config.draft_head) plan.layers.push_back({Mixer::kAttn, {}});
+  std::vector<std::size_t> layer_bytes(plan.layers.size());
   for (const TensorSpec& spec : tensor_table(config)) {
     const TensorInfo& info = stored_as(spec, unused);
     unused.erase(spec.name);

@@ -39,8 +39,8 @@ std::size_t Plan::weights_per_token() const {
 }
 
 std::size_t Plan::kv_bytes_per_position() const {
-  return std::ranges::count(model.layers, Mixer::kAttn) * 2 * model.attention.kv_width() *
-         element_bytes(policy.kv);
+  return std::ranges::count(model.layers, Mixer::kAttn) * 2 * model.attention.kv_heads *
+         stored_elements(policy.kv, model.attention.head_dim) * element_bytes(policy.kv);
 }
 
 std::size_t Plan::recurrent_state_bytes() const {

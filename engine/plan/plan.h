@@ -16,9 +16,17 @@
 
 namespace plangate {
 
-enum class KvType { kF16, kF32 };
-constexpr auto enum_names(KvType /*unused*/) { return names("f16", "f32"); }
-constexpr std::size_t element_bytes(KvType type) { return type == KvType::kF16 ? 2 : 4; }
+enum class KvType { kF16, kF32, kInt8 };
+constexpr auto enum_names(KvType /*unused*/) { return names("f16", "f32", "int8"); }
+constexpr std::size_t element_bytes(KvType type) {
+  return type == KvType::kInt8 ? 1 : type == KvType::kF16 ? 2 : 4;
+}
+// Of one head's key or value. In int8, the two bytes of its scale follow its codes.
+constexpr std::size_t stored_elements(KvType type, std::size_t head_dim) {
+  return head_dim + (type == KvType::kInt8 ? 2 : 0);
+}
+// The largest power of two that divides a head.
+constexpr std::size_t kv_rotation_block(std::size_t head_dim) { return head_dim & (~head_dim + 1); }
 
 enum class Component { kDecode, kPrefill };
 constexpr auto enum_names(Component /*unused*/) { return names("decode", "prefill"); }
@@ -65,6 +73,22 @@ struct Step {
   bool operator==(const Step&) const = default;
 };
 
+enum class DraftSource { kNone, kNgram, kMtp };
+constexpr auto enum_names(DraftSource /*unused*/) { return names("none", "ngram", "mtp"); }
+
+enum class DraftTree { kNone, kLeaf };
+constexpr auto enum_names(DraftTree /*unused*/) { return names("none", "leaf"); }
+
+struct Drafting {
+  DraftSource head = DraftSource::kNone;
+  std::size_t k = kMaxDecodeRows - 1;  // Drafts in a chain, as far as verify_rows has room.
+  double tau = 0.6;                    // A chain ends before a draft of less confidence.
+  std::size_t verify_rows = 4;         // With the token in hand.
+  DraftTree tree = DraftTree::kNone;
+
+  bool operator==(const Drafting&) const = default;
+};
+
 // The choices that a model's files leave open.
 struct Policy {
   KvType kv = KvType::kF16;
@@ -73,6 +97,10 @@ struct Policy {
 
   // By component: the widest kernel that is accepted, if that is more than its rows.
   std::array<std::size_t, 2> wider_kernels{};
+  bool kv_rotation = true;  // Applies only to int8.
+  Drafting drafter;
+
+  [[nodiscard]] bool rotates_kv() const { return kv == KvType::kInt8 && kv_rotation; }
 
   [[nodiscard]] std::size_t rows(Component component) const {
     return component == Component::kDecode ? decode_rows : prefill_rows;
@@ -88,10 +116,14 @@ struct Plan {
   Policy policy;
   std::size_t layer_block = 0;  // Layers resident together on a target too small for them all.
   std::vector<Step> ops;
-  std::vector<LayerPlan> layers;
+  std::vector<LayerPlan> layers;  // The model's own, and then any draft head's.
   Fusion head;
   std::vector<TensorInfo> tensors;  // In the order of tensor_table.
 
+  [[nodiscard]] std::span<const LayerPlan> own_layers() const {
+    return std::span(layers).first(model.layers.size());
+  }
+  [[nodiscard]] bool uses_draft_head() const { return policy.drafter.head == DraftSource::kMtp; }
   [[nodiscard]] const TensorInfo& tensor(std::string_view name) const;
   [[nodiscard]] const Step* find_step(Role role, OpKind op) const;
   [[nodiscard]] Component component_for(std::size_t rows) const {
@@ -115,6 +147,8 @@ struct Plan {
 
 // Refuses a plan that contradicts itself. `origin` names its file.
 void validate(const Plan& plan, std::string_view origin);
+// Refuses a drafter that the model or the plan's rows cannot serve.
+void check_drafter(const Plan& plan);
 // Refuses a plan that is for another config or container.
 void check_plan_matches(const Plan& plan, const ModelConfig& config,
                         std::span<const TensorInfo> index, std::string_view origin);

@@ -33,8 +33,32 @@ Json to_json(const Policy& policy, Component component) {
   return json;
 }
 
-// A launch may spell out the default expansion, which this build does not write.
-Json without_defaults(Json plan) {
+Json to_json(const Drafting& drafter) {
+  return Json::object({{"head", drafter.head},
+                       {"k", drafter.k},
+                       {"tau", drafter.tau},
+                       {"verify_rows", drafter.verify_rows},
+                       {"tree", drafter.tree}});
+}
+
+Drafting drafting_from(const Field& field) {
+  field.allow_only({"head", "k", "tau", "verify_rows", "tree"});
+  Drafting drafter{.head = field.at("head").choice<DraftSource>()};
+  if (const auto k = field.find("k")) drafter.k = k->size(1, kMaxDecodeRows - 1);
+  if (const auto tau = field.find("tau")) drafter.tau = tau->number();
+  if (!(drafter.tau >= 0 && drafter.tau <= 1)) field.at("tau").reject("from 0 to 1");
+  if (const auto rows = field.find("verify_rows"))
+    drafter.verify_rows = rows->size(1, kMaxDecodeRows);
+  if (const auto tree = field.find("tree")) drafter.tree = tree->choice<DraftTree>();
+  return drafter;
+}
+
+// A plan may spell out defaults that this build does not write, and leave out a drafter's.
+Json without_defaults(Json plan, const Drafting& drafter) {
+  std::erase_if(plan.members(),
+                [](const Json::Member& member) { return member.first == "drafter"; });
+  if (drafter != Drafting{}) plan["drafter"] = to_json(drafter);
+  std::erase(plan["kv"].members(), Json::Member{"rotation", true});
   const auto tidy = [](Json& launch) {
     std::erase(launch.members(), Json::Member{"expansion", Expansion::kCore});
   };
@@ -91,6 +115,8 @@ Json to_json(const Plan& plan) {
       {"lm_head", to_json(plan.head)},
       {"tensors", tensors_json(plan)},
   });
+  if (!plan.policy.kv_rotation) json["kv"]["rotation"] = false;
+  if (plan.policy.drafter != Drafting{}) json["drafter"] = to_json(plan.policy.drafter);
   if (plan.model.hadamard.block != 0) {
     Json::Array signs;
     for (const std::size_t width : rotated_widths(plan.model))
@@ -114,6 +140,8 @@ Plan plan_from(const Json& json, std::string_view origin) {
   Plan plan{.model = config_from(root.at("model").json(), blame),
             .head = fusion_from(root.at("lm_head"))};
   plan.policy.kv = root.at("kv").at("dtype").choice<KvType>();
+  plan.policy.kv_rotation = root.at("kv").boolean_or("rotation", true);
+  if (const auto drafter = root.find("drafter")) plan.policy.drafter = drafting_from(*drafter);
   for (const Field& component : root.at("components").items()) {
     const bool decode = component.at("name").choice<Component>() == Component::kDecode;
     (decode ? plan.policy.decode_rows : plan.policy.prefill_rows) = component.at("max_rows").size();
@@ -137,7 +165,8 @@ Plan plan_from(const Json& json, std::string_view origin) {
   validate(plan, origin);
 
   // Whatever was not read above must be just what this build writes, so no key is ever ignored.
-  if (const auto difference = first_difference(to_json(plan), without_defaults(json))) {
+  if (const auto difference =
+          first_difference(to_json(plan), without_defaults(json, plan.policy.drafter))) {
     refuse(blame.reason, fmt::format("{}: {}", origin, *difference), blame.remedy);
   }
   return plan;

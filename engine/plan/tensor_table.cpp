@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <set>
+#include <span>
 #include <utility>
 
 namespace plangate {
@@ -83,6 +84,25 @@ void add_experts(const LayerRows& rows, const ModelConfig& config) {
     add_ffn({rows.table, rows.layer, moe.experts}, config, moe.shared_width);
 }
 
+void add_layer(const LayerRows& rows, const ModelConfig& config, Mixer mixer) {
+  (mixer == Mixer::kAttn ? add_attention : add_gdn)(rows, config);
+  const bool experts = config.has_experts(rows.layer);
+  rows.parameter("post_attention_layernorm.weight", config.hidden,
+                 experts ? Role::kRouter : Role::kFfnIn);
+  experts ? add_experts(rows, config) : add_ffn(rows, config, config.ffn);
+}
+
+void add_draft_head(std::vector<TensorSpec>& table, const ModelConfig& config) {
+  const std::size_t first = table.size();
+  const LayerRows rows{table, config.layers.size()};
+  rows.parameter(kDraftEmbeddingNorm, config.hidden, Role::kDraftIn);
+  rows.parameter(kDraftHiddenNorm, config.hidden, Role::kDraftIn);
+  rows.projection(kDraftJoin, config.hidden, 2 * config.hidden, Role::kDraftIn);
+  add_layer(rows, config, Mixer::kAttn);
+  rows.parameter(kDraftNorm, config.hidden, Role::kHead);
+  for (TensorSpec& spec : std::span(table).subspan(first)) spec.in_draft_head = true;
+}
+
 std::vector<TensorSpec> table_without_signs(const ModelConfig& config) {
   const std::vector<std::size_t> words{config.vocabulary, config.hidden};
   std::vector<TensorSpec> table;
@@ -93,17 +113,12 @@ std::vector<TensorSpec> table_without_signs(const ModelConfig& config) {
                    Use::kParameter,
                    kNoLayer,
                    Role::kAttn});
-  for (std::size_t layer = 0; layer < config.layers.size(); ++layer) {
-    const LayerRows rows{table, layer};
-    (config.layers[layer] == Mixer::kAttn ? add_attention : add_gdn)(rows, config);
-    const bool experts = config.has_experts(layer);
-    rows.parameter("post_attention_layernorm.weight", config.hidden,
-                   experts ? Role::kRouter : Role::kFfnIn);
-    experts ? add_experts(rows, config) : add_ffn(rows, config, config.ffn);
-  }
+  for (std::size_t layer = 0; layer < config.layers.size(); ++layer)
+    add_layer({table, layer}, config, config.layers[layer]);
   table.push_back(
       {std::string(kFinalNormName), {config.hidden}, Use::kParameter, kNoLayer, Role::kHead});
   table.push_back({std::string(head_name(config)), words, Use::kProjection, kNoLayer, Role::kHead});
+  if (config.draft_head) add_draft_head(table, config);
   return table;
 }
 
@@ -137,8 +152,12 @@ bool read_one_input(const ModelConfig& config, std::string_view a, std::string_v
          config.hadamard.folded.contains(a) == config.hadamard.folded.contains(b);
 }
 
+bool is_in_draft_head(const ModelConfig& config, std::string_view name) {
+  return config.draft_head && name.starts_with(layer_tensor(config.layers.size(), ""));
+}
+
 double share_read(const ModelConfig& config, std::string_view name) {
-  if (name == kEmbeddingName && !config.tied_head) return 0;
+  if ((name == kEmbeddingName && !config.tied_head) || is_in_draft_head(config, name)) return 0;
   return name.find(".mlp.experts.") == std::string_view::npos
              ? 1
              : static_cast<double>(config.moe.active) / static_cast<double>(config.moe.experts);

@@ -30,12 +30,18 @@ struct TensorSpec {
   int layer;
   Role role;
   std::optional<std::size_t> expert;  // The shared one is numbered after the others.
+  bool in_draft_head = false;
 };
 
 inline constexpr std::string_view kEmbeddingName = "model.embed_tokens.weight";
 inline constexpr std::string_view kFinalNormName = "model.norm.weight";
 inline constexpr std::string_view kHeadName = "lm_head.weight";
 inline constexpr std::string_view kRopeName = "model.rope.frequencies";
+// Within the draft head's layer, which is numbered after the model's own.
+inline constexpr std::string_view kDraftEmbeddingNorm = "mtp.embedding_norm.weight";
+inline constexpr std::string_view kDraftHiddenNorm = "mtp.hidden_norm.weight";
+inline constexpr std::string_view kDraftJoin = "mtp.fc.weight";
+inline constexpr std::string_view kDraftNorm = "mtp.norm.weight";
 
 // "model.layers.3." + suffix
 [[nodiscard]] std::string layer_tensor(std::size_t layer, std::string_view suffix);
@@ -50,7 +56,9 @@ inline constexpr std::string_view kRopeName = "model.rope.frequencies";
 // For two matrices of one role and layer: whether they are of one expert, and in one basis.
 [[nodiscard]] bool read_one_input(const ModelConfig& config, std::string_view a,
                                   std::string_view b);
-// The share of tokens that read a tensor whole: none for a look-up, and some for a routed expert.
+[[nodiscard]] bool is_in_draft_head(const ModelConfig& config, std::string_view name);
+// The share of tokens that read a tensor whole in plain decoding: none for a look-up or the draft
+// head, and some for a routed expert.
 [[nodiscard]] double share_read(const ModelConfig& config, std::string_view name);
 [[nodiscard]] std::set<std::size_t> rotated_widths(const ModelConfig& config);
 

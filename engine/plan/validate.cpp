@@ -101,6 +101,19 @@ void validate(const Plan& plan, std::string_view origin) {
   check.require(head == derived.head,
                 fmt::format("lm_head must be {}", derived.head.tensors.front()));
   check.steps(plan, derived);
+  check_drafter(plan);
+}
+
+void check_drafter(const Plan& plan) {
+  const Drafting& drafter = plan.policy.drafter;
+  if (plan.uses_draft_head() && !plan.model.draft_head)
+    refuse(Reason::kTensorMissing, "the drafter is mtp, and this model has no MTP head",
+           "give a file that has one with --mtp FILE, or use --draft ngram");
+  if (drafter.head != DraftSource::kNone && drafter.verify_rows > plan.policy.decode_rows)
+    refuse(Reason::kPlanInvalid,
+           fmt::format("verification takes {} rows, and a decode pass has {}", drafter.verify_rows,
+                       plan.policy.decode_rows),
+           fmt::format("give --verify-rows {}", plan.policy.decode_rows));
 }
 
 void check_plan_matches(const Plan& plan, const ModelConfig& config,

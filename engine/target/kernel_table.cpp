@@ -19,7 +19,7 @@ std::vector<KernelNeed> needs_of_pass(const KernelTable& table, const Plan& plan
     for (const KernelNeed& need : table.needs_of(plan, launch, op, plan.policy.rows(component)))
       all.push_back(need);
   };
-  for (const LayerPlan& layer : plan.layers) {
+  for (const LayerPlan& layer : plan.uses_draft_head() ? plan.layers : plan.own_layers()) {
     for (const Fusion& launch : layer.launches) {
       if (launch.op == OpKind::kGemv) add(launch, OpKind::kGemv);
     }

@@ -70,7 +70,7 @@ std::optional<std::string> shape_problem(const pg_op& op) {
   const bool fits =
       op.kind == PG_ATTN_STEP
           ? heads_fit(attn.heads, attn.kv_heads) && within(attn.head_dim, kMaxHeadDim) &&
-                attn.kv_type <= PG_KV_F32 && attn.capacity % PG_KEY_PAGE == 0 &&
+                attn.kv_type <= PG_KV_INT8 && attn.capacity % PG_KEY_PAGE == 0 &&
                 within(attn.capacity, kMaxContext) && sequence.past + op.rows <= attn.capacity
           : heads_fit(gdn.value_heads, gdn.key_heads) && within(gdn.key_dim, kMaxHeadDim) &&
                 within(gdn.value_dim, kMaxHeadDim) && within(gdn.taps, kMaxConvTaps);

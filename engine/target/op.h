@@ -59,7 +59,7 @@ inline std::size_t matrix_floats(const pg_gdn& op) {
 struct CacheShape {
   explicit CacheShape(const pg_attn& op)
       : kv_heads(op.kv_heads),
-        dim(op.head_dim),
+        dim(stored_elements(static_cast<KvType>(op.kv_type), op.head_dim)),
         capacity(op.capacity),
         element(element_bytes(static_cast<KvType>(op.kv_type))) {}
 
@@ -73,7 +73,7 @@ struct CacheShape {
   [[nodiscard]] std::size_t bytes() const { return 2 * kv_heads * capacity * dim * element; }
 
   std::size_t kv_heads;
-  std::size_t dim;
+  std::size_t dim;  // With the bytes of any scale.
   std::size_t capacity;
   std::size_t element;
 };
@@ -125,6 +125,11 @@ enum class Element { kI8, kI32, kI64, kF16, kF32 };
 constexpr auto enum_names(Element /*unused*/) { return names("I8", "I32", "I64", "F16", "F32"); }
 constexpr std::size_t element_bytes(Element type) {
   return type == Element::kI8 ? 1 : type == Element::kF16 ? 2 : type == Element::kI64 ? 8 : 4;
+}
+
+// What a state's elements of that size are.
+constexpr Element state_element(std::size_t bytes) {
+  return bytes == 1 ? Element::kI8 : bytes == 2 ? Element::kF16 : Element::kF32;
 }
 
 // One array of an op: [rows][cols].

@@ -22,7 +22,7 @@ extern "C" {
 enum { PG_GEMV, PG_LM_HEAD, PG_ATTN_STEP, PG_GDN_STEP }; /* ops */
 enum { PG_T2, PG_I4, PG_I4_OFFSET, PG_I8, PG_F32 };      /* kinds; PG_F32 is a plain array */
 enum { PG_SCALE_F16, PG_SCALE_BF16 };                    /* scale types */
-enum { PG_KV_F16, PG_KV_F32 };                           /* cache types */
+enum { PG_KV_F16, PG_KV_F32, PG_KV_INT8 };               /* cache types */
 enum { PG_DECODE, PG_PREFILL };                          /* components */
 enum { PG_OK, PG_FAILED, PG_UNSUPPORTED, PG_NO_MEMORY }; /* what every call returns */
 enum { PG_MEASURED, PG_EMULATED, PG_MODELLED };          /* what a timing of the target is */
@@ -90,7 +90,8 @@ typedef struct pg_sequence {
 
 /* The state is keys [kv_heads][capacity / 64][head_dim][64], then values
  * [kv_heads][capacity][head_dim]. Slots from `past` on hold rubbish, and may be used as scratch.
- * past + rows is at most the capacity. */
+ * past + rows is at most the capacity. In PG_KV_INT8 both have head_dim + 2 bytes in place of
+ * head_dim elements: the codes, then the low and the high byte of their bf16 scale. */
 typedef struct pg_attn {
   pg_sequence sequence;
   uint32_t heads;

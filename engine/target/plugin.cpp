@@ -96,7 +96,7 @@ void check_caps(const pg_caps& caps, std::string_view target_name) {
   require((caps.ops & PG_BIT(PG_GEMV)) != 0 && caps.kinds != 0,
           "every target needs PG_GEMV for at least one kind");
   require(caps.ops < PG_BIT(kTargetOps.size()) && caps.kinds < PG_BIT(PG_F32) &&
-              caps.kv_types <= PG_BIT(PG_KV_F32) + PG_BIT(PG_KV_F16) && caps.basis <= PG_MODELLED &&
+              caps.kv_types < PG_BIT(PG_KV_INT8 + 1) && caps.basis <= PG_MODELLED &&
               caps.reserved == 0,
           "they name an op, kind, cache type or basis that does not exist");
   require(caps.max_rows != 0 && caps.max_inputs != 0 && caps.max_outputs != 0 &&

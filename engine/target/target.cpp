@@ -14,7 +14,7 @@ namespace {
 static_assert(PG_CONTRACT_VERSION == contract::kVersion && PG_MAX_MATRICES == kMaxFusedMatrices);
 static_assert(PG_I8 == static_cast<int>(Kind::kI8) && PG_F32 == static_cast<int>(Kind::kF32));
 static_assert(PG_SCALE_BF16 == static_cast<int>(ScaleType::kBf16) &&
-              PG_KV_F32 == static_cast<int>(KvType::kF32));
+              PG_KV_INT8 == static_cast<int>(KvType::kInt8));
 static_assert(PG_PREFILL == static_cast<int>(Component::kPrefill) &&
               PG_MODELLED == static_cast<int>(Basis::kModelled));
 

@@ -51,41 +51,56 @@ Token sample(std::span<const float> logits, const Sampling& sampling, std::size_
   return kept[std::upper_bound(cumulative.begin(), last, draw) - cumulative.begin()];
 }
 
+Prediction feed_prompt(Forward& forward, std::span<const Token> prompt,
+                       const GenerateOptions& options) {
+  if (!options.on_prompt_logits || prompt.empty()) return forward.feed(prompt, Want::kLastLogits);
+  Prediction prediction;
+  for (std::size_t done = 0; done < prompt.size(); done += kLogitRowsAtOnce) {
+    prediction = forward.feed(
+        prompt.subspan(done, std::min(kLogitRowsAtOnce, prompt.size() - done)), Want::kAllLogits);
+    options.on_prompt_logits(prediction.logits);
+  }
+  return prediction;
+}
+
+// NaN logits make token 0 the best, and stay in the state, so after a 0 they are worth a look.
+bool TokenChooser::needs_logits_after(Token token) const {
+  return options_.sampling.temperature != 0 || token == 0 || options_.on_logits;
+}
+
+Token TokenChooser::choose(const Prediction& prediction, std::size_t row, std::size_t position) {
+  const std::size_t words = prediction.logits.size() / prediction.best.size();
+  const std::span<const float> logits = prediction.logits.subspan(row * words, words);
+  const Token best = prediction.best[row];
+  if (best < logits.size() && !std::isfinite(logits[best])) {
+    refuse(Reason::kLogitsNotFinite,
+           fmt::format("the best logit at position {} is {}", position - 1, logits[best]),
+           "try --kv f32, in case the cache overflows; otherwise the weights are damaged, or "
+           "`plangate gate` will show that the target is wrong");
+  }
+  if (options_.on_logits) options_.on_logits(logits);
+  tokens_.push_back(
+      options_.sampling.temperature == 0 ? best : sample(logits, options_.sampling, position));
+  if (options_.on_token) options_.on_token(tokens_.back());
+  return tokens_.back();
+}
+
+bool TokenChooser::done() const {
+  return tokens_.size() == options_.max_tokens ||
+         (!tokens_.empty() && std::ranges::count(options_.stop_tokens, tokens_.back()) != 0);
+}
+
 std::vector<Token> generate(Forward& forward, std::span<const Token> prompt,
                             const GenerateOptions& options) {
-  const bool greedy = options.sampling.temperature == 0;
-
-  Prediction prediction;
-  if (options.on_prompt_logits && !prompt.empty()) {
-    for (std::size_t done = 0; done < prompt.size(); done += kLogitRowsAtOnce) {
+  Prediction prediction = feed_prompt(forward, prompt, options);
+  TokenChooser chooser(options);
+  while (!chooser.done()) {
+    const Token token = chooser.choose(prediction, prediction.best.size() - 1, forward.position());
+    if (!chooser.done())
       prediction = forward.feed(
-          prompt.subspan(done, std::min(kLogitRowsAtOnce, prompt.size() - done)), Want::kAllLogits);
-      options.on_prompt_logits(prediction.logits);
-    }
-  } else {
-    prediction = forward.feed(prompt, Want::kLastLogits);
+          {&token, 1}, chooser.needs_logits_after(token) ? Want::kLastLogits : Want::kLastBest);
   }
-  std::vector<Token> tokens;
-  while (tokens.size() < options.max_tokens) {
-    // NaN logits make token 0 the best, and stay in the state, so after a 0 they are worth a look.
-    if (!tokens.empty())
-      prediction = forward.feed({&tokens.back(), 1},
-                                greedy && tokens.back() != 0 ? Want::kLastBest : Want::kLastLogits);
-    const std::span<const float> logits =
-        prediction.logits.last(prediction.logits.size() / prediction.best.size());
-    const Token best = prediction.best.back();
-    if (best < logits.size() && !std::isfinite(logits[best])) {
-      refuse(
-          Reason::kLogitsNotFinite,
-          fmt::format("the best logit at position {} is {}", forward.position() - 1, logits[best]),
-          "try --kv f32, in case the cache overflows; otherwise the weights are damaged, or "
-          "`plangate gate` will show that the target is wrong");
-    }
-    tokens.push_back(greedy ? best : sample(logits, options.sampling, forward.position()));
-    if (options.on_token) options.on_token(tokens.back());
-    if (std::ranges::find(options.stop_tokens, tokens.back()) != options.stop_tokens.end()) break;
-  }
-  return tokens;
+  return chooser.tokens();
 }
 
 }  // namespace plangate

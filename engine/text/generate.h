@@ -30,12 +30,36 @@ struct GenerateOptions {
   // If set, gets the logits of every prompt position, in order, some rows at a time.
   std::function<void(std::span<const float>)> on_prompt_logits;
   std::function<void(Token)> on_token;
+  // If set, gets the row that each new token is chosen from.
+  std::function<void(std::span<const float>)> on_logits;
 };
 
 // The positions that generating needs: the last new token is never fed.
 constexpr std::size_t positions_needed(std::size_t prompt, std::size_t max_tokens) {
   return prompt + (max_tokens == 0 ? 0 : max_tokens - 1);
 }
+
+// Its last row is for the prompt's last token, and has logits.
+Prediction feed_prompt(Forward& forward, std::span<const Token> prompt,
+                       const GenerateOptions& options);
+
+// One turn's new tokens, however their predictions are computed.
+class TokenChooser {
+ public:
+  // The options must outlive it.
+  explicit TokenChooser(const GenerateOptions& options) : options_(options) {}
+
+  // Otherwise the best token is enough.
+  [[nodiscard]] bool needs_logits_after(Token token) const;
+  // Adds the token at `position`, from that row of the prediction.
+  Token choose(const Prediction& prediction, std::size_t row, std::size_t position);
+  [[nodiscard]] bool done() const;
+  [[nodiscard]] const std::vector<Token>& tokens() const { return tokens_; }
+
+ private:
+  const GenerateOptions& options_;
+  std::vector<Token> tokens_;
+};
 
 // The new tokens, with the stop token if one came. Refuses to choose among logits that overflowed.
 std::vector<Token> generate(Forward& forward, std::span<const Token> prompt,

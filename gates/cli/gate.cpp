@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -63,19 +64,31 @@ gates::MathBounds parse_bounds(const std::string& given) {
   return {values[0], values[1], values[2], values[3]};
 }
 
-void check_options_have_their_gates(const GateOptions& options) {
+void check_options_have_their_gates(const GateOptions& options,
+                                    std::span<const gates::Gate> selected) {
   const gates::Options& given = options.settings;
-  if ((options.text || given.math_bounds) && std::ranges::count(options.only, "math") == 0)
-    refuse(Reason::kUsage, "--text and --math-bounds are for the math gate", "add --only math");
+  const auto runs = [&](std::string_view name) {
+    return std::ranges::count(selected, name, &gates::Gate::name) != 0;
+  };
+  if (given.math_bounds && !runs("math"))
+    refuse(Reason::kUsage, "--math-bounds is for the math gate", "add --only math");
+  if (options.text && !runs("math") && !runs("kv"))
+    refuse(Reason::kUsage, "--text is for the math and kv gates", "add --only math, or --only kv");
+  if (!given.draft_baseline.empty() && !runs("draft"))
+    refuse(Reason::kUsage, "--draft-baseline is for the draft gate", "add --only draft");
   if (given.rounds != 0 && std::ranges::count(options.only, "cost") == 0)
     refuse(Reason::kUsage, "--rounds is for the cost gate", "add --only cost");
   if (given.counts_only && given.baseline.empty())
     refuse(Reason::kUsage, "--counts-only needs a baseline", "give --baseline FILE");
 }
 
-// A baseline asks for the cost gate too.
-std::vector<gates::Gate> gates_of(const GateOptions& options) {
+// A plan asks for the gates of its features, and a baseline for the cost gate.
+std::vector<gates::Gate> gates_of(const GateOptions& options, const Policy& policy) {
   std::vector<gates::Gate> selected = gates::select_gates(options.only);
+  if (options.only.empty() && policy.drafter.head != DraftSource::kNone)
+    selected.push_back(gates::select_gates({"draft"}).front());
+  if (options.only.empty() && policy.kv == KvType::kInt8)
+    selected.push_back(gates::select_gates({"kv"}).front());
   if ((!options.settings.baseline.empty() || !options.settings.save_baseline.empty()) &&
       std::ranges::count(options.only, "cost") == 0)
     selected.push_back(gates::select_gates({"cost"}).front());
@@ -83,13 +96,15 @@ std::vector<gates::Gate> gates_of(const GateOptions& options) {
 }
 
 int gate(const GateOptions& options, const Services& services) {
-  const std::vector<gates::Gate> selected = gates_of(options);
-  check_options_have_their_gates(options);
+  // A wrong name is refused before any download or packing.
+  static_cast<void>(gates::select_gates(options.only));
   const TargetOpener open =
       target_named(options.target, options.target_options(), Hosting::kIsolated);
   if (options.report) make_folders(*options.report);
   ThreadPool pool(options.threads);
   const OpenedModel model = open_model(options, services, pool);
+  const std::vector<gates::Gate> selected = gates_of(options, model.pack.plan.policy);
+  check_options_have_their_gates(options, selected);
   gates::Subject subject{
       model.pack,
       open,
@@ -136,6 +151,7 @@ void add_gate_command(const Command& program, const Services& services) {
                          "gate fixture:tiny --target ./libmine.so --only kernels");
   const auto options = std::make_shared<GateOptions>();
   options->declare(command);
+  options->declare_drafting(command);
   std::vector<std::string_view> known;
   for (const gates::Gate& each : gates::all_gates()) known.push_back(each.name);
   command.option("--only", "GATE,GATE", "Run only some of " + join(known),
@@ -149,7 +165,8 @@ void add_gate_command(const Command& program, const Services& services) {
                options->report);
   command.text("--source", "MODEL", "What a pack was made from, for the codec and math gates",
                options->source);
-  command.text("--text", "FILE", "What the math gate reads (default: three paragraphs of English)",
+  command.text("--text", "FILE",
+               "What the math and kv gates read (default: three paragraphs of English)",
                options->text);
   command.option(
       "--math-bounds", "KLD,P99,TOP1,PPL",
@@ -158,6 +175,9 @@ void add_gate_command(const Command& program, const Services& services) {
       [options](const std::string& given) { options->settings.math_bounds = parse_bounds(given); });
   command.text("--baseline", "FILE", "Run the cost gate, and hold its counts and times to this",
                options->settings.baseline);
+  command.text("--draft-baseline", "FILE",
+               "Hold the draft gate's counts to those in this report.json",
+               options->settings.draft_baseline);
   command.text("--save-baseline", "FILE", "Run the cost gate, and save them",
                options->settings.save_baseline);
   command.flag("--counts-only", "Hold only the baseline's counts, as on another machine",

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "bench/cli/bench.h"
+#include "bench/cli/draft.h"
 #include "bench/cli/estimate.h"
 #include "engine/cli/commands.h"
 #include "fixtures/models.h"
@@ -49,6 +50,7 @@ int main(int argc, char** argv) {
     add_perplexity_command(program, services);
     add_gate_command(program, services);
     add_bench_command(program, services, audit);
+    add_draft_command(program, services);
     add_estimate_command(program, services);
     add_replay_command(program);
     add_mutants_command(program);

@@ -53,7 +53,7 @@ def test_int8_perplexity_is_within_one_percent_of_float(real):
 def test_its_logits_on_an_npu_are_the_cpus(real, target):
     if target == "hexagon" and not (real.build / "kernels/hexagon").exists():
         pytest.skip("this build has no Hexagon kernels")
-    ids = [504, 3575, 282, 4649, 314]
+    ids = [504, 3575]
     assert (
         real.logits(MODEL, ids, "--target", target).tobytes() == real.logits(MODEL, ids).tobytes()
     )

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "engine/target/guarded.h"
+#include "engine/target/host/kernels.h"
 
 namespace plangate::gates {
 namespace {
@@ -100,6 +101,17 @@ Launch step_inputs(pg_op op, const StepFill& fill, Rng& rng) {
   return launch;
 }
 
+void fill_int8_head(Launch& launch, std::size_t head, std::span<const float> both) {
+  const CacheShape shape(launch.op.attn);
+  std::vector<std::int8_t> codes(shape.dim);
+  for (std::size_t i = 0; i < both.size() / shape.dim; ++i) {
+    host_kernels(Isa::kScalar).to_int8(&both[i * shape.dim], codes.data(), launch.op.attn.head_dim);
+    for (std::size_t d = 0; d < shape.dim; ++d)
+      store(&launch.state[i % 2 == 0 ? shape.key(head, i / 2, d) : shape.value(head, i / 2, d)],
+            codes[d]);
+  }
+}
+
 void fill_cache(Launch& launch, Values values, Rng& rng) {
   const CacheShape shape(launch.op.attn);
   const std::size_t past = launch.op.attn.sequence.past;
@@ -109,6 +121,10 @@ void fill_cache(Launch& launch, Values values, Rng& rng) {
   };
   for (std::size_t head = 0; head < shape.kv_heads; ++head) {
     const std::vector<float> both = make_floats(2 * past * shape.dim, values, rng);
+    if (shape.element == 1) {
+      fill_int8_head(launch, head, both);
+      continue;
+    }
     for (std::size_t position = 0, at = 0; position < past; ++position) {
       for (std::size_t d = 0; d < shape.dim; ++d) {
         put(shape.key(head, position, d), both[at++]);

@@ -64,12 +64,14 @@ class StepDealer {
                        static_cast<int>(rng_.below(4)));
     sequence_of(op).offset = kVectorBytes * rng_.below(4);
     if (attends()) {
-      const bool half = (deck_.caps.kv_types & PG_BIT(PG_KV_F16)) != 0 &&
-                        (deck_.caps.kv_types == PG_BIT(PG_KV_F16) || !rng_.one_in(3));
+      KvType type{};
+      do {
+        type = rng_.pick({KvType::kF16, KvType::kF16, KvType::kF32, KvType::kInt8, KvType::kInt8});
+      } while ((deck_.caps.kv_types & PG_BIT(static_cast<unsigned>(type))) == 0);
       set_shape(
           op.attn,
           {.heads = shared_heads * ratio, .kv_heads = shared_heads, .head_dim = dim(head_dim)},
-          half ? KvType::kF16 : KvType::kF32, 1);
+          type, 1);
     } else {
       set_shape(op.gdn, {shared_heads, shared_heads * ratio, dim(head_dim), dim(other_dim),
                          rng_.pick<std::size_t>({4, 4, 4, 1, 2, 5})});

@@ -83,7 +83,7 @@ class Writer {
     }
     if (is_product(op)) return entry;
     const Element type =
-        op.kind == PG_ATTN_STEP && op.attn.kv_type == PG_KV_F16 ? Element::kF16 : Element::kF32;
+        op.kind == PG_ATTN_STEP ? state_element(CacheShape(op.attn).element) : Element::kF32;
     add(prefix + "state", name_of(type), {launch.state.size() / element_bytes(type)}, launch.state);
     add(prefix + "expected.state", name_of(type), {launch.state.size() / element_bytes(type)},
         launch.expected_state);

@@ -130,22 +130,24 @@ void expect_attention(Launch& launch, const Checking& checking) {
   const pg_attn& op = launch.op.attn;
   const CacheShape shape(op);
   const std::size_t past = op.sequence.past;
-  const Element type = op.kv_type == PG_KV_F16 ? Element::kF16 : Element::kF32;
-  oracle::KvCache cache{static_cast<KvType>(op.kv_type), shape.kv_heads * shape.dim};
-  const auto for_each_slot = [&](std::size_t first, std::size_t end, const auto& visit) {
-    for (std::size_t position = first, index = first * cache.width; position < end; ++position) {
-      for (std::size_t head = 0; head < shape.kv_heads; ++head) {
-        for (std::size_t d = 0; d < shape.dim; ++d)
-          visit(index++, shape.key(head, position, d), shape.value(head, position, d));
-      }
+  oracle::KvCache cache{static_cast<KvType>(op.kv_type), op.kv_heads, op.head_dim};
+  // Gives byte offsets: in the position's row, and of its key and its value in the state.
+  const auto for_each_slot = [&](std::size_t position, const auto& visit) {
+    for (std::size_t head = 0; head < shape.kv_heads; ++head) {
+      for (std::size_t d = 0; d < shape.dim; ++d)
+        visit((head * shape.dim + d) * shape.element, shape.key(head, position, d) * shape.element,
+              shape.value(head, position, d) * shape.element);
     }
   };
-  cache.truncate(past);
-  for_each_slot(0, past, [&](std::size_t index, std::size_t key, std::size_t value) {
-    cache.keys[index] = static_cast<float>(value_of(type, bits_at(type, launch.state.data(), key)));
-    cache.values[index] =
-        static_cast<float>(value_of(type, bits_at(type, launch.state.data(), value)));
-  });
+  Buffer keys(shape.kv_heads * shape.dim * shape.element);
+  Buffer values(keys.size());
+  for (std::size_t position = 0; position < past; ++position) {
+    for_each_slot(position, [&](std::size_t at, std::size_t key, std::size_t value) {
+      std::copy_n(&launch.state[key], shape.element, &keys[at]);
+      std::copy_n(&launch.state[value], shape.element, &values[at]);
+    });
+    cache.append_stored(keys, values);
+  }
 
   Vector out;
   for (std::size_t row = 0; row < launch.op.rows; ++row) {
@@ -170,15 +172,13 @@ void expect_attention(Launch& launch, const Checking& checking) {
 
   launch.expected_state = launch.state;
   if (op.sequence.commit == 0) return;
-  const auto put = [&](std::size_t slot, float value) {
-    type == Element::kF16 ? store(&launch.expected_state[2 * slot], oracle::float_to_half(value))
-                          : store(&launch.expected_state[4 * slot], value);
-  };
-  for_each_slot(past, past + launch.op.rows,
-                [&](std::size_t index, std::size_t key, std::size_t value) {
-                  put(key, cache.keys[index]);
-                  put(value, cache.values[index]);
-                });
+  for (std::size_t position = past; position < past + launch.op.rows; ++position) {
+    for_each_slot(position, [&](std::size_t at, std::size_t key, std::size_t value) {
+      const std::size_t from = position * keys.size() + at;
+      std::copy_n(&cache.stored_keys[from], shape.element, &launch.expected_state[key]);
+      std::copy_n(&cache.stored_values[from], shape.element, &launch.expected_state[value]);
+    });
+  }
 }
 
 void expect_delta_net(Launch& launch, const Checking& checking) {

@@ -131,7 +131,7 @@ std::optional<Mismatch> compare_cache(const Launch& launch, Bytes after) {
       }
       return rows;
     };
-    const Element type = op.kv_type == PG_KV_F16 ? Element::kF16 : Element::kF32;
+    const Element type = state_element(shape.element);
     if (auto found = compare_exactly(keys ? "the cache's keys" : "the cache's values", type,
                                      shape.kv_heads * shape.dim, gather(launch.expected_state),
                                      gather(after)))

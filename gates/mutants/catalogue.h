@@ -23,6 +23,8 @@ struct Mutant {
   std::function<void(HostKernels&)> spoil_host_math;
   std::function<void(Plan&)> spoil_plan;
   std::string_view fixture = "tiny";  // A model that has the feature.
+  // Or this does, in a model that has a draft head.
+  std::function<std::unique_ptr<DraftHead>(DraftHead&, const Pack&)> wrap_draft_head;
 };
 
 template <class Wrapper, auto... Arguments>
@@ -30,6 +32,7 @@ std::unique_ptr<Target> wrap_in(std::unique_ptr<Target> target) {
   return std::make_unique<Wrapper>(std::move(target), Arguments...);
 }
 
+[[nodiscard]] std::vector<Mutant> draft_mutants();
 [[nodiscard]] std::vector<Mutant> product_mutants();
 [[nodiscard]] std::vector<Mutant> rotation_mutants();
 [[nodiscard]] std::vector<Mutant> state_mutants();

@@ -72,7 +72,7 @@ struct MaskedSlotsSummed : Tamperer {
   using Tamperer::Tamperer;
   void launch(pg_op op, pg_receipt& /*receipt*/) override {
     inner().submit(op);
-    if (op.kind != PG_ATTN_STEP || op.attn.out == nullptr) return;
+    if (op.kind != PG_ATTN_STEP || op.attn.out == nullptr || op.attn.kv_type == PG_KV_INT8) return;
     const CacheShape shape(op.attn);
     const Buffer state = read_state(op);
     const Element type = shape.element == 2 ? Element::kF16 : Element::kF32;

@@ -85,6 +85,7 @@ std::vector<Mutant> all_mutants() {
   std::vector<Mutant> mutants = product_mutants();
   std::ranges::move(rotation_mutants(), std::back_inserter(mutants));
   std::ranges::move(state_mutants(), std::back_inserter(mutants));
+  std::ranges::move(draft_mutants(), std::back_inserter(mutants));
   std::stable_sort(mutants.begin(), mutants.end(),
                    [](const Mutant& a, const Mutant& b) { return a.id < b.id; });
   return mutants;
@@ -99,11 +100,14 @@ Trial try_mutant(const Mutant& mutant, const Pack& pack, const Options& options,
     std::unique_ptr<Target> target = cpu::open_target(best_isa(), setup.pool);
     return mutant.wrap ? mutant.wrap(std::move(target)) : std::move(target);
   };
-  const Subject subject{
-      .pack = pack, .open_target = open, .host_math = &host_math, .engine_pack = &engine_pack};
+  const Subject subject{.pack = pack,
+                        .open_target = open,
+                        .host_math = &host_math,
+                        .engine_pack = &engine_pack,
+                        .wrap_draft_head = mutant.wrap_draft_head};
 
   Trial trial{.nmse_caught = nmse_catches(subject, pool)};
-  for (const Gate& gate : select_gates({"kernels", "forward", "invariance", "launches"})) {
+  for (const Gate& gate : select_gates({"kernels", "forward", "invariance", "launches", "draft"})) {
     const Result result = run_gate(gate, {subject, options, pool});
     if (result.failures.empty()) continue;
     trial.gate = gate.name;

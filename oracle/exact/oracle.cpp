@@ -30,11 +30,7 @@ class Oracle final : public Forward {
 
   Prediction feed(std::span<const Token> tokens, Want want) override {
     check_tokens(tokens, model_.vocabulary, position_, model_.context);
-    if (position_ == 0) {
-      caches_.assign(model_.layers.size(),
-                     KvCache{pack_.plan.policy.kv, model_.attention.kv_width()});
-      deltas_.assign(model_.layers.size(), DeltaState(model_.gdn));
-    }
+    if (position_ == 0) start();
     logits_.clear();
     best_.clear();
     for (std::size_t done = 0; done < tokens.size(); done += kTokensAtOnce) {
@@ -67,8 +63,37 @@ class Oracle final : public Forward {
     return arrays;
   }
 
+  Vector draft(std::span<const Token> sequence, std::size_t drafts) {
+    start();
+    while (places_.size() < sequence.size() - drafts - 1) places_.push_back(places_.size());
+    Rows hidden = norm(Role::kHead, kFinalNormName, layers(sequence.first(rows())));
+    for (std::size_t step = 0; step <= drafts; ++step) {
+      const Rows tokens = embed(sequence.subspan(places_.front() + 1, rows()));
+      layer_ = static_cast<int>(model_.layers.size());
+      Rows joined = norm(Role::kDraftIn, name(kDraftEmbeddingNorm), tokens);
+      hidden = norm(Role::kDraftIn, name(kDraftHiddenNorm), hidden);
+      for (std::size_t r = 0; r < rows(); ++r)
+        joined[r].insert(joined[r].end(), hidden[r].begin(), hidden[r].end());
+      const Rows x = layer(Mixer::kAttn, linear(Role::kDraftIn, name(kDraftJoin), joined));
+      places_ = {places_.back()};
+      hidden = norm(Role::kHead, name(kDraftNorm), {x.back()});
+      const Vector row = linear(Role::kHead, head_name(model_), hidden).front();
+      logits_.insert(logits_.end(), row.begin(), row.end());
+      ++places_.front();
+    }
+    return logits_;
+  }
+
  private:
-  Rows layers(std::span<const Token> tokens) {
+  // The last cache is the draft head's.
+  void start() {
+    caches_.assign(
+        model_.layers.size() + 1,
+        KvCache{pack_.plan.policy.kv, model_.attention.kv_heads, model_.attention.head_dim});
+    deltas_.assign(model_.layers.size(), DeltaState(model_.gdn));
+  }
+
+  Rows embed(std::span<const Token> tokens) {
     layer_ = kNoLayer;
     Rows x = each(Role::kEmbed, OpKind::kEmbed, "",
                   [&](std::size_t r) { return float_row(kEmbeddingName, tokens[r]); });
@@ -77,16 +102,24 @@ class Oracle final : public Forward {
         return multiply(hadamard(x[r], model_.hadamard.block), signs(model_.hidden));
       });
     }
-    for (layer_ = 0; layer_ < static_cast<int>(model_.layers.size()); ++layer_) {
-      x = model_.layers[layer_] == Mixer::kAttn ? residual(Role::kAttnOut, x, attention(x))
-                                                : residual(Role::kGdnOut, x, delta_net(x));
-      const bool sparse = model_.has_experts(layer_);
-      const Rows y =
-          norm(sparse ? Role::kRouter : Role::kFfnIn, name("post_attention_layernorm.weight"), x);
-      x = sparse ? residual(Role::kExpertOut, x, experts(y))
-                 : residual(Role::kFfnOut, x, feed_forward(y, std::nullopt));
-    }
     return x;
+  }
+
+  Rows layers(std::span<const Token> tokens) {
+    Rows x = embed(tokens);
+    for (layer_ = 0; layer_ < static_cast<int>(model_.layers.size()); ++layer_)
+      x = layer(model_.layers[layer_], x);
+    return x;
+  }
+
+  Rows layer(Mixer mixer, const Rows& input) {
+    const Rows x = mixer == Mixer::kAttn ? residual(Role::kAttnOut, input, attention(input))
+                                         : residual(Role::kGdnOut, input, delta_net(input));
+    const bool sparse = model_.has_experts(layer_);
+    const Rows y =
+        norm(sparse ? Role::kRouter : Role::kFfnIn, name("post_attention_layernorm.weight"), x);
+    return sparse ? residual(Role::kExpertOut, x, experts(y))
+                  : residual(Role::kFfnOut, x, feed_forward(y, std::nullopt));
   }
 
   Rows attention(const Rows& x) {
@@ -114,9 +147,15 @@ class Oracle final : public Forward {
       return rope(k[r], dim, places_[r], frequencies, config.rope_gain);
     });
     KvCache& cache = caches_[layer_];
-    for (std::size_t r = 0; r < rows(); ++r) cache.append(k[r], v[r]);
-    Rows o = each(Role::kAttn, OpKind::kAttnStep, "",
-                  [&](std::size_t r) { return attend(config, cache, places_[r] + 1, q[r]); });
+    const auto rotated = [&](const Vector& heads) {
+      std::size_t block = 1;
+      while (dim % (2 * block) == 0) block *= 2;
+      return pack_.plan.policy.rotates_kv() ? hadamard(heads, block) : heads;
+    };
+    for (std::size_t r = 0; r < rows(); ++r) cache.append(rotated(k[r]), rotated(v[r]));
+    Rows o = each(Role::kAttn, OpKind::kAttnStep, "", [&](std::size_t r) {
+      return rotated(attend(config, cache, places_[r] + 1, rotated(q[r])));
+    });
     if (config.output_gate)
       o = each(Role::kAttnOut, OpKind::kSigmoidGate, "",
                [&](std::size_t r) { return sigmoid_gate(gate[r], o[r]); });
@@ -323,6 +362,11 @@ class Oracle final : public Forward {
 
 std::unique_ptr<Forward> open(const Pack& pack, ThreadPool& pool) {
   return open_in_floats(pack, pool, nullptr);
+}
+
+std::vector<float> draft_logits(const Pack& pack, ThreadPool& pool, std::span<const Token> sequence,
+                                std::size_t drafts) {
+  return Oracle(pack, pool, nullptr).draft(sequence, drafts);
 }
 
 std::unique_ptr<Forward> open_in_floats(const Pack& pack, ThreadPool& pool, RowReader rows) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "engine/core/forward.h"
 #include "engine/plan/pack.h"
@@ -14,6 +15,11 @@ namespace plangate::oracle {
 // The plan in plain loops: the definition of what every target must give. It reads the container
 // itself. The pack and the pool must outlive it.
 [[nodiscard]] std::unique_ptr<Forward> open(const Pack& pack, ThreadPool& pool);
+
+// The draft head's logits [1 + drafts][vocabulary]. `sequence` is the model's tokens, one that it
+// has yet to read, and then `drafts` more; the rows are the guesses after each of those last.
+[[nodiscard]] std::vector<float> draft_logits(const Pack& pack, ThreadPool& pool,
+                                              std::span<const Token> sequence, std::size_t drafts);
 
 // Fills one row of the named matrix, from any thread.
 using RowReader = std::function<void(std::string_view name, std::size_t row, std::span<float> out)>;

@@ -2,6 +2,7 @@
 #include "oracle/exact/steps.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <string_view>
@@ -13,13 +14,49 @@
 namespace plangate::oracle {
 namespace {
 
-StateArray to_array(int layer, std::string_view name, const Vector& values, std::size_t width,
-                    KvType type = KvType::kF32) {
-  std::vector<std::uint16_t> halves;
-  if (type == KvType::kF16)
-    std::ranges::transform(values, std::back_inserter(halves), float_to_half);
-  const Bytes bytes = type == KvType::kF16 ? bytes_of(halves) : bytes_of(values);
-  return {layer, name, element_bytes(type), width, {bytes.begin(), bytes.end()}};
+using Stored = std::vector<std::uint8_t>;
+
+StateArray to_array(int layer, std::string_view name, const Vector& values, std::size_t width) {
+  const Bytes bytes = bytes_of(values);
+  return {layer, name, sizeof(float), width, {bytes.begin(), bytes.end()}};
+}
+
+template <class Number>
+void push(Stored& to, Number number) {
+  to.resize(to.size() + sizeof number);
+  store(&to[to.size() - sizeof number], number);
+}
+
+float from_brain(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
+void push_int8_head(Stored& to, Floats head) {
+  float top = 0;
+  for (const float x : head) top = std::isfinite(x) ? std::max(top, std::abs(x)) : INFINITY;
+  const bool ordinary = top >= 0x1p-100F && std::isfinite(top);
+  auto scale = static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(top / 127) >> 16);
+  if (from_brain(scale) < top / 127) ++scale;
+  for (const float x : head)
+    push(to, static_cast<std::int8_t>(ordinary ? std::nearbyint(x * (1 / from_brain(scale))) : 0));
+  push<std::uint16_t>(to, ordinary ? scale : std::isfinite(top) ? 0 : 0x7fc0);
+}
+
+Stored encode(const KvCache& cache, Floats row) {
+  Stored stored;
+  for (std::size_t i = 0; i < row.size(); ++i) {
+    if (cache.type == KvType::kF32) push(stored, row[i]);
+    if (cache.type == KvType::kF16) push(stored, float_to_half(row[i]));
+    if (cache.type == KvType::kInt8 && i % cache.dim == 0)
+      push_int8_head(stored, row.subspan(i, cache.dim));
+  }
+  return stored;
+}
+
+float decode(const KvCache& cache, Bytes row, std::size_t i) {
+  if (cache.type == KvType::kF32) return load<float>(&row[4 * i]);
+  if (cache.type == KvType::kF16) return half_to_float(load<std::uint16_t>(&row[2 * i]));
+  const std::uint8_t* head = &row[i / cache.dim * (cache.dim + 2)];
+  return static_cast<float>(load<std::int8_t>(head + i % cache.dim)) *
+         from_brain(load<std::uint16_t>(head + cache.dim));
 }
 
 Vector attend_head(const KvCache& cache, std::size_t positions, std::size_t column, Floats query) {
@@ -66,21 +103,29 @@ Vector l2_normalised(Floats x, float gain) {
 }  // namespace
 
 void KvCache::append(Floats key, Floats value) {
-  const auto stored = [this](float x) {
-    return type == KvType::kF16 ? half_to_float(float_to_half(x)) : x;
-  };
-  std::ranges::transform(key, std::back_inserter(keys), stored);
-  std::ranges::transform(value, std::back_inserter(values), stored);
+  append_stored(encode(*this, key), encode(*this, value));
+}
+
+void KvCache::append_stored(Bytes key, Bytes value) {
+  stored_keys.insert(stored_keys.end(), key.begin(), key.end());
+  stored_values.insert(stored_values.end(), value.begin(), value.end());
+  for (std::size_t i = 0; i < width; ++i) {
+    keys.push_back(decode(*this, key, i));
+    values.push_back(decode(*this, value, i));
+  }
 }
 
 void KvCache::truncate(std::size_t positions) {
   keys.resize(positions * width);
   values.resize(positions * width);
+  stored_keys.resize(positions * heads * stored_elements(type, dim) * element_bytes(type));
+  stored_values.resize(stored_keys.size());
 }
 
 std::array<StateArray, 2> KvCache::arrays(int layer) const {
-  return {to_array(layer, "keys", keys, width, type),
-          to_array(layer, "values", values, width, type)};
+  const std::size_t row = heads * stored_elements(type, dim);
+  return {StateArray{layer, "keys", element_bytes(type), row, stored_keys},
+          StateArray{layer, "values", element_bytes(type), row, stored_values}};
 }
 
 Vector attend(const AttentionConfig& config, const KvCache& cache, std::size_t positions,

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstddef>
+#include <vector>
 
 #include "engine/core/forward.h"
 #include "engine/plan/plan.h"
@@ -14,13 +15,19 @@ namespace plangate::oracle {
 struct KvCache {
   // Rounds to the cache's type.
   void append(Floats key, Floats value);
+  // One position, as arrays() gives it.
+  void append_stored(Bytes key, Bytes value);
   void truncate(std::size_t positions);
   [[nodiscard]] std::array<StateArray, 2> arrays(int layer) const;
 
   KvType type = KvType::kF16;
-  std::size_t width = 0;  // kv_heads * head_dim
-  Vector keys;            // [positions][width]
+  std::size_t heads = 0;
+  std::size_t dim = 0;
+  std::size_t width = heads * dim;
+  Vector keys;  // [positions][width]
   Vector values;
+  std::vector<std::uint8_t> stored_keys;  // The same, in the cache's type.
+  std::vector<std::uint8_t> stored_values;
 };
 
 // The query's heads against the first `positions` of the cache.

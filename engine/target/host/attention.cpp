@@ -56,11 +56,17 @@ void HostAttention::store(const Run& run, std::size_t head) const {
   };
   for (std::size_t row = 0; row < run.rows; ++row) {
     const std::size_t position = run.first_position + row;
-    const std::size_t from = ((run.first_row + row) * shape.kv_heads + head) * shape.dim;
+    const std::size_t from = ((run.first_row + row) * shape.kv_heads + head) * run.op.head_dim;
     std::uint8_t* value = run.cache + shape.value(head, position) * shape.element;
     if (run.op.kv_type == PG_KV_F32) {
       scatter_key(run.op.keys + from, position);
       std::memcpy(value, run.op.values + from, shape.dim * sizeof(float));
+    } else if (run.op.kv_type == PG_KV_INT8) {
+      std::array<std::int8_t, stored_elements(KvType::kInt8, kMaxHeadDim)> key;
+      kernels_.to_int8(run.op.keys + from, key.data(), run.op.head_dim);
+      scatter_key(key.data(), position);
+      kernels_.to_int8(run.op.values + from, reinterpret_cast<std::int8_t*>(value),
+                       run.op.head_dim);
     } else {
       std::array<std::uint16_t, kMaxHeadDim> key;
       kernels_.to_halves(run.op.keys + from, key.data(), shape.dim);
@@ -83,11 +89,10 @@ void HostAttention::attend_block(const Run& run, std::size_t head, std::size_t f
     queries[i] = run.op.queries + head_offset(run.op, run.first_row, head, first_query + i);
     visible[i] = std::min(kBlock, seen - block * kBlock);
   }
-  kernels_.attend({queries.data() + blind, visible.data() + blind, count - blind, shape.dim,
-                   run.op.kv_type == PG_KV_F16,
-                   run.cache + shape.key(head, block * kBlock) * shape.element,
+  kernels_.attend({queries.data() + blind, visible.data() + blind, count - blind, run.op.head_dim,
+                   shape.element, run.cache + shape.key(head, block * kBlock) * shape.element,
                    run.cache + shape.value(head, block * kBlock) * shape.element,
-                   partials + blind * (shape.dim + 2)});
+                   partials + blind * (run.op.head_dim + 2)});
 }
 
 void HostAttention::attend(const Run& run) {

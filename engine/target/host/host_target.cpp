@@ -9,7 +9,7 @@ namespace plangate {
 
 HostTarget::HostTarget(const HostKernels& kernels, ThreadPool& pool)
     : caps_{.ops = PG_BIT(PG_ATTN_STEP) | PG_BIT(PG_GDN_STEP),
-            .kv_types = PG_BIT(PG_KV_F16) | PG_BIT(PG_KV_F32),
+            .kv_types = PG_BIT(PG_KV_F16) | PG_BIT(PG_KV_F32) | PG_BIT(PG_KV_INT8),
             .basis = PG_MEASURED,
             .max_rows = kMaxPrefillRows,
             .max_context = kMaxContext,

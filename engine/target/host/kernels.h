@@ -17,7 +17,7 @@ struct AttentionBlock {
   const std::uint32_t* visible;  // For each query, the block's positions that it sees: at least 1.
   std::size_t count;
   std::size_t dim;
-  bool half;  // The cache is f16, not f32.
+  std::size_t element_bytes;  // The cache is int8, f16 or f32.
   const void* keys;
   const void* values;
   float*
@@ -79,6 +79,8 @@ struct HostKernels {
   void (*accumulate)(float weight, const float* x, float* sum, std::size_t n);
 
   void (*to_halves)(const float* x, std::uint16_t* out, std::size_t n);
+  // One head for an int8 cache: n codes, and then the two bytes of their scale.
+  void (*to_int8)(const float* x, std::int8_t* out, std::size_t n);
   void (*attend)(const AttentionBlock& block);
   // Folds the next block's partial into the running one.
   void (*merge_partials)(float* running, const float* next, std::size_t dim);

@@ -122,6 +122,20 @@ PLANGATE_INLINE Floats widen(Shorts bits, Half /*tag*/) {
 #endif
 }
 
+PLANGATE_INLINE Ints to_ints(Chars codes) {
+#if defined(__AVX512F__)
+  return same_bits<Ints>(_mm512_cvtepi8_epi32(same_bits<__m128i>(codes)));
+#elif defined(__AVX2__)
+  return same_bits<Ints>(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(same_bits<std::int64_t>(codes))));
+#else
+  return __builtin_convertvector(codes, Ints);
+#endif
+}
+
+PLANGATE_INLINE Floats widen(Chars codes, std::int8_t /*tag*/) {
+  return __builtin_convertvector(to_ints(codes), Floats);
+}
+
 PLANGATE_INLINE Shorts to_halves(Floats x) {
 #if defined(__AVX512F__)
   return same_bits<Shorts>(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
@@ -151,7 +165,9 @@ PLANGATE_INLINE Chars to_chars(Ints x) {
 // Reads n <= kWidth elements as floats; the other lanes are zero.
 template <class Stored>
 PLANGATE_INLINE Floats get(const Stored* from, std::size_t n = kWidth) {
-  std::conditional_t<sizeof(Stored) == 4, Floats, Shorts> raw{};
+  std::conditional_t<sizeof(Stored) == 4, Floats,
+                     std::conditional_t<sizeof(Stored) == 2, Shorts, Chars>>
+      raw{};
   __builtin_memcpy(&raw, from, n * sizeof(Stored));
   return widen(raw, Stored{});
 }

@@ -24,6 +24,7 @@ inline constexpr HostKernels kTable{
     .route = route,
     .accumulate = accumulate,
     .to_halves = halves,
+    .to_int8 = to_int8,
     .attend = attend,
     .merge_partials = merge_partials,
     .finish_partial = finish_partial,

@@ -8,13 +8,51 @@ namespace {
 
 constexpr size_t kBlock = 256;
 
-void narrow(float value, float& to) { to = value; }
-void narrow(float value, uint16_t& to) { to = to_half(value); }
+void narrow(const float* head, size_t dim, float* to, size_t stride) {
+  for (size_t d = 0; d < dim; ++d) to[d * stride] = head[d];
+}
 
-template <class Stored>
-float chain(const float* a, const Stored* b, size_t stride, size_t count) {
+void narrow(const float* head, size_t dim, uint16_t* to, size_t stride) {
+  for (size_t d = 0; d < dim; ++d) to[d * stride] = to_half(head[d]);
+}
+
+// The codes, and then the two bytes of their scale.
+void narrow(const float* head, size_t dim, int8_t* to, size_t stride) {
+  constexpr float kRoundingBias = 0x1.8p23F;
+  uint32_t top = 0;  // As integers, NaN and infinity are the largest magnitudes.
+  for (size_t d = 0; d < dim; ++d) {
+    const uint32_t magnitude = bits_of_float(head[d]) & 0x7fffffff;
+    top = magnitude > top ? magnitude : top;
+  }
+  const bool finite = top < bits_of_float(kInfinity);
+  const bool ordinary = finite && top >= bits_of_float(0x1p-100F);
+  const uint32_t scale = ordinary ? (bits_of_float(divide(float_of_bits(top), 127)) + 0xffff) >> 16
+                         : finite ? 0
+                                  : 0x7fc0;
+  const float inverse = ordinary ? divide(1, float_of_bits(scale << 16)) : 0;
+  for (size_t d = 0; d < dim; ++d)
+    to[d * stride] =
+        static_cast<int8_t>(ordinary ? bits_of_float(head[d] * inverse + kRoundingBias) : 0);
+  to[dim * stride] = static_cast<int8_t>(scale);
+  to[(dim + 1) * stride] = static_cast<int8_t>(scale >> 8);
+}
+
+float scale_at(const int8_t* low, size_t stride) {
+  return float_of_bits(uint32_t{static_cast<uint8_t>(low[0])} << 16 |
+                       uint32_t{static_cast<uint8_t>(low[stride])} << 24);
+}
+
+// scale(i) is that of element i, and is used only for int8.
+template <class Stored, class Scale>
+float chain(const float* a, const Stored* b, size_t stride, size_t count, const Scale& scale) {
   float sum = 0;
-  for (size_t i = 0; i < count; ++i) sum = fused(a[i], widen(b[i * stride]), sum);
+  for (size_t i = 0; i < count; ++i) {
+    if constexpr (sizeof(Stored) == 1) {
+      sum = fused(a[i], static_cast<float>(b[i * stride]) * scale(i), sum);
+    } else {
+      sum = fused(a[i], widen(b[i * stride]), sum);
+    }
+  }
   return sum;
 }
 
@@ -46,21 +84,33 @@ class Attention {
  private:
   // A key's elements are PG_KEY_PAGE apart.
   [[nodiscard]] Stored* key(size_t head, size_t position) const {
-    return cache_ + (head * op_.capacity + position / PG_KEY_PAGE * PG_KEY_PAGE) * dim_ +
+    return cache_ + (head * op_.capacity + position / PG_KEY_PAGE * PG_KEY_PAGE) * stored_dim() +
            position % PG_KEY_PAGE;
   }
   [[nodiscard]] Stored* value(size_t head, size_t position) const {
-    return cache_ + ((op_.kv_heads + head) * op_.capacity + position) * dim_;
+    return cache_ + ((op_.kv_heads + head) * op_.capacity + position) * stored_dim();
+  }
+  [[nodiscard]] size_t stored_dim() const { return dim_ + (sizeof(Stored) == 1 ? 2 : 0); }
+
+  [[nodiscard]] float score(const float* query, const Stored* key) const {
+    float scale = 1;
+    if constexpr (sizeof(Stored) == 1) scale = scale_at(key + dim_ * PG_KEY_PAGE, PG_KEY_PAGE);
+    return chain(query, key, PG_KEY_PAGE, dim_, [=](size_t /*d*/) { return scale; }) * gain_;
+  }
+
+  [[nodiscard]] float mix(const float* weights, const Stored* values, size_t d,
+                          size_t count) const {
+    return chain(weights, values + d, stored_dim(), count, [&](size_t t) {
+      return scale_at(reinterpret_cast<const int8_t*>(values + t * stored_dim() + dim_), 1);
+    });
   }
 
   void store(size_t row) const {
     const size_t position = op_.sequence.positions[row];
     for (size_t head = 0; head < op_.kv_heads; ++head) {
       const size_t from = (row * op_.kv_heads + head) * dim_;
-      for (size_t d = 0; d < dim_; ++d) {
-        narrow(op_.keys[from + d], key(head, position)[d * PG_KEY_PAGE]);
-        narrow(op_.values[from + d], value(head, position)[d]);
-      }
+      narrow(op_.keys + from, dim_, key(head, position), PG_KEY_PAGE);
+      narrow(op_.values + from, dim_, value(head, position), 1);
     }
   }
 
@@ -68,7 +118,7 @@ class Attention {
   float weigh(size_t head, size_t first, size_t count, const float* query, float* weights) const {
     float top = -kInfinity;
     for (size_t t = 0; t < count; ++t) {
-      weights[t] = chain(query, key(head, first + t), PG_KEY_PAGE, dim_) * gain_;
+      weights[t] = score(query, key(head, first + t));
       top = weights[t] > top ? weights[t] : top;
     }
     for (size_t t = 0; t < count; ++t) weights[t] = exponential(weights[t] - top);
@@ -80,7 +130,7 @@ class Attention {
     size_t count = least(kBlock, positions);
     float top = weigh(head, 0, count, query, weights);
     float total = lane_sum(weights, nullptr, count);
-    for (size_t d = 0; d < dim_; ++d) out[d] = chain(weights, value(head, 0) + d, dim_, count);
+    for (size_t d = 0; d < dim_; ++d) out[d] = mix(weights, value(head, 0), d, count);
     for (size_t first = kBlock; first < positions; first += kBlock) {
       count = least(kBlock, positions - first);
       const float own_top = weigh(head, first, count, query, weights);
@@ -89,7 +139,7 @@ class Attention {
       const float added = exponential(own_top - new_top);
       total = fused(total, kept, lane_sum(weights, nullptr, count) * added);
       for (size_t d = 0; d < dim_; ++d)
-        out[d] = fused(out[d], kept, chain(weights, value(head, first) + d, dim_, count) * added);
+        out[d] = fused(out[d], kept, mix(weights, value(head, first), d, count) * added);
       top = new_top;
     }
     const float inverse = divide(1, total);
@@ -105,7 +155,9 @@ class Attention {
 }  // namespace
 
 bool attn_step(const pg_attn& op, size_t rows) {
-  op.kv_type == PG_KV_F16 ? Attention<uint16_t>(op).run(rows) : Attention<float>(op).run(rows);
+  if (op.kv_type == PG_KV_F16) Attention<uint16_t>(op).run(rows);
+  if (op.kv_type == PG_KV_F32) Attention<float>(op).run(rows);
+  if (op.kv_type == PG_KV_INT8) Attention<int8_t>(op).run(rows);
   return true;
 }
 

@@ -36,7 +36,7 @@ constexpr size_t kSmallTensorBytes = 1 << 20;
 constexpr uint64_t kCaps[] = {
     PG_BIT(PG_GEMV) | PG_BIT(PG_LM_HEAD) | PG_BIT(PG_ATTN_STEP) | PG_BIT(PG_GDN_STEP),
     PG_BIT(PG_T2) | PG_BIT(PG_I4) | PG_BIT(PG_I4_OFFSET) | PG_BIT(PG_I8),
-    PG_BIT(PG_KV_F16) | PG_BIT(PG_KV_F32),
+    PG_BIT(PG_KV_F16) | PG_BIT(PG_KV_F32) | PG_BIT(PG_KV_INT8),
     PG_EMULATED,
     kMaxRows,
     kMaxInputs,

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: Apache-2.0
+// Times drafting against plain decoding, in turns.
+#include "bench/cli/draft.h"
+
+#include <fmt/core.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "bench/statistics.h"
+#include "engine/cli/prompt_options.h"
+#include "engine/core/progress.h"
+#include "engine/core/rng.h"
+#include "engine/draft/draft_loop.h"
+#include "engine/model/engine.h"
+
+namespace plangate {
+namespace {
+
+struct DraftOptions : PromptOptions {
+  std::size_t count = 64;
+  std::size_t rounds = 5;
+  double scripted = -1;
+};
+
+// Knows plain decoding's tokens, and gives each with some probability.
+class ScriptedDrafter final : public Drafter {
+ public:
+  ScriptedDrafter(std::vector<Token> answers, double rate, std::uint64_t seed)
+      : answers_(std::move(answers)), rate_(rate), seed_(seed) {}
+
+  std::optional<Draft> next(std::span<const Token> sequence, std::size_t /*depth*/) override {
+    const Token right = answers_.at(sequence.size());
+    const Token wrong = right == 0 ? 1 : right - 1;
+    return Draft{Rng(seed_, sequence.size()).unit() < rate_ ? right : wrong, 1};
+  }
+
+ private:
+  std::vector<Token> answers_;
+  double rate_;
+  std::uint64_t seed_;
+};
+
+struct Timed {
+  std::vector<Token> tokens;
+  double tokens_per_second;
+};
+
+// From the first new token to the last, so the prompt is left out.
+template <class Generate>
+Timed time_decoding(Engine& engine, const Target& target, std::size_t count,
+                    const Generate& generate) {
+  const Stopwatch clock;
+  const auto now = [&] { return target.modelled_seconds().value_or(clock.seconds()); };
+  std::optional<double> start;
+  engine.reset();
+  std::vector<Token> tokens = generate(GenerateOptions{
+      .max_tokens = count, .on_token = [&](Token /*token*/) { start = start.value_or(now()); }});
+  return {std::move(tokens), static_cast<double>(count - 1) / (now() - start.value())};
+}
+
+int draft(const DraftOptions& options, const Services& services) {
+  options.require_one_prompt("--prompt and --prompt-file");
+  ThreadPool pool(options.threads);
+  const Pack pack = open_model(options, services, pool).pack;
+  const Drafting& settings = pack.plan.policy.drafter;
+  const bool scripted = options.scripted >= 0;
+  if (scripted == (settings.head != DraftSource::kNone))
+    refuse(Reason::kUsage, "exactly one drafter is needed",
+           "give --draft ngram, --draft mtp, or --draft none with --scripted P");
+  if (settings.verify_rows > pack.plan.policy.decode_rows)
+    refuse(Reason::kUsage, "verification needs more rows than the plan's decode pass has",
+           "lower --verify-rows");
+  const std::vector<Token> prompt = options.encode(load_tokenizer(pack.folder));
+  const auto target = services.target(
+      options.target, options.target_options())({pool, &pack.plan, pack.folder / "kernels"});
+  pack.container->verify(pool);
+  Engine engine(pack, *target, pool, positions_needed(prompt.size(), options.count));
+  const auto plain = [&](const GenerateOptions& given) { return generate(engine, prompt, given); };
+
+  const std::vector<Token> expected = time_decoding(engine, *target, options.count, plain).tokens;
+  std::vector<Token> answers = prompt;
+  answers.insert(answers.end(), expected.begin(), expected.end());
+  const std::unique_ptr<Drafter> drafter =
+      scripted ? std::make_unique<ScriptedDrafter>(answers, options.scripted, options.seed)
+               : drafter_for(pack.plan, engine);
+  std::vector<double> without;
+  std::vector<double> with;
+  DraftCounts counts;
+  for (std::size_t round = 0; round < options.rounds; ++round) {
+    DraftLoop loop(engine, *drafter, settings);
+    const Timed drafted =
+        time_decoding(engine, *target, options.count,
+                      [&](const GenerateOptions& given) { return loop.generate(prompt, given); });
+    if (drafted.tokens != expected) {
+      notice(
+          "drafting changed the tokens, so there is no figure; run `plangate gate --only draft`");
+      return kNotPassed;
+    }
+    counts = loop.counts();
+    with.push_back(drafted.tokens_per_second);
+    without.push_back(time_decoding(engine, *target, options.count, plain).tokens_per_second);
+  }
+  const bench::Interval ratio = bench::paired_ratio(with, without);
+  const std::string name = scripted ? "scripted" : std::string(name_of(settings.head));
+  print(options.json
+            ? Json::object({{"drafter", name},
+                            {"target", target->name()},
+                            {"basis", target->basis()},
+                            {"counts", counts.to_json()},
+                            {"plain_tokens_per_second", bench::median(without)},
+                            {"tokens_per_second", bench::median(with)},
+                            {"ratio", Json::object({{"value", ratio.value},
+                                                    {"low", ratio.low},
+                                                    {"high", ratio.high}})}})
+                  .dump()
+            : format_table(
+                  {{"target", "drafter", "acceptance", "passes/token", "plain tokens/s",
+                    "drafted tokens/s", "ratio (95%)", "basis"},
+                   {target->name(), name, fmt::format("{} of {}", counts.accepted, counts.drafted),
+                    fmt::format("{:.3f}", counts.passes_per_token()),
+                    fmt::format("{:.2f}", bench::median(without)),
+                    fmt::format("{:.2f}", bench::median(with)),
+                    fmt::format("{:.2f} ({:.2f} to {:.2f})", ratio.value, ratio.low, ratio.high),
+                    std::string(name_of(target->basis()))}},
+                  true));
+  return kDone;
+}
+
+}  // namespace
+
+void add_draft_command(const Command& program, const Services& services) {
+  const Command command =
+      program.subcommand("draft", "Time drafting against plain decoding, on a prompt",
+                         "draft MODEL --draft ngram --prompt-file edit.txt");
+  const auto options = std::make_shared<DraftOptions>();
+  options->declare(command);
+  options->declare_drafting(command);
+  options->declare_prompt(command);
+  command.size("-n,--tokens", "New tokens, past any stop token (default 64)", options->count, 2,
+               kMaxContext);
+  command.size("-r,--rounds", "Timed rounds (default 5)", options->rounds, 2, 1000);
+  command.real("--scripted", "Draft from the known answer, right with this probability",
+               options->scripted, 0, 1);
+  command.on_run([options, &services] { return draft(*options, services); });
+}
+
+}  // namespace plangate

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "engine/core/drafting.h"
+#include "engine/plan/plan.h"
+
+namespace plangate {
+
+struct Draft {
+  Token token;
+  double confidence;  // From 0 to 1.
+  std::optional<Token> runner_up;
+};
+
+class Drafter {
+ public:
+  virtual ~Drafter() = default;
+  // Guesses what follows `sequence`. That is the model's tokens, one more that it has yet to read,
+  // and then `depth` drafts. Within a pass, depths count up from 0.
+  virtual std::optional<Draft> next(std::span<const Token> sequence, std::size_t depth) = 0;
+};
+
+// Takes what followed the longest earlier match of the sequence's end, and of equals the latest. A
+// match of n tokens has a confidence of n / (n + 2).
+[[nodiscard]] std::unique_ptr<Drafter> ngram_drafter();
+// Its confidence is the draft's probability. The head must outlive it, and serve only it.
+[[nodiscard]] std::unique_ptr<Drafter> mtp_drafter(DraftHead& head, const ModelConfig& config);
+// The plan's. Requires that it has one.
+[[nodiscard]] std::unique_ptr<Drafter> drafter_for(const Plan& plan, DraftHead& head);
+
+}  // namespace plangate
