@@ -28,17 +28,28 @@ def key_of(entry: dict[str, str], salt: bytes) -> str:
     return hashlib.sha256(salt + content).hexdigest()
 
 
+def only_libtorch_errors(file: str, output: str) -> bool:
+    """clang rejects libtorch 1.13's IValue in C++20. It recovers, and still checks our code."""
+    errors = [line for line in output.splitlines() if "error: " in line]
+    return (
+        "/oracle/torch/" in file
+        and bool(errors)
+        and all(line.startswith("/usr/") and "clang-diagnostic-error" in line for line in errors)
+    )
+
+
 def check(entry: dict[str, str], build: str, salt: bytes) -> bool:
     marker = CACHE / key_of(entry, salt)
     if marker.exists():
         return True
     command = ["clang-tidy", "--quiet", "-p", build, entry["file"]]
     result = subprocess.run(command, check=False, capture_output=True, text=True)
-    if result.returncode == 0:
+    clean = result.returncode == 0 or only_libtorch_errors(entry["file"], result.stdout)
+    if clean:
         marker.touch()
     else:
         print(result.stdout or result.stderr, flush=True)
-    return result.returncode == 0
+    return clean
 
 
 def main() -> int:
