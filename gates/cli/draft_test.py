@@ -77,3 +77,9 @@ def test_a_head_comes_from_a_folder_a_gguf_or_a_file_of_its_own(plangate, golden
 def test_timing_reports_exact_counts(plangate):
     timed = plangate("draft", "fixture:tiny", "-p", "a b", "-n", 33, "-r", 2, "--scripted", 1)
     assert (timed["drafter"], timed["counts"]["passes_per_token"]) == ("scripted", 0.25)
+
+
+def test_the_demo_model_has_a_head_that_learned(plangate):
+    draft = plangate("gate", plangate.root / "fixtures/demo", "--only", "draft")["gates"][0]
+    assert draft["figures"]["drafter"] == "mtp"
+    assert draft["figures"]["acceptance"] > 0.5
