@@ -113,7 +113,7 @@ void require_readable(const SourceTensor& tensor, std::string_view name, std::st
   refuse(
       Reason::kTensorTypeUnknown,
       fmt::format("{}: tensor {} is of type {}, which is not read here", origin, name, tensor.type),
-      "use a copy of the model in one of the types that docs/models.md lists");
+      "use a copy of the model in one of the types that docs/sources.md lists");
 }
 
 TensorPicker::TensorPicker(const TensorFiles& files) : origin_(files.origin) {

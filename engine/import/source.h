@@ -95,7 +95,7 @@ class TensorPicker {
   std::set<std::string_view> taken_;
 };
 
-// Which way a Q4NX chunk's codes run. docs/models.md says when it must be declared.
+// Which way a Q4NX chunk's codes run. docs/sources.md says when it must be declared.
 enum class CodeOrder { kHalves, kColumns };
 constexpr auto enum_names(CodeOrder /*unused*/) { return names("halves", "columns"); }
 
