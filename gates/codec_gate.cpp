@@ -105,8 +105,9 @@ std::string check_tensor(const StoredTensor& tensor, const SourceTensor* source,
 
 void codec_gate(const Context& context, Result& result) {
   const Container& container = *context.subject.pack.container;
-  const std::optional<Source> source =
-      context.subject.source ? std::optional(context.subject.source->open()) : std::nullopt;
+  const std::optional<Source> source = context.subject.source && !container.is_from_experiment()
+                                           ? std::optional(context.subject.source->open())
+                                           : std::nullopt;
   Progress progress("codec");
   for (const StoredTensor& tensor : container.tensors()) {
     const SourceTensor* original = source && source->tensors.contains(tensor.info.name)
@@ -130,7 +131,9 @@ void codec_gate(const Context& context, Result& result) {
                           : "checksums hold, and both decoders agree";
   if (!source)
     result.notes.emplace_back(
-        "not compared with a source: give the source as MODEL, or with --source");
+        container.is_from_experiment()
+            ? "not compared with a source: an experiment moves scales between tensors"
+            : "not compared with a source: give the source as MODEL, or with --source");
 }
 
 }  // namespace plangate::gates

@@ -126,8 +126,8 @@ void report(const Context& context, const Script& script, const Trace::Entry& wr
   attach_launch(context, script, wrong, failure);
 }
 
-// The oracle reads the engine's greedy tokens in one pass. If it would have chosen each of them
-// too, it would have written the same text.
+// The oracle reads the engine's greedy tokens, in one pass if passes are all alike. If it would
+// have chosen each of them too, it would have written the same text.
 double check_script(const Context& context, Engine& engine, Script& script, std::size_t generated,
                     Result& result) {
   Trace trace;
@@ -147,7 +147,9 @@ double check_script(const Context& context, Engine& engine, Script& script, std:
   const std::unique_ptr<Forward> reference = oracle::open(context.subject.pack, context.pool);
   if (!context.options.tolerance_bits)
     reference->observe([&](const OpTrace& op) { trace.check(op); });
-  expected.feed(*reference, script.tokens);
+  std::vector<std::size_t> pieces(script.tokens.size(), 1);
+  pieces.front() = context.plan().components_differ() ? script.prompt_length : script.tokens.size();
+  expected.feed(*reference, script.tokens, pieces);
   const double divergence = compare_transcripts(context, script.name, expected, actual, result);
   if (const Trace::Entry* wrong = trace.first_wrong()) {
     result.failures.clear();
@@ -167,7 +169,7 @@ void forward_gate(const Context& context, Result& result) {
                 kGreedyTokens});
   std::vector<std::vector<Token>> prompts =
       fixtures::prompts_for(context.subject.pack, 0, context.options.seed);
-  if (longest > 2 * kMaxDecodeRows)
+  if (longest > 2 * kMaxDecodeRows || context.plan().components_differ())
     prompts.push_back(fixtures::random_tokens(longest, model.vocabulary, context.options.seed));
   result.coverage["greedy text"].planned = kGreedyPrompts;
   result.coverage["logits and state"].planned = prompts.size();

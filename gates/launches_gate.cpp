@@ -33,7 +33,7 @@ void record_choices(const OpTrace& op, Choices& choices) {
 class Predictor {
  public:
   Predictor(const Plan& plan, const Target& target) : plan_(plan), target_(target) {
-    for (const TensorInfo& info : plan.tensors) bytes_[info.name] = info.layout().bytes();
+    for (const TensorInfo& info : plan.tensors) tensors_[info.name] = &info;
     for (const TensorSpec& spec : tensor_table(plan.model)) {
       if (spec.expert) experts_[spec.name] = *spec.expert;
     }
@@ -44,6 +44,7 @@ class Predictor {
     for (std::size_t left = tokens; left > 0;) {
       const std::size_t rows =
           left <= plan_.policy.decode_rows ? left : std::min(left, plan_.policy.prefill_rows);
+      pass_ = plan_.component_for(rows);
       for (std::size_t layer = 0; layer < plan_.model.layers.size(); ++layer) {
         std::map<std::size_t, std::size_t> expert_rows;
         for (std::size_t row = 0; plan_.model.has_experts(layer) && row < rows; ++row) {
@@ -69,9 +70,14 @@ class Predictor {
     return executor_on(target_, *plan_.find_step(role, op));
   }
 
+  [[nodiscard]] const TensorInfo& in_pass(const std::string& name) const {
+    const bool twinned = pass_ == Component::kPrefill && tensors_.contains(twin_name(name));
+    return *tensors_.at(twinned ? twin_name(name) : name);
+  }
+
   [[nodiscard]] std::size_t bytes_of_tensors(const std::vector<std::string>& tensors) const {
     std::size_t bytes = 0;
-    for (const std::string& name : tensors) bytes += bytes_.at(name);
+    for (const std::string& name : tensors) bytes += in_pass(name).layout().bytes();
     return bytes;
   }
 
@@ -98,8 +104,9 @@ class Predictor {
       const auto expert = experts_.find(launch.tensors.front());
       const std::size_t own_rows = expert == experts_.end() ? rows : expert_rows[expert->second];
       if (own_rows == 0) continue;
-      add(launch, launch.op, executor(launch.role, launch.op), own_rows,
-          bytes_of_tensors(launch.tensors));
+      for (std::size_t plane = 0; plane < in_pass(launch.tensors.front()).input.planes(); ++plane)
+        add(launch, launch.op, executor(launch.role, launch.op), own_rows,
+            bytes_of_tensors(launch.tensors));
       if (launch.op == OpKind::kGemv) submitted.insert(launch.role);
     }
     const bool attends = plan_.layers[layer].role == Mixer::kAttn;
@@ -115,7 +122,8 @@ class Predictor {
 
   const Plan& plan_;
   const Target& target_;
-  std::map<std::string, std::size_t> bytes_;
+  Component pass_ = Component::kDecode;
+  std::map<std::string, const TensorInfo*> tensors_;
   std::map<std::string, std::size_t> experts_;  // Of the matrices that belong to one.
   Ledger ledger_;
 };

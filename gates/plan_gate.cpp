@@ -71,6 +71,9 @@ void check_table(const Context& context, Result& result) {
 
 void plan_gate(const Context& context, Result& result) {
   check_derivation(context, result);
+  if (context.plan().components_differ())
+    result.notes.emplace_back(
+        "prefill has tensors of its own, so prefill and decode do not give the same bits");
   check_table(context, result);
 }
 

@@ -30,7 +30,7 @@ constexpr std::array kGates{
     Gate{"invariance",
          "The bits do not depend on threads, instruction set, chunking, fusion, residency, "
          "snapshots or earlier requests.",
-         invariance_gate},
+         invariance_gate, true, true},
     Gate{"launches",
          "Submissions, launches, rows and bytes, by role and executor, are those that the plan "
          "predicts.",
@@ -38,21 +38,34 @@ constexpr std::array kGates{
     Gate{"draft",
          "Tokens, logits and state with any drafter equal plain decoding's, and a draft head's "
          "logits equal the oracle's. It runs when the plan has a drafter.",
-         draft_gate, false},
+         draft_gate, false, true},
     Gate{"kv",
          "An int8 KV cache is within a mean KL divergence of 1e-3 of an f16 one, on float weights. "
          "It runs when the plan has one.",
-         kv_gate, false},
+         kv_gate, false, true},
     Gate{
         "math",
         "The exact oracle is close to the float oracle on the source's weights: tightly in floats, "
         "and within its scheme's bounds as packed. It runs when asked for.",
-        math_gate, false},
+        math_gate, false, true},
     Gate{"cost",
          "Each role's time, fitted as fixed + rows x per_row, and its counts are no worse than a "
          "baseline's. It runs when asked for.",
          cost_gate, false},
 };
+
+void run_on_each_component(const Gate& gate, const Context& context, Result& result) {
+  for (const Component component : {Component::kPrefill, Component::kDecode}) {
+    const Pack pack = component_alone(context.subject.pack, component);
+    const Subject& whole = context.subject;
+    const Subject subject{pack, whole.open_target, whole.variants, whole.source};
+    gate.run({subject, context.options, context.pool}, result);
+    for (Failure& failure : result.failures)
+      failure.place = fmt::format("{} alone, {}", name_of(component), failure.place);
+    if (!result.failures.empty()) return;
+    result.notes.push_back(fmt::format("{} alone: {}", name_of(component), result.summary));
+  }
+}
 
 }  // namespace
 
@@ -78,7 +91,9 @@ Result run_gate(const Gate& gate, const Context& context) {
   Result result{.name = std::string(gate.name)};
   const Stopwatch clock;
   try {
-    gate.run(context, result);
+    gate.by_component&& context.plan().components_differ()
+        ? run_on_each_component(gate, context, result)
+        : gate.run(context, result);
   } catch (const Refusal& refusal) {
     result.fail(fmt::format("after {} cases", result.cases()), refusal);
   }

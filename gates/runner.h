@@ -15,6 +15,7 @@ struct Gate {
   std::string_view proves;
   void (*run)(const Context&, Result&);
   bool by_default = true;
+  bool by_component = false;  // It takes all passes to be alike, so runs on each component alone.
 };
 
 // In the order that they run.

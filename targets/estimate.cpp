@@ -34,8 +34,9 @@ std::vector<PlannedLaunch> products_of(const Plan& plan, std::size_t rows, Estim
     for (const Fusion& launch : layer.launches) {
       if (launch.op != OpKind::kGemv) continue;
       roles.insert(launch.role);
-      products.push_back(
-          {&launch, 1 - std::pow(1 - share_read(plan.model, launch.tensors.front()), rows)});
+      const std::string& first = launch.tensors.front();
+      products.insert(products.end(), plan.tensor(first, plan.component_for(rows)).input.planes(),
+                      {&launch, 1 - std::pow(1 - share_read(plan.model, first), rows)});
     }
     estimate.submissions += static_cast<double>(roles.size());
   }

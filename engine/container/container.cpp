@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/core/contract.h"
 #include "engine/core/hash.h"
 
 namespace plangate {
@@ -13,6 +14,20 @@ namespace {
 
 constexpr std::size_t kMaxExtent = 1 << 24;
 constexpr const char* kRepack = "pack the model again; a pack in the cache can simply be deleted";
+
+InputFormat input_from(const Field& field) {
+  const auto scheme = field.find("activations");
+  InputFormat input{scheme ? scheme->choice<InputScheme>() : InputScheme::kI8Dynamic};
+  if (!input.is_static()) return input;
+  const double scale = field.at("input_scale").number();
+  if (!(scale >= contract::kMinStaticScale / 2 && scale <= contract::kMaxStaticScale * 2))
+    field.at("input_scale").reject("from 2^-100 to 2^100");
+  input.scale = static_cast<float>(scale);
+  const Field zero_point = field.at("input_zero_point");
+  input.zero_point = static_cast<int>(input.planes() == 1 ? zero_point.integer(-128, 127)
+                                                          : zero_point.integer(0, 0));
+  return input;
+}
 
 }  // namespace
 
@@ -24,6 +39,11 @@ Json to_json(const TensorInfo& info) {
     json["scale"] = info.format.scale;
   }
   json["order"] = info.format.order;
+  if (!info.input.is_default()) json["activations"] = info.input.scheme;
+  if (info.input.is_static()) {
+    json["input_scale"] = info.input.scale;
+    json["input_zero_point"] = info.input.zero_point;
+  }
   return json;
 }
 
@@ -35,6 +55,7 @@ TensorInfo tensor_info_from(const Field& field) {
   if (is_quantised(info.format.kind)) {
     info.format.group = field.at("group").size();
     info.format.scale = field.at("scale").choice<ScaleType>();
+    info.input = input_from(field);
   }
   info.format.order = field.at("order").choice<TileOrder>();
   if (!is_storable(info.format)) field.reject("a kind, group and order that go together");
@@ -67,7 +88,8 @@ Container::Container(const Path& path) : file_(path) {
                         entry.at("checksum").string(),
                         {}};
     const Layout layout = tensor.info.layout();
-    const SafeTensor* stored = file_.find(tensor.info.name);
+    const SafeTensor* stored = file_.find(entry.string_or("data", tensor.info.name));
+    tensor.shared = entry.find("data").has_value();
     const std::size_t alignment = layout.is_plain() ? sizeof(float) : kVectorBytes;
     if (stored == nullptr || stored->bytes.size() != layout.bytes() ||
         (stored->bytes.data() - file().bytes().data()) % alignment != 0) {
@@ -79,6 +101,21 @@ Container::Container(const Path& path) : file_(path) {
     tensors_.push_back(std::move(tensor));
   }
   file().pages().prefer_huge_pages();
+}
+
+Container::Container(const Path& path, const std::function<bool(std::string_view)>& take_twin)
+    : Container(path) {
+  std::vector<StoredTensor> chosen;
+  for (const StoredTensor& tensor : tensors_) {
+    const std::string& name = tensor.info.name;
+    if (name.starts_with(kTwinPrefix)) continue;
+    const StoredTensor* twin = find(twin_name(name));
+    chosen.push_back(twin != nullptr && take_twin(name) ? *twin : tensor);
+    chosen.back().info.name = name;
+  }
+  tensors_ = std::move(chosen);
+  by_name_.clear();
+  for (const StoredTensor& tensor : tensors_) by_name_.emplace(tensor.info.name, by_name_.size());
 }
 
 std::vector<TensorInfo> Container::index() const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -16,6 +17,13 @@ namespace plangate {
 
 inline constexpr std::string_view kContainerFormat = "plangate.container";
 inline constexpr std::size_t kContainerVersion = 1;
+inline constexpr std::string_view kExperimentRecipe = "experiment";
+
+// A twin is a tensor that prefill reads in place of the one named by the rest of its name.
+inline constexpr std::string_view kTwinPrefix = "prefill/";
+[[nodiscard]] inline std::string twin_name(std::string_view name) {
+  return std::string(kTwinPrefix).append(name);
+}
 
 // How a stored tensor relates to its source.
 struct Fidelity {
@@ -31,6 +39,7 @@ struct StoredTensor {
   Fidelity fidelity;
   std::string checksum;
   Bytes bytes;
+  bool shared = false;  // Its bytes are another tensor's.
 
   [[nodiscard]] MatrixView view() const { return {info.layout(), bytes.data()}; }
 };
@@ -42,6 +51,8 @@ class Container {
  public:
   // Checks the index, and reads no tensor.
   explicit Container(const Path& path);
+  // With no twins: those of the names that `take_twin` accepts stand in for their tensors.
+  Container(const Path& path, const std::function<bool(std::string_view)>& take_twin);
 
   [[nodiscard]] const MappedFile& file() const { return file_.file(); }
   [[nodiscard]] const std::vector<StoredTensor>& tensors() const { return tensors_; }
@@ -51,6 +62,9 @@ class Container {
   [[nodiscard]] bool lossless() const;
   // The --weights and --group that made it, such as "i4/64".
   [[nodiscard]] std::string recipe() const { return file_.metadata("recipe"); }
+
+  // An experiment moves scales between tensors, so they no longer answer to the source's.
+  [[nodiscard]] bool is_from_experiment() const { return recipe().starts_with(kExperimentRecipe); }
 
   // The settings behind the rope's frequencies, as JSON, or empty. Only exporting needs them.
   [[nodiscard]] std::string rope() const { return file_.metadata("rope"); }

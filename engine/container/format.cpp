@@ -19,6 +19,11 @@ std::string describe(const Format& format) {
   return fmt::format("{}/{} {}", name_of(format.kind), format.group, name_of(format.scale));
 }
 
+std::string describe(const InputFormat& input) {
+  if (!input.is_static()) return std::string(name_of(input.scheme));
+  return fmt::format("{} {} {}", name_of(input.scheme), input.scale, input.zero_point);
+}
+
 std::size_t max_inputs(Kind kind) {
   return kind == Kind::kI8 ? contract::kMaxInt8Inputs : contract::kMaxInputs;
 }

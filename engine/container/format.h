@@ -103,11 +103,35 @@ struct MatrixView {
   }
 };
 
+enum class InputScheme { kI8Dynamic, kI8Static, kI16Dynamic, kI16Static };
+constexpr auto enum_names(InputScheme /*unused*/) {
+  return names("i8_dynamic", "i8_static", "i16_dynamic", "i16_static");
+}
+
+// How a quantised matrix's activations are quantised.
+struct InputFormat {
+  InputScheme scheme = InputScheme::kI8Dynamic;
+  float scale = 0;     // For the static schemes.
+  int zero_point = 0;  // For i8_static.
+
+  [[nodiscard]] bool is_default() const { return scheme == InputScheme::kI8Dynamic; }
+  [[nodiscard]] bool is_static() const {
+    return scheme == InputScheme::kI8Static || scheme == InputScheme::kI16Static;
+  }
+  // Of int8. Each is a launch.
+  [[nodiscard]] std::size_t planes() const { return scheme >= InputScheme::kI16Dynamic ? 2 : 1; }
+  bool operator==(const InputFormat&) const = default;
+};
+
+// "i8_dynamic", "i8_static 0.25 -3"
+[[nodiscard]] std::string describe(const InputFormat& input);
+
 // A tensor without its values. A shape of rank 1 is one row.
 struct TensorInfo {
   std::string name;
   std::vector<std::size_t> shape;
   Format format;
+  InputFormat input;
 
   [[nodiscard]] Layout layout() const {
     return {format, shape.size() == 2 ? shape.front() : 1, shape.back()};

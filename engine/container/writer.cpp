@@ -9,9 +9,9 @@ namespace {
 
 std::size_t header_room(std::span<const std::string> tensor_names) {
   constexpr std::size_t kPerFile = 1024;
-  constexpr std::size_t kPerTensor = 384;
+  constexpr std::size_t kPerTensor = 480;
   std::size_t bytes = kPerFile;
-  for (const std::string& name : tensor_names) bytes += kPerTensor + 2 * name.size();
+  for (const std::string& name : tensor_names) bytes += kPerTensor + 3 * name.size();
   return round_up(bytes, 4096);
 }
 
@@ -38,13 +38,27 @@ void ContainerWriter::finish_tensor(const TensorInfo& info, const Fidelity& fide
   if (bytes != layout.bytes() || (!layout.is_plain() && tensor_start_ % kVectorBytes != 0)) {
     throw std::logic_error(info.name + " was written with the wrong size or out of order");
   }
-  const std::size_t begin = tensor_start_ - header_bytes_;
-  entries_.members().emplace_back(
-      info.name, layout.is_plain()
-                     ? safetensors_entry("F32", info.shape, begin, begin + bytes)
-                     : safetensors_entry("U8", std::array{bytes}, begin, begin + bytes));
+  const std::string checksum = to_hex(hasher_.finish());
+  if (info.name.starts_with(kTwinPrefix)) {
+    const auto& [own, own_checksum] = written_.at(info.name.substr(kTwinPrefix.size()));
+    if (own.format == info.format && own.input == info.input && own_checksum == checksum)
+      return discard();
+  }
+  written_[info.name] = {info, checksum};
   Json& entry = index_.emplace_back(to_json(info));
-  entry["checksum"] = to_hex(hasher_.finish());
+  const auto [first, is_new] = first_with_.emplace(
+      checksum + std::to_string(bytes) + (layout.is_plain() ? "p" : ""), info.name);
+  if (sharing_ && !is_new) {
+    entry["data"] = first->second;
+    discard();
+  } else {
+    const std::size_t begin = tensor_start_ - header_bytes_;
+    entries_.members().emplace_back(
+        info.name, layout.is_plain()
+                       ? safetensors_entry("F32", info.shape, begin, begin + bytes)
+                       : safetensors_entry("U8", std::array{bytes}, begin, begin + bytes));
+  }
+  entry["checksum"] = checksum;
   entry["exact"] = fidelity.exact;
   entry["error"] = static_cast<float>(fidelity.error);
   entry["truncated_scales"] = fidelity.truncated_scales;

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "engine/container/container.h"
 #include "engine/core/hash.h"
@@ -23,7 +25,10 @@ class ContainerWriter {
   // Forgets the tensor in hand.
   void discard();
   // Tiled tensors must all come before plain ones: safetensors allows no padding between them.
+  // A twin that equals its tensor, which must have come first, is left out.
   void finish_tensor(const TensorInfo& info, const Fidelity& fidelity);
+  // From now on, a tensor with the bytes of an earlier one only points at them.
+  void share_equal_tensors() { sharing_ = true; }
 
   void commit(std::string_view recipe, std::string_view rope = "");
 
@@ -34,6 +39,10 @@ class ContainerWriter {
   Hasher hasher_;
   Json entries_ = Json::object();
   Json::Array index_;
+  bool sharing_ = false;
+  std::map<std::string, std::string> first_with_;  // By checksum and size.
+  std::map<std::string, std::pair<TensorInfo, std::string>, std::less<>>
+      written_;  // With their checksums.
 };
 
 }  // namespace plangate

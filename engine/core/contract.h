@@ -16,6 +16,11 @@ inline constexpr int kMaxMultiplier = 1023;
 // A row whose largest magnitude is below this counts as zero.
 inline constexpr float kMinActivation = 0x1p-100F;
 
+// 256 * 127 + 127: the most that two int8 planes hold.
+inline constexpr int kMaxWideCode = 32639;
+inline constexpr float kMinStaticScale = 0x1p-100F;
+inline constexpr float kMaxStaticScale = 0x1p+100F;
+
 inline constexpr int kScaleBits = 23;
 inline constexpr int kMinRowExponent = -100;
 inline constexpr std::size_t kMaxInt8Inputs = 32768;

@@ -203,7 +203,7 @@ std::string stored_as(const SourceTensor& tensor, WeightChoice weights) {
   const TensorSpec spec{"w", tensor.shape, Use::kProjection};
   ContainerWriter writer(folder.path() / "w", std::array{spec.name});
   const EncodedTensor encoded = TensorEncoder(writer, pool, "golden")
-                                    .encode(spec, tensor, attempts_for(spec, tensor, {weights}));
+                                    .encode(spec, tensor, attempts_for(spec, tensor, {weights}), {});
   writer.commit("");
   const bool equal =
       open_tensors(folder.path() / "w").tensors.front().second.all_floats() == tensor.all_floats();

@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/progress.h"
 #include "engine/import/gguf.h"
 #include "engine/import/gguf_names.h"
 #include "engine/import/gguf_rotation.h"
@@ -35,7 +36,7 @@ TensorFiles container_tensors(const Path& path) {
     const Kind kind = view.layout.format.kind;
     SourceTensor tensor{.shape = stored.info.shape,
                         .type = std::string(name_of(kind)),
-                        .bytes = stored.bytes.size()};
+                        .bytes = stored.shared ? 0 : stored.bytes.size()};
     tensor.read_floats = [container, view](std::size_t row, std::span<float> out) {
       thread_local CodeRow scratch;
       get_floats(view, row, out, scratch);
@@ -63,6 +64,17 @@ Source read_pack(const Path& folder) {
   ThreadPool pool(1);
   const Container container(folder / kContainerFile);
   container.verify(pool);
+  for (const StoredTensor& tensor : container.tensors()) {
+    if (tensor.info.name.starts_with(kTwinPrefix))
+      refuse(
+          Reason::kFeatureUnsupported,
+          fmt::format("{} has other tensors for prefill than for decode, so it cannot be converted",
+                      folder.string()),
+          "run it as it is, or convert the model that it was made from");
+  }
+  if (!std::ranges::all_of(container.index(), &InputFormat::is_default, &TensorInfo::input))
+    notice(fmt::format("only the weights of {} are read, and not its activation schemes",
+                       folder.string()));
   const TensorFiles files = container_tensors(folder / kContainerFile);
   Source source{.origin = folder.string(),
                 .config = read_pack_config(folder),

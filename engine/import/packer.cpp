@@ -55,13 +55,13 @@ class Remarks {
     worst_error_ = std::max(worst_error_, encoded.fidelity.error);
   }
 
-  void say(const Recipe& recipe) const {
+  void say(std::string_view recipe) const {
     if (!rounded_.empty())
       notice(fmt::format("lossy: rounded {} matrices; the largest relative error is {}",
                          rounded_.size(), worst_));
     say_of(truncated_,
            "lossy: kernels drop the low bits of scales far below their row's largest, in");
-    if (recipe.weights == WeightChoice::kAuto)
+    if (recipe.starts_with(name_of(WeightChoice::kAuto)))
       say_of(widened_,
              "t2 cannot hold code 3 or unequal scales in a group, so widened to i4, without loss:");
     say_of(zeros_, "warning: every weight is zero in");
@@ -102,31 +102,39 @@ void check_replaceable(const Path& destination) {
 
 void write_pack(const Source& source, const Recipe& recipe, const PlanEdit& edit,
                 const Path& folder, ThreadPool& pool) {
+  std::vector<PackEntry> entries;
+  for (const TensorSpec& spec : tensor_table(source.config)) {
+    const SourceTensor& tensor = source.tensors.at(spec.name);
+    entries.push_back({spec, tensor, attempts_for(spec, tensor, recipe)});
+  }
+  write_entries(source, std::move(entries), recipe.name(), edit, folder, pool);
+}
+
+void write_entries(const Source& source, std::vector<PackEntry> entries, std::string_view recipe,
+                   const PlanEdit& edit, const Path& folder, ThreadPool& pool) {
   write_tokenizer(source, folder);
-  std::vector<TensorSpec> table = tensor_table(source.config);
-  std::stable_partition(table.begin(), table.end(),
-                        [](const TensorSpec& spec) { return spec.use != Use::kParameter; });
+  std::stable_partition(entries.begin(), entries.end(),
+                        [](const PackEntry& entry) { return entry.spec.use != Use::kParameter; });
   std::vector<std::string> tensor_names;
   std::size_t total = 0;
-  for (const TensorSpec& spec : table) {
-    tensor_names.push_back(spec.name);
-    total += source.tensors.at(spec.name).rows() * spec.shape.back();
+  for (const PackEntry& entry : entries) {
+    tensor_names.push_back(entry.spec.name);
+    total += entry.tensor.rows() * entry.tensor.cols();
   }
 
   ContainerWriter writer(folder / kContainerFile, tensor_names);
   TensorEncoder encoder(writer, pool, source.origin);
   Remarks remarks;
-  std::vector<TensorInfo> index;
+
   {
     Progress progress("packing");
     std::size_t done = 0;
     std::size_t released = 0;
-    for (const TensorSpec& spec : table) {
-      const SourceTensor& tensor = source.tensors.at(spec.name);
-      const EncodedTensor encoded =
-          encoder.encode(spec, tensor, attempts_for(spec, tensor, recipe));
+    for (const auto& [spec, tensor, attempts, input] : entries) {
+      if (spec.name.starts_with(kTwinPrefix)) writer.share_equal_tensors();
+      const EncodedTensor encoded = encoder.encode(spec, tensor, attempts, input);
       remarks.add(spec, tensor, encoded);
-      index.push_back(encoded.info);
+
       // Each release walks every file's pages, so small tensors share one.
       if (done - released > kWeightsBetweenReleases) {
         for (const auto& file : source.files) file->release_pages();
@@ -135,9 +143,9 @@ void write_pack(const Source& source, const Recipe& recipe, const PlanEdit& edit
       progress.update(done += tensor.rows() * tensor.cols(), total);
     }
   }
-  writer.commit(recipe.name(), source.rope ? to_json(*source.rope).dump_compact() : "");
+  writer.commit(recipe, source.rope ? to_json(*source.rope).dump_compact() : "");
   write_file(folder / kConfigFile, to_json(source.config).dump());
-  Plan plan = derive_plan(source.config, index);
+  Plan plan = derive_plan(source.config, Container(folder / kContainerFile).index());
   if (edit) edit(plan);
   write_file(folder / kPlanFile, to_json(plan).dump());
   remarks.say(recipe);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <string_view>
+#include <vector>
 
 #include "engine/core/thread_pool.h"
 #include "engine/import/recipe.h"
@@ -14,6 +16,18 @@ inline constexpr int kPackerRevision = 2;
 
 // Changes the derived plan before it is stored. May be empty.
 using PlanEdit = std::function<void(Plan&)>;
+
+// One tensor of a pack, and the ways to store it.
+struct PackEntry {
+  TensorSpec spec;
+  SourceTensor tensor;
+  std::vector<Attempt> attempts;
+  InputFormat input;
+};
+
+// As write_pack, with the tensors given. `recipe` names how they were made.
+void write_entries(const Source& source, std::vector<PackEntry> entries, std::string_view recipe,
+                   const PlanEdit& edit, const Path& folder, ThreadPool& pool);
 
 // Streams a source into the files of a pack, in an empty folder. Says what was lost or widened.
 void write_pack(const Source& source, const Recipe& recipe, const PlanEdit& edit,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,11 +31,13 @@ struct Recipe {
 
 // One way to store a tensor.
 struct Attempt {
-  enum Method { kCopyFloats, kKeepCodes, kFindTernary, kRound };
+  enum Method { kCopyFloats, kKeepCodes, kFindTernary, kRound, kGiven };
 
   Method method;
   Format format;
   std::size_t span = 0;  // For kRound: inputs under one scale.
+  // For kGiven: codes that somebody else has rounded, which are stored unchanged.
+  std::function<void(std::size_t row, CodeRow& out)> codes;
 };
 
 // In order of preference. Only kKeepCodes and kFindTernary can fail; if all do, it is not ternary.

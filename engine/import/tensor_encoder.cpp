@@ -81,7 +81,10 @@ class RowEncoder {
       if (!tally.nonzero) read(row, tally);
       return fit_codes(source_codes_, tensor_.code_format, layout_.cols, layout_.format, codes_);
     }
-    round_to_nearest(read(row, tally), layout_.format, attempt_.span, codes_);
+    read(row, tally);
+    attempt_.method == Attempt::kGiven
+        ? attempt_.codes(row, codes_)
+        : round_to_nearest(values_, layout_.format, attempt_.span, codes_);
     codes_.to_floats(layout_.format, decoded_);
     for (std::size_t k = 0; k < values_.size(); ++k) {
       const double value = values_[k];
@@ -110,11 +113,12 @@ class RowEncoder {
 }  // namespace
 
 EncodedTensor TensorEncoder::encode(const TensorSpec& spec, const SourceTensor& tensor,
-                                    std::span<const Attempt> attempts) {
+                                    std::span<const Attempt> attempts, const InputFormat& input) {
   std::size_t furthest = 0;
   for (const Attempt& attempt : attempts) {
     std::size_t failed_row = 0;
-    if (const auto encoded = try_encode(spec, tensor, attempt, failed_row)) {
+    if (auto encoded = try_encode(spec, tensor, attempt, failed_row)) {
+      if (is_quantised(attempt.format.kind)) encoded->info.input = input;
       if (spec.use != Use::kLookup && spec.use != Use::kParameter &&
           tensor.cols() > max_inputs(attempt.format.kind)) {
         refuse(Reason::kWidthLimit,

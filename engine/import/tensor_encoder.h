@@ -26,9 +26,10 @@ class TensorEncoder {
   TensorEncoder(ContainerWriter& writer, ThreadPool& pool, std::string origin)
       : writer_(writer), pool_(pool), origin_(std::move(origin)) {}
 
-  // Keeps the first attempt that works. Refuses values that are not finite.
+  // Keeps the first attempt that works. Refuses values that are not finite. `input` applies only if
+  // the result is quantised.
   EncodedTensor encode(const TensorSpec& spec, const SourceTensor& tensor,
-                       std::span<const Attempt> attempts);
+                       std::span<const Attempt> attempts, const InputFormat& input);
 
  private:
   // Nothing, and the row in `failed_row`, if the attempt's format cannot hold the tensor.

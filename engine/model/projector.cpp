@@ -5,12 +5,15 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <utility>
+
+#include "engine/model/planes.h"
 
 namespace plangate {
 namespace {
 
 // Gives the bytes that the matrix adds to the launch.
-std::size_t add_matrix(pg_gemv& op, const Weight& matrix, float* out) {
+std::size_t add_matrix(pg_gemv& op, const Weight& matrix, void* out) {
   const std::size_t slot = op.matrix_count++;
   op.matrices[slot] = matrix.handle;
   op.outputs[slot] = matrix.view.layout.rows;
@@ -50,31 +53,70 @@ void Projector::queue(const Projection& projection, const float* x,
   const Role role = projection.role;
   // As given, and rotated. Each is made when a launch first needs it.
   std::array<const float*, 2> floats{x, nullptr};
-  std::array<std::optional<pg_op>, 2> quantised;
+  std::array<std::optional<InputFormat>, 2> formats;
+  std::array<pg_op, 2> quantised{};
   for (const Projection::Launch& launch : projection.launches) {
-    const Weight& first = *projection.matrices[launch.matrices.front()];
+    const std::size_t count = launch.matrices.size();
+    std::array<const Weight*, kMaxFusedMatrices> matrices{};
+    std::array<float*, kMaxFusedMatrices> results{};
+    for (std::size_t i = 0; i < count; ++i) {
+      matrices[i] = &runtime_.in_pass(*projection.matrices[launch.matrices[i]]);
+      results[i] = outs.begin()[launch.matrices[i]];
+    }
+    const Weight& first = *matrices[0];
     const std::size_t basis = first.signs != nullptr ? 1 : 0;
     if (floats[basis] == nullptr) floats[basis] = rotate(role, first, x);
-    std::size_t bytes = 0;
     if (launch.op == OpKind::kGemv) {
-      if (!quantised[basis]) quantised[basis] = quantize(OpKind::kGemv, role, first, floats[basis]);
-      ops_.push_back(*quantised[basis]);
-      for (const std::size_t i : launch.matrices)
-        bytes += add_matrix(ops_.back().gemv, *projection.matrices[i], outs.begin()[i]);
-      op_bytes_.push_back(bytes);
-    } else {
-      const Runtime::Timed timed(runtime_, role, OpKind::kFloatGemv);
-      for (const std::size_t i : launch.matrices) {
-        float_gemv(*projection.matrices[i], floats[basis], outs.begin()[i]);
-        bytes += projection.matrices[i]->view.layout.bytes();
-      }
-      runtime_.count_host_launch(role, OpKind::kFloatGemv, bytes);
+      if (std::exchange(formats[basis], first.input) != first.input)
+        quantised[basis] = quantize(OpKind::kGemv, role, first, floats[basis]);
+      queue_gemv(quantised[basis], {matrices.data(), count}, results);
+      continue;
+    }
+    const Runtime::Timed timed(runtime_, role, OpKind::kFloatGemv);
+    std::size_t bytes = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      float_gemv(*matrices[i], floats[basis], results[i]);
+      bytes += matrices[i]->view.layout.bytes();
+    }
+    runtime_.count_host_launch(role, OpKind::kFloatGemv, bytes);
+  }
+}
+
+void Projector::queue_gemv(const pg_op& input, std::span<const Weight* const> matrices,
+                           std::span<float* const> outs) {
+  const std::size_t rows = input.rows;
+  const std::size_t planes = matrices.front()->input.planes();
+  const std::size_t first_sums = sums_in_use_;
+  for (std::size_t i = 0; input.gemv.exact != 0 && i < matrices.size(); ++i) {
+    if (sums_in_use_ == sums_.size()) sums_.emplace_back();
+    Sums& sums = sums_[sums_in_use_++];
+    sums = {matrices[i], outs[i], rows, input.gemv.scales, std::move(sums.planes)};
+    sums.planes.reserve(planes * rows * matrices[i]->view.layout.rows);
+  }
+  for (std::size_t plane = 0; plane < planes; ++plane) {
+    pg_gemv& op = ops_.emplace_back(input).gemv;
+    op.codes += plane * rows * round_up(op.cols, kColStep);
+    std::size_t& bytes = op_bytes_.emplace_back(0);
+    for (std::size_t i = 0; i < matrices.size(); ++i) {
+      void* out = outs[i];
+      if (op.exact != 0)
+        out = sums_[first_sums + i].planes.data() + plane * rows * matrices[i]->view.layout.rows;
+      bytes += add_matrix(op, *matrices[i], out);
     }
   }
 }
 
 void Projector::submit(Role role) {
   runtime_.submit(runtime_.target, role, ops_, op_bytes_);
+  for (const Sums& sums : std::span(sums_).first(sums_in_use_)) {
+    const Runtime::Timed timed(runtime_, role, OpKind::kGemv);
+    const Weight& matrix = *sums.matrix;
+    const std::size_t width = matrix.view.layout.rows;
+    runtime_.pool.for_each(sums.rows, [&](std::size_t row, std::size_t /*thread*/) {
+      from_planes(matrix.input, matrix.view, matrix.sums_of_ones, sums.planes.data() + row * width,
+                  sums.rows * width, sums.scales[row], sums.out + row * width);
+    });
+  }
   discard();
 }
 
@@ -82,6 +124,7 @@ void Projector::discard() {
   ops_.clear();
   op_bytes_.clear();
   inputs_in_use_ = 0;
+  sums_in_use_ = 0;
 }
 
 void Projector::finish(const Projection& projection, std::initializer_list<float*> outs) {
@@ -96,7 +139,8 @@ void Projector::finish(const Projection& projection, std::initializer_list<float
     const Weight* bias = projection.biases[i];
     if (bias == nullptr) continue;
     runtime_.for_rows(role, OpKind::kAdd, width, [&](std::size_t row) {
-      runtime_.kernels.add(out(i) + row * width, bias->floats(), out(i) + row * width, width);
+      runtime_.kernels.add(out(i) + row * width, runtime_.in_pass(*bias).floats(),
+                           out(i) + row * width, width);
     });
     runtime_.trace(role, OpKind::kAdd, bias->spec.name, out(i), width);
   }
@@ -148,15 +192,22 @@ pg_op Projector::quantize(OpKind op, Role role, const Weight& matrix, const floa
   const std::size_t groups = ceil_div(cols, contract::kActivationGroup);
   if (inputs_in_use_ == inputs_.size()) inputs_.emplace_back();
   Codes& input = inputs_[inputs_in_use_++];
-  std::int8_t* codes = input.codes.reserve(runtime_.rows * padded);
+  std::int8_t* codes = input.codes.reserve(matrix.input.planes() * runtime_.rows * padded);
   std::int32_t* multipliers = input.multipliers.reserve(runtime_.rows * groups);
   float* scales = input.scales.reserve(runtime_.rows);
   runtime_.for_rows(role, OpKind::kQuantize, cols, [&](std::size_t row) {
-    scales[row] = runtime_.kernels.quantize(x + row * cols, cols, codes + row * padded,
-                                            multipliers + row * groups);
+    if (matrix.input.is_default()) {
+      scales[row] = runtime_.kernels.quantize(x + row * cols, cols, codes + row * padded,
+                                              multipliers + row * groups);
+    } else {
+      std::fill_n(multipliers + row * groups, groups, 1);
+      scales[row] = to_planes(matrix.input, {x + row * cols, cols}, codes + row * padded,
+                              runtime_.rows * padded);
+    }
   });
   pg_op launch = runtime_.make(op, role);
   launch.gemv.cols = cols;
+  launch.gemv.exact = matrix.input.is_default() ? 0 : 1;
   launch.gemv.codes = codes;
   launch.gemv.multipliers = multipliers;
   launch.gemv.scales = scales;
@@ -170,13 +221,19 @@ void Projector::trace_codes(Role role, const Weight& matrix, const pg_gemv& inpu
   std::vector<float> rounded;
   for (std::size_t row = 0; row < runtime_.rows; ++row) {
     for (std::size_t k = 0; k < input.cols; ++k) {
-      const std::int32_t steps = input.codes[row * padded + k] *
+      std::int32_t code = 0;
+      for (std::size_t plane = 0; plane < matrix.input.planes(); ++plane)
+        code = 256 * code + input.codes[(plane * runtime_.rows + row) * padded + k];
+      const std::int32_t steps = (code - matrix.input.zero_point) *
                                  input.multipliers[row * groups + k / contract::kActivationGroup];
       rounded.push_back(static_cast<float>(steps) * input.scales[row]);
     }
   }
-  runtime_.trace(role, OpKind::kQuantize, matrix.signs != nullptr ? "rotated" : "", rounded.data(),
-                 input.cols);
+  std::string label = matrix.signs != nullptr ? "rotated" : "";
+  if (!matrix.input.is_default())
+    label += describe(matrix.input) +
+             (matrix.spec.expert ? " expert " + std::to_string(*matrix.spec.expert) : "");
+  runtime_.trace(role, OpKind::kQuantize, label, rounded.data(), input.cols);
 }
 
 void Projector::float_gemv(const Weight& matrix, const float* x, float* out) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/model/runtime.h"
@@ -52,6 +53,17 @@ class Projector {
     Scratch<float> scales;
   };
 
+  // A product that the target gives as exact sums, which the host turns into floats.
+  struct Sums {
+    const Weight* matrix;
+    float* out;
+    std::size_t rows;
+    const float* scales;
+    Scratch<std::int64_t> planes;  // [planes][rows][outputs]
+  };
+
+  void queue_gemv(const pg_op& input, std::span<const Weight* const> matrices,
+                  std::span<float* const> outs);
   // Valid until the next call.
   const float* rotate(Role role, const Weight& matrix, const float* x);
   // Gives a launch on `x` with no matrix yet, whose input lasts until the next submission.
@@ -63,6 +75,8 @@ class Projector {
   Scratch<float> rotated_;
   std::vector<Codes> inputs_;
   std::size_t inputs_in_use_ = 0;
+  std::vector<Sums> sums_;
+  std::size_t sums_in_use_ = 0;
   std::vector<pg_op> ops_;
   std::vector<std::size_t> op_bytes_;
 };

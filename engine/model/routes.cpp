@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <string>
 
+#include "engine/container/container.h"
 #include "engine/plan/tensor_table.h"
 #include "engine/target/op.h"
 
@@ -16,8 +17,10 @@ void check_matrices(const Plan& plan, const Target& target) {
   for (const TensorInfo& info : plan.tensors) {
     const std::string& name = info.name;
     const Layout layout = info.layout();
-    const bool multiplied = is_in_draft_head(plan.model, name) ? plan.uses_draft_head()
-                                                               : share_read(plan.model, name) != 0;
+    const bool multiplied =
+        is_in_draft_head(plan.model, name)
+            ? plan.uses_draft_head()
+            : name.starts_with(kTwinPrefix) || share_read(plan.model, name) != 0;
     if (!is_quantised(layout.format.kind) || !multiplied) continue;
     if (!target.serves(layout.format.kind)) {
       refuse(Reason::kKernelMissing,

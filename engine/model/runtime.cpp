@@ -21,6 +21,7 @@ Runtime::Runtime(const Pack& pack, Target& device, ThreadPool& threads,
 void Runtime::set_rows(std::size_t position, std::size_t count) {
   first_position = position;
   rows = count;
+  pass_ = plan.component_for(count);
   std::iota(positions_.data(), positions_.data() + count, static_cast<std::int32_t>(position));
   std::iota(parents_.data(), parents_.data() + count, -1);
   commits_ = true;
@@ -79,7 +80,7 @@ void Runtime::rms_norm(Role role, const Weight& weight, const float* x, float* o
   const std::size_t width = weight.view.layout.cols;
   for_rows(role, OpKind::kRmsNorm, cols, [&](std::size_t row) {
     for (std::size_t at = row * cols; at < (row + 1) * cols; at += width)
-      kernels.rms_norm(x + at, weight.floats(), plan.model.norm_epsilon, out + at, width);
+      kernels.rms_norm(x + at, in_pass(weight).floats(), plan.model.norm_epsilon, out + at, width);
   });
   trace(role, OpKind::kRmsNorm, weight.spec.name, out, cols);
 }

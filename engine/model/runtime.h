@@ -45,6 +45,10 @@ class Runtime {
   // The same for a tree, which steps will not commit.
   void set_tree(std::size_t position, std::span<const std::int32_t> parents);
   [[nodiscard]] bool commits() const { return commits_; }
+  // The weight, or its twin in a prefill pass.
+  [[nodiscard]] const Weight& in_pass(const Weight& weight) const {
+    return weight.twin != nullptr && pass_ == Component::kPrefill ? *weight.twin : weight;
+  }
   [[nodiscard]] std::size_t position_of(std::size_t row) const { return positions_[row]; }
   // Narrows the rows in hand to those that one expert serves, for its lifetime.
   class Subset {
@@ -115,6 +119,7 @@ class Runtime {
 
   void count(const LedgerKey& key, const LedgerCounts& launch);
 
+  Component pass_ = Component::kDecode;
   bool commits_ = true;
   std::string_view subset_label_;
   std::span<const std::uint32_t> subset_;

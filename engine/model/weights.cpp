@@ -7,6 +7,8 @@
 #include <optional>
 #include <utility>
 
+#include "engine/model/planes.h"
+
 namespace plangate {
 
 Weights::Weights(const Pack& pack, Target& target, Target& gdn)
@@ -15,17 +17,24 @@ Weights::Weights(const Pack& pack, Target& target, Target& gdn)
       gdn_(gdn),
       layer_block_(pack.plan.layer_block),
       blocks_(ceil_div(pack.plan.layers.size(), layer_block_) + 1) {
-  for (TensorSpec& spec : tensor_table(pack.plan.model)) {
+  const auto add = [&](const TensorSpec& spec, const StoredTensor& stored) -> Weight& {
+    Weight& weight = weights_.emplace_back(
+        Weight{.spec = spec, .view = stored.view(), .input = stored.info.input});
+    if (weight.input.zero_point != 0) weight.sums_of_ones = sums_of_ones(weight.view);
+    return weight;
+  };
+  for (const TensorSpec& spec : tensor_table(pack.plan.model)) {
     if (spec.in_draft_head && !pack.plan.uses_draft_head()) continue;
-    const MatrixView view = container_.at(spec.name).view();
-    weights_.push_back({std::move(spec), view});
+    Weight& weight = add(spec, container_.at(spec.name));
+    by_name_.emplace(weight.spec.name, &weight);
+    if (spec.use != Use::kParameter)
+      by_place_[{spec.layer, spec.role, spec.expert}].push_back(&weight);
+    if (const StoredTensor* twin = container_.find(twin_name(spec.name)))
+      weight.twin = &add(spec, *twin);
   }
   std::map<const Block*, std::size_t> block_bytes;
   std::size_t total_bytes = 0;
   for (Weight& weight : weights_) {
-    by_name_.emplace(weight.spec.name, &weight);
-    if (weight.spec.use != Use::kParameter)
-      by_place_[{weight.spec.layer, weight.spec.role, weight.spec.expert}].push_back(&weight);
     if (pack.plan.model.hadamard.folded.contains(weight.spec.name))
       weight.signs = container_.at(signs_name(weight.view.layout.cols)).view().floats().data();
     const bool matrix =

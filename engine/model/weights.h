@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <deque>
 #include <map>
 #include <optional>
 #include <string_view>
@@ -19,6 +21,9 @@ struct Weight {
   MatrixView view;
   pg_handle handle = 0;          // Valid while its block is resident.
   const float* signs = nullptr;  // For a matrix that takes a rotated input.
+  InputFormat input;
+  std::vector<std::int64_t> sums_of_ones;  // For an input with a zero point.
+  const Weight* twin = nullptr;            // What prefill reads in its place, if anything.
 
   [[nodiscard]] const float* floats() const { return view.floats().data(); }
 };
@@ -56,7 +61,7 @@ class Weights {
   Target& target_;
   Target& gdn_;
   std::size_t layer_block_;
-  std::vector<Weight> weights_;
+  std::deque<Weight> weights_;
   std::map<std::string_view, const Weight*> by_name_;
   std::map<std::tuple<int, Role, std::optional<std::size_t>>, std::vector<const Weight*>> by_place_;
   std::vector<Block> blocks_;

@@ -7,8 +7,10 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "engine/container/container.h"
 #include "engine/plan/plan.h"
 #include "engine/plan/tensor_table.h"
 
@@ -31,6 +33,10 @@ const TensorInfo& stored_as(const TensorSpec& spec,
     refuse_index(Reason::kTensorShape, fmt::format("{} is [{}], and the config calls for [{}]",
                                                    spec.name, join(info.shape), join(spec.shape)));
   }
+  if (!info.input.is_default() && spec.layer == kNoLayer) {
+    refuse_index(Reason::kTensorTypeUnknown, fmt::format("{} cannot take {} activations", spec.name,
+                                                         name_of(info.input.scheme)));
+  }
   if (info.layout().is_plain() != (spec.use == Use::kParameter) ||
       (spec.use == Use::kRouter && is_quantised(info.format.kind))) {
     refuse_index(Reason::kTensorTypeUnknown,
@@ -46,12 +52,27 @@ const TensorInfo& stored_as(const TensorSpec& spec,
   return info;
 }
 
-void fuse(const ModelConfig& config, std::vector<Fusion>& launches, Role role,
+const TensorInfo& twin_of(TensorSpec spec, const TensorInfo& info,
+                          const std::map<std::string_view, const TensorInfo*>& index) {
+  spec.name = twin_name(spec.name);
+  if (!may_have_twin(spec) || !index.contains(spec.name)) return info;
+  const TensorInfo& twin = stored_as(spec, index);
+  if (is_quantised(twin.format.kind) != is_quantised(info.format.kind))
+    refuse_index(Reason::kTensorTypeUnknown,
+                 fmt::format("only one of {} and {} is quantised", info.name, twin.name));
+  return twin;
+}
+
+// How each matrix takes its input, in decode and in prefill.
+using Inputs = std::map<std::string, std::pair<InputFormat, InputFormat>>;
+
+void fuse(const ModelConfig& config, const Inputs& inputs, std::vector<Fusion>& launches, Role role,
           const TensorInfo& info) {
   const OpKind op = is_quantised(info.format.kind) ? OpKind::kGemv : OpKind::kFloatGemv;
   for (Fusion& launch : launches) {
     if (launch.role == role && launch.op == op && launch.tensors.size() < kMaxFusedMatrices &&
-        read_one_input(config, launch.tensors.front(), info.name)) {
+        read_one_input(config, launch.tensors.front(), info.name) &&
+        inputs.at(launch.tensors.front()) == inputs.at(info.name)) {
       launch.tensors.push_back(info.name);
       return;
     }
@@ -156,15 +177,25 @@ Plan derive_plan(const ModelConfig& config, std::span<const TensorInfo> index,
   for (const Mixer mixer : config.layers) plan.layers.push_back({mixer, {}});
   if (config.draft_head) plan.layers.push_back({Mixer::kAttn, {}});
   std::vector<std::size_t> layer_bytes(plan.layers.size());
+  std::vector<TensorInfo> twins;
+  Inputs inputs;
   for (const TensorSpec& spec : tensor_table(config)) {
     const TensorInfo& info = stored_as(spec, unused);
     unused.erase(spec.name);
     plan.tensors.push_back(info);
     if (spec.layer == kNoLayer) continue;
     layer_bytes[spec.layer] += info.layout().bytes();
+    const TensorInfo& twin = twin_of(spec, info, unused);
+    if (&twin != &info) {
+      unused.erase(twin.name);
+      twins.push_back(twin);
+      layer_bytes[spec.layer] += twin.layout().bytes();
+    }
+    inputs[spec.name] = {info.input, twin.input};
     if (spec.use != Use::kParameter)
-      fuse(config, plan.layers[spec.layer].launches, spec.role, info);
+      fuse(config, inputs, plan.layers[spec.layer].launches, spec.role, info);
   }
+  plan.tensors.insert(plan.tensors.end(), twins.begin(), twins.end());
   if (!unused.empty()) {
     refuse_index(Reason::kTensorUnexpected,
                  fmt::format("the container has {}, which the config does not call for",

@@ -44,4 +44,13 @@ Pack load_pack_deriving_plan(const Path& folder) {
   return {folder, container, derive_plan(read_pack_config(folder), container->index())};
 }
 
+Pack component_alone(const Pack& pack, Component component) {
+  Pack alone = pack;
+  alone.container = std::make_shared<Container>(
+      pack.container->file().path(),
+      [&](std::string_view /*name*/) { return component == Component::kPrefill; });
+  alone.plan.tensors = derive_plan(pack.plan.model, alone.container->index()).tensors;
+  return alone;
+}
+
 }  // namespace plangate

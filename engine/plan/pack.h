@@ -32,5 +32,7 @@ struct Pack {
                              const std::optional<Path>& plan_file = std::nullopt);
 // Leaves plan.json unread, and derives the plan afresh.
 [[nodiscard]] Pack load_pack_deriving_plan(const Path& folder);
+// The pack with that component's tensors in every pass.
+[[nodiscard]] Pack component_alone(const Pack& pack, Component component);
 
 }  // namespace plangate

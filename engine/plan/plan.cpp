@@ -6,11 +6,18 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "engine/container/container.h"
 #include "engine/plan/tensor_table.h"
 
 namespace plangate {
 
-const TensorInfo& Plan::tensor(std::string_view name) const {
+bool Plan::components_differ() const { return tensors.back().name.starts_with(kTwinPrefix); }
+
+const TensorInfo& Plan::tensor(std::string_view name, Component component) const {
+  if (component == Component::kPrefill && components_differ()) {
+    const auto twin = std::ranges::find(tensors, twin_name(name), &TensorInfo::name);
+    if (twin != tensors.end()) return *twin;
+  }
   const auto found = std::ranges::find(tensors, name, &TensorInfo::name);
   if (found == tensors.end())
     throw std::logic_error(fmt::format("the plan has no tensor {}", name));

@@ -118,13 +118,17 @@ struct Plan {
   std::vector<Step> ops;
   std::vector<LayerPlan> layers;  // The model's own, and then any draft head's.
   Fusion head;
-  std::vector<TensorInfo> tensors;  // In the order of tensor_table.
+  std::vector<TensorInfo>
+      tensors;  // In the order of tensor_table, and then any twins in that order.
 
   [[nodiscard]] std::span<const LayerPlan> own_layers() const {
     return std::span(layers).first(model.layers.size());
   }
   [[nodiscard]] bool uses_draft_head() const { return policy.drafter.head == DraftSource::kMtp; }
-  [[nodiscard]] const TensorInfo& tensor(std::string_view name) const;
+  [[nodiscard]] const TensorInfo& tensor(std::string_view name,
+                                         Component component = Component::kDecode) const;
+  // Whether prefill has tensors of its own, and so gives other bits than decode.
+  [[nodiscard]] bool components_differ() const;
   [[nodiscard]] const Step* find_step(Role role, OpKind op) const;
   [[nodiscard]] Component component_for(std::size_t rows) const {
     return rows <= policy.decode_rows ? Component::kDecode : Component::kPrefill;

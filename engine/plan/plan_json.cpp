@@ -83,7 +83,7 @@ Json tensors_json(const Plan& plan) {
     Json& entry = tensors.emplace_back(to_json(info));
     if (info.layout().is_plain() || (info.name == kEmbeddingName && !plan.model.tied_head))
       continue;
-    entry["activations"] = is_quantised(info.format.kind) ? "i8_dynamic" : "f32";
+    entry["activations"] = is_quantised(info.format.kind) ? name_of(info.input.scheme) : "f32";
   }
   return tensors;
 }

@@ -8,6 +8,8 @@
 #include <span>
 #include <utility>
 
+#include "engine/container/container.h"
+
 namespace plangate {
 namespace {
 
@@ -156,7 +158,12 @@ bool is_in_draft_head(const ModelConfig& config, std::string_view name) {
   return config.draft_head && name.starts_with(layer_tensor(config.layers.size(), ""));
 }
 
+bool may_have_twin(const TensorSpec& spec) {
+  return spec.layer != kNoLayer && spec.role != Role::kGdn && !spec.in_draft_head;
+}
+
 double share_read(const ModelConfig& config, std::string_view name) {
+  if (name.starts_with(kTwinPrefix)) return 0;
   if ((name == kEmbeddingName && !config.tied_head) || is_in_draft_head(config, name)) return 0;
   return name.find(".mlp.experts.") == std::string_view::npos
              ? 1

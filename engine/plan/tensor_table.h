@@ -57,8 +57,10 @@ inline constexpr std::string_view kDraftNorm = "mtp.norm.weight";
 [[nodiscard]] bool read_one_input(const ModelConfig& config, std::string_view a,
                                   std::string_view b);
 [[nodiscard]] bool is_in_draft_head(const ModelConfig& config, std::string_view name);
-// The share of tokens that read a tensor whole in plain decoding: none for a look-up or the draft
-// head, and some for a routed expert.
+// Whether prefill may have a tensor of its own in this one's place.
+[[nodiscard]] bool may_have_twin(const TensorSpec& spec);
+// The share of tokens that read a tensor whole in plain decoding: none for a look-up, a twin or the
+// draft head, and some for a routed expert.
 [[nodiscard]] double share_read(const ModelConfig& config, std::string_view name);
 [[nodiscard]] std::set<std::size_t> rotated_widths(const ModelConfig& config);
 

@@ -3,6 +3,7 @@
 // layer_block, how matrices are fused and expanded, and who runs the optional ops.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <set>
 #include <span>
@@ -18,6 +19,12 @@ namespace {
 
 constexpr const char* kRemedy =
     "mend the plan, or write a fresh one with `plangate plan MODEL --derive --json`";
+
+bool quantise_alike(const Plan& plan, std::string_view a, std::string_view b) {
+  return a == b || std::ranges::all_of(all_of_enum<Component>(), [&](Component component) {
+           return plan.tensor(a, component).input == plan.tensor(b, component).input;
+         });
+}
 
 class Validator {
  public:
@@ -41,8 +48,8 @@ class Validator {
     }
   }
 
-  void layer(const ModelConfig& model, std::size_t index, const LayerPlan& given,
-             const LayerPlan& derived) const {
+  void layer(const Plan& plan, std::size_t index, const LayerPlan& derived) const {
+    const LayerPlan& given = plan.layers[index];
     require(given.role == derived.role,
             fmt::format("layer {} is {} in the model", index, name_of(derived.role)));
     std::set<std::tuple<std::string_view, Role, OpKind>> waiting;
@@ -56,7 +63,8 @@ class Validator {
         require(waiting.erase({name, launch.role, launch.op}) == 1,
                 fmt::format("layer {} cannot launch {} as {} in {}, or does so twice", index, name,
                             name_of(launch.op), name_of(launch.role)));
-        require(read_one_input(model, launch.tensors.front(), name),
+        require(read_one_input(plan.model, launch.tensors.front(), name) &&
+                    quantise_alike(plan, launch.tensors.front(), name),
                 fmt::format("{} and {} read different inputs, so cannot share a launch",
                             launch.tensors.front(), name));
       }
@@ -94,8 +102,7 @@ void validate(const Plan& plan, std::string_view origin) {
   check.require(
       plan.layers.size() == derived.layers.size(),
       fmt::format("it has {} layers, and its model {}", plan.layers.size(), derived.layers.size()));
-  for (std::size_t i = 0; i < plan.layers.size(); ++i)
-    check.layer(plan.model, i, plan.layers[i], derived.layers[i]);
+  for (std::size_t i = 0; i < plan.layers.size(); ++i) check.layer(plan, i, derived.layers[i]);
   Fusion head = plan.head;
   head.expansion = derived.head.expansion;
   check.require(head == derived.head,
@@ -126,16 +133,18 @@ void check_plan_matches(const Plan& plan, const ModelConfig& config,
            kRemedy);
   }
   const Plan derived = derive_plan(config, index);
-  for (std::size_t i = 0; i < derived.tensors.size(); ++i) {
-    const TensorInfo& stored = derived.tensors[i];
-    if (plan.tensors[i] == stored) continue;
-    refuse(Reason::kPlanMismatch,
-           fmt::format("{} has {} as {} in {} order; the container has it as {} in {} order",
-                       origin, stored.name, describe(plan.tensors[i].format),
-                       name_of(plan.tensors[i].format.order), describe(stored.format),
-                       name_of(stored.format.order)),
-           kRemedy);
-  }
+  const auto stored_form = [](const TensorInfo& info) {
+    return fmt::format("{} as {} in {} order{}", info.name, describe(info.format),
+                       name_of(info.format.order),
+                       info.input.is_default() ? "" : " on " + describe(info.input));
+  };
+  const auto [planned, stored] = std::ranges::mismatch(plan.tensors, derived.tensors);
+  if (planned == plan.tensors.end() && stored == derived.tensors.end()) return;
+  refuse(Reason::kPlanMismatch,
+         fmt::format("{} has {}; the container has {}", origin,
+                     planned == plan.tensors.end() ? "no more tensors" : stored_form(*planned),
+                     stored == derived.tensors.end() ? "no more tensors" : stored_form(*stored)),
+         kRemedy);
 }
 
 }  // namespace plangate

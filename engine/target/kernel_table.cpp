@@ -108,7 +108,7 @@ std::vector<KernelNeed> KernelTable::needs_of(const Plan& plan, const Fusion& la
                                               std::size_t rows) const {
   std::vector<Layout> layouts;
   for (const std::string& name : launch.tensors) {
-    Layout& layout = layouts.emplace_back(plan.tensor(name).layout());
+    Layout& layout = layouts.emplace_back(plan.tensor(name, plan.component_for(rows)).layout());
     if (expands_t2 && launch.expansion == Expansion::kHost && layout.format.kind == Kind::kT2)
       layout.format.kind = Kind::kI4;
   }

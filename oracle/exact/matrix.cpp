@@ -126,6 +126,26 @@ Activations quantize(Floats x) {
   return out;
 }
 
+Activations quantize_as(Floats x, const InputFormat& format) {
+  if (format.is_default()) return quantize(x);
+  Activations out{std::vector<std::int16_t>(x.size()),
+                  std::vector<std::int32_t>((x.size() + kGroup - 1) / kGroup, 1)};
+  float top = 0;
+  for (const float value : x) {
+    if (!std::isfinite(value)) out.scale = NAN;
+    top = std::max(top, std::abs(value));
+  }
+  if (std::isnan(out.scale) || (!format.is_static() && top < contract::kMinActivation)) return out;
+  out.scale = format.is_static() ? format.scale : top / contract::kMaxWideCode;
+  const bool wide = format.planes() == 2;
+  const auto low = static_cast<float>(wide ? -contract::kMaxWideCode : -128 - format.zero_point);
+  const auto high = static_cast<float>(wide ? contract::kMaxWideCode : 127 - format.zero_point);
+  for (std::size_t k = 0; k < x.size(); ++k)
+    out.codes[k] =
+        static_cast<std::int16_t>(std::clamp(std::nearbyint(x[k] * (1 / out.scale)), low, high));
+  return out;
+}
+
 std::int64_t exact_sum(const WeightRow& weights, const Activations& x) {
   std::int64_t sum = 0;
   for (std::size_t g = 0; g < weights.scales.size(); ++g) {

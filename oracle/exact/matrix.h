@@ -31,6 +31,8 @@ struct Activations {
 [[nodiscard]] Vector read_floats(const MatrixView& matrix, std::size_t row);
 
 [[nodiscard]] Activations quantize(Floats x);
+// In any scheme. The codes have any zero point taken off.
+[[nodiscard]] Activations quantize_as(Floats x, const InputFormat& format);
 [[nodiscard]] std::int64_t exact_sum(const WeightRow& weights, const Activations& x);
 [[nodiscard]] float product(const WeightRow& weights, const Activations& x);
 

@@ -33,8 +33,9 @@ class Oracle final : public Forward {
     if (position_ == 0) start();
     logits_.clear();
     best_.clear();
-    for (std::size_t done = 0; done < tokens.size(); done += kTokensAtOnce) {
-      const auto part = tokens.subspan(done, std::min(kTokensAtOnce, tokens.size() - done));
+    for (std::size_t done = 0, count = 0; done < tokens.size(); done += count) {
+      count = start_pass(tokens.size() - done);
+      const auto part = tokens.subspan(done, count);
       places_.clear();
       while (places_.size() < part.size()) places_.push_back(position_++);
       const Rows x = layers(part);
@@ -85,6 +86,16 @@ class Oracle final : public Forward {
   }
 
  private:
+  // Gives the pass's rows. They matter only where prefill has tensors of its own.
+  std::size_t start_pass(std::size_t left) {
+    if (!pack_.plan.components_differ()) return std::min(kTokensAtOnce, left);
+    const Policy& policy = pack_.plan.policy;
+    const std::size_t count =
+        left > policy.decode_rows ? std::min(left, policy.prefill_rows) : left;
+    prefilling_ = count > policy.decode_rows;
+    return count;
+  }
+
   // The last cache is the draft head's.
   void start() {
     caches_.assign(
@@ -269,8 +280,12 @@ class Oracle final : public Forward {
     const bool quantised = is_quantised(matrix.layout.format.kind) && !float_rows_;
     std::vector<Activations> codes(rows());
     if (quantised) {
-      each(role, OpKind::kQuantize, rotated ? "rotated" : "", [&](std::size_t r) {
-        codes[r] = quantize(x[r]);
+      const InputFormat& format = stored(weight).info.input;
+      std::string label = rotated ? "rotated" : "";
+      if (!format.is_default())
+        label += describe(format) + (unlabelled_.empty() ? "" : " " + unlabelled_);
+      each(role, OpKind::kQuantize, label, [&](std::size_t r) {
+        codes[r] = quantize_as(x[r], format);
         Vector rounded(x[r].size());
         for (std::size_t k = 0; k < rounded.size(); ++k) {
           rounded[k] = static_cast<float>(codes[r].codes[k] *
@@ -295,10 +310,10 @@ class Oracle final : public Forward {
            : quantised         ? OpKind::kGemv
                                : OpKind::kFloatGemv,
            weight, y);
-    const StoredTensor* bias = pack_.container->find(bias_name(weight));
-    if (bias == nullptr) return y;
-    return each(role, OpKind::kAdd, bias->info.name,
-                [&](std::size_t r) { return add(y[r], bias->view().floats()); });
+    const std::string bias = bias_name(weight);
+    if (pack_.container->find(bias) == nullptr) return y;
+    return each(role, OpKind::kAdd, bias,
+                [&](std::size_t r) { return add(y[r], tensor(bias).floats()); });
   }
 
   Rows norm(Role role, std::string_view weight, const Rows& x) {
@@ -338,8 +353,12 @@ class Oracle final : public Forward {
   [[nodiscard]] std::string name(std::string_view suffix) const {
     return layer_tensor(layer_, suffix);
   }
+  [[nodiscard]] const StoredTensor& stored(std::string_view full_name) const {
+    const StoredTensor* twin = prefilling_ ? pack_.container->find(twin_name(full_name)) : nullptr;
+    return twin != nullptr ? *twin : pack_.container->at(full_name);
+  }
   [[nodiscard]] MatrixView tensor(std::string_view full_name) const {
-    return pack_.container->at(full_name).view();
+    return stored(full_name).view();
   }
 
   const Pack& pack_;
@@ -353,6 +372,7 @@ class Oracle final : public Forward {
   Vector logits_;
   std::vector<Token> best_;
 
+  bool prefilling_ = false;
   int layer_ = kNoLayer;
   std::vector<std::size_t> places_;  // The position of each token in hand.
   std::string unlabelled_;           // Traced in place of an empty label.

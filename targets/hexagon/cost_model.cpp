@@ -96,7 +96,7 @@ class Modeller {
     double packets = 0;
     double bytes = 0;
     for (const std::string& name : launch.tensors) {
-      const Layout layout = plan_.tensor(name).layout();
+      const Layout layout = plan_.tensor(name, plan_.component_for(rows_)).layout();
       const ProductPackets& counts =
           counter_.product(layout.format, launch.role == Role::kHead ? head_rows() : rows_);
       const auto panels = static_cast<double>(layout.panels());

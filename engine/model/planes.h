@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: Apache-2.0
+// Static and 16-bit activations, on top of gemv's exact sums. See "Other activation schemes" in
+// docs/numerics.md.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/container/format.h"
+
+namespace plangate {
+
+// Writes one row's planes, the high one first and `stride` apart, each padded with zeros to a
+// multiple of 32. Gives the row's scale. Requires a scheme that is not the default.
+float to_planes(const InputFormat& format, std::span<const float> x, std::int8_t* codes,
+                std::size_t stride);
+
+// For each row of a quantised matrix, its exact sum with activations that are all 1.
+[[nodiscard]] std::vector<std::int64_t> sums_of_ones(const MatrixView& matrix);
+
+// One row of outputs, from its planes' sums, which are `stride` apart. `ones` is read only where
+// there is a zero point.
+void from_planes(const InputFormat& format, const MatrixView& matrix,
+                 std::span<const std::int64_t> ones, const std::int64_t* sums, std::size_t stride,
+                 float scale, float* out);
+
+}  // namespace plangate
