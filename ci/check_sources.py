@@ -15,11 +15,13 @@ RULES: dict[str, tuple[str, ...]] = {
     "oracle/torch/": (*ORACLE, "engine/import/"),
     "fixtures/": ("engine/",),
     "bench/": ("engine/", "targets/", "fixtures/"),
-    "gates/": ("",),
+        "experiments/torch/": ("engine/", "experiments/", "oracle/torch/"),
+    "experiments/": ("engine/", "targets/", "fixtures/", "bench/"),
+"gates/": ("",),
 }
 # The exact oracle has decoders of its own.
 FORBIDDEN = {"oracle/exact/": ("engine/container/tiles.h",)}
-PARTS = ("engine/", "targets/", "oracle/", "fixtures/", "bench/", "gates/", "..")
+PARTS = ("engine/", "targets/", "oracle/", "fixtures/", "bench/", "experiments/", "gates/", "..")
 SOURCE_SUFFIXES = (".c", ".cpp", ".h", ".py", ".sh", ".cmake", "CMakeLists.txt")
 
 

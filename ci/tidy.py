@@ -32,7 +32,7 @@ def only_libtorch_errors(file: str, output: str) -> bool:
     """clang rejects libtorch 1.13's IValue in C++20. It recovers, and still checks our code."""
     errors = [line for line in output.splitlines() if "error: " in line]
     return (
-        "/oracle/torch/" in file
+        "/torch/" in file
         and bool(errors)
         and all(line.startswith("/usr/") and "clang-diagnostic-error" in line for line in errors)
     )

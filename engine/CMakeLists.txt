@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 plangate_library(core
-  core/files.cpp core/forward.cpp core/hash.cpp core/isa.cpp core/json.cpp core/json_parse.cpp
-  core/output.cpp core/pages.cpp core/process.cpp core/progress.cpp core/refusal.cpp
+  core/files.cpp core/forward.cpp core/hash.cpp core/html.cpp core/isa.cpp core/json.cpp
+  core/json_parse.cpp core/output.cpp core/pages.cpp core/process.cpp core/progress.cpp core/refusal.cpp
   core/thread_pool.cpp core/utf8.cpp
   USES plangate_basics)
 plangate_library(container
@@ -21,16 +21,16 @@ plangate_library(target
 plangate_isa_sources(plangate_target target/host/kernels)
 plangate_library(model
   model/attention.cpp model/delta_net.cpp model/engine.cpp model/experts.cpp
-  model/feed_forward.cpp model/model.cpp model/projector.cpp model/routes.cpp model/runtime.cpp
-  model/sequence_state.cpp model/weights.cpp
+  model/feed_forward.cpp model/model.cpp model/planes.cpp model/projector.cpp model/routes.cpp
+  model/runtime.cpp model/sequence_state.cpp model/weights.cpp
   USES plangate_target)
-plangate_hot_sources(container/tiles.cpp quantize/exact.cpp quantize/nearest.cpp)
+plangate_hot_sources(container/tiles.cpp model/planes.cpp quantize/exact.cpp quantize/nearest.cpp)
 
 if(PLANGATE_RUNTIME_ONLY)
   return()
 endif()
 
-plangate_library(yaml core/yaml.cpp USES plangate_core yaml-cpp)
+plangate_library(yaml core/yaml.cpp core/yaml_reader.cpp USES plangate_core yaml-cpp)
 plangate_library(signed target/signed/kernel_set.cpp target/signed/minisign.cpp
   USES plangate_target PkgConfig::sodium)
 plangate_library(quantize quantize/exact.cpp quantize/nearest.cpp USES plangate_container)
@@ -53,7 +53,8 @@ plangate_library(hub hub/http.cpp hub/hub.cpp hub/pack_cache.cpp hub/repository.
 plangate_library(cli
   cli/command.cpp cli/export.cpp cli/inspect.cpp cli/model_options.cpp cli/pack.cpp
   cli/perplexity.cpp cli/plan.cpp cli/run.cpp cli/signing.cpp cli/tokenize.cpp
-  USES plangate_draft plangate_hub plangate_model plangate_signed CLI11::CLI11)
+    cli/torch.cpp
+USES plangate_draft plangate_hub plangate_model plangate_signed CLI11::CLI11)
 set_source_files_properties(cli/command.cpp PROPERTIES
   COMPILE_DEFINITIONS PLANGATE_VERSION="${PROJECT_VERSION}")
 

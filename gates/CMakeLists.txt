@@ -2,7 +2,8 @@
 plangate_library(gates
   codec_gate.cpp forward_gate.cpp gate.cpp invariance_gate.cpp kv_gate.cpp launches_gate.cpp
   plan_gate.cpp report.cpp runner.cpp transcript.cpp cli/targets.cpp
-  refusals/device_cases.cpp refusals/refusals_gate.cpp refusals/source_cases.cpp
+  refusals/device_cases.cpp refusals/experiment_cases.cpp
+  refusals/refusals_gate.cpp refusals/source_cases.cpp
   refusals/target_cases.cpp
   kernels/host_cases.cpp kernels/kernels_gate.cpp kernels/make.cpp kernels/product_cases.cpp
   kernels/buffer_cases.cpp kernels/step_cases.cpp
@@ -10,10 +11,10 @@ plangate_library(gates
   launch/rig.cpp launch/shrink.cpp
   cost/baseline.cpp cost/cost_gate.cpp cost/sampler.cpp
   draft/draft_gate.cpp draft/scripts.cpp
-math/baseline.cpp math/closeness.cpp math/math_gate.cpp
+  math/baseline.cpp math/closeness.cpp math/math_gate.cpp
   mutants/draft_mutants.cpp mutants/product_mutants.cpp mutants/rotation_mutants.cpp
   mutants/state_mutants.cpp mutants/tamperer.cpp mutants/trial.cpp
-  USES plangate_bench plangate_cpu plangate_oracle)
+  USES plangate_cpu plangate_experiments plangate_oracle)
 
 add_executable(plangate
   cli/gate.cpp cli/lease.cpp cli/main.cpp cli/mutants.cpp cli/new_target.cpp cli/reference.cpp
@@ -25,7 +26,7 @@ add_dependencies(product plangate)
 
 if(TARGET plangate_float_oracle)
   add_executable(plangate-torch cli/torch_main.cpp)
-  target_link_libraries(plangate-torch PRIVATE plangate_cli plangate_fixtures plangate_float_oracle)
+  target_link_libraries(plangate-torch PRIVATE plangate_cli plangate_fixtures plangate_tuning)
   add_dependencies(plangate plangate-torch)
 endif()
 
@@ -57,7 +58,7 @@ if(PLANGATE_TESTS)
     --only forward,invariance,launches,draft,kv --budget 0.5 ${cache})
   add_test(NAME gate.hexagon.draft COMMAND plangate gate fixture:tiny-mtp --target hexagon --kv int8
     --only draft --budget 0.05 ${cache})
-add_test(NAME gate.xdna-model COMMAND plangate gate fixture:tiny --target xdna-model ${cache})
+  add_test(NAME gate.xdna-model COMMAND plangate gate fixture:tiny --target xdna-model ${cache})
   add_test(NAME gate.xdna-model.moe COMMAND plangate gate fixture:tiny-moe --target xdna-model
     --only forward,launches,cost --budget 0.3 ${cache})
   add_test(NAME gate.hexagon COMMAND plangate gate fixture:tiny --target hexagon --budget 0.08 ${cache})
@@ -67,6 +68,7 @@ add_test(NAME gate.xdna-model COMMAND plangate gate fixture:tiny --target xdna-m
     SKIP_REGULAR_EXPRESSION "refused \\[target-unavailable\\]")
   add_test(NAME gate.mutants COMMAND plangate mutants)
   plangate_python_tests(cli/commands_test.py cli/cost_test.py cli/draft_test.py cli/hexagon_test.py cli/hub_test.py
+    cli/experiment_test.py cli/run_file_test.py
     cli/lease_test.py cli/math_test.py cli/plugins_test.py cli/q4nx_test.py cli/real_model_test.py
     cli/rotation_test.py cli/signing_test.py cli/xdna_test.py ../ci/check_sources_test.py)
 endif()

@@ -8,13 +8,13 @@ find_library(PLANGATE_TORCH_LIBRARY torch_cpu)
 find_library(PLANGATE_C10_LIBRARY c10)
 find_path(PLANGATE_TORCH_HEADERS ATen/ATen.h)
 if(PLANGATE_TORCH_LIBRARY AND PLANGATE_C10_LIBRARY AND PLANGATE_TORCH_HEADERS)
-  plangate_library(float_oracle torch/float_oracle.cpp
+  plangate_library(float_oracle torch/float_oracle.cpp torch/layers.cpp
     USES plangate_import ${PLANGATE_TORCH_LIBRARY} ${PLANGATE_C10_LIBRARY})
-  target_include_directories(plangate_float_oracle SYSTEM PRIVATE ${PLANGATE_TORCH_HEADERS})
+  target_include_directories(plangate_float_oracle SYSTEM PUBLIC ${PLANGATE_TORCH_HEADERS})
   # Its time is spent inside libtorch, whose headers compile twice as fast this way.
   target_compile_options(plangate_float_oracle PRIVATE -O0)
 else()
-  message(WARNING "libtorch was not found, so the math gate will be skipped")
+  message(WARNING "libtorch was not found, so there is no math gate, and no algorithm but RTN")
 endif()
 
 plangate_tests(oracle exact/math_test.cpp USES plangate_oracle)

@@ -169,4 +169,12 @@ Descriptor lock_file(const Path& path) {
   return file;
 }
 
+std::optional<Descriptor> try_lock_file(const Path& path) {
+  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  check(file.get() >= 0, path);
+  if (flock(file.get(), LOCK_EX | LOCK_NB) == 0) return file;
+  check(errno == EWOULDBLOCK, path);
+  return std::nullopt;
+}
+
 }  // namespace plangate

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string_view>
 
 #include "engine/core/files.h"
@@ -58,5 +59,7 @@ class TempFolder {
 
 // An exclusive lock between processes, released when its holder ends in any way.
 [[nodiscard]] Descriptor lock_file(const Path& path);
+// The same without waiting: nothing if another holds it.
+[[nodiscard]] std::optional<Descriptor> try_lock_file(const Path& path);
 
 }  // namespace plangate

@@ -80,7 +80,10 @@ namespace plangate {
   X(kWorkerTimeout, "worker-timeout", "A worker did not answer in time.") \
   X(kWorkerProtocol, "worker-protocol", "A worker wrote something that is not the protocol.") \
   X(kCaseInvalid, "case-invalid", "A replay case contradicts itself.") \
-  X(kPeerFailed, "peer-failed", "The float oracle, or the engine that `bench --against` names, failed or gave no figure.")
+  X(kPeerFailed, "peer-failed", "`plangate-torch`, or the engine that `bench --against` names, failed or gave no figure.") \
+  X(kExperimentInvalid, "experiment-invalid", "An experiment's file has a key or value that cannot be honoured.") \
+  X(kSchemeUnsupported, "scheme-unsupported", "The target lacks a quantisation scheme.") \
+  X(kExperimentBusy, "experiment-busy", "Another process is running the experiment.")
 // clang-format on
 
 #define PLANGATE_REASON_ENUMERATOR(enumerator, name, meaning) enumerator,

@@ -49,6 +49,18 @@ std::string repair_utf8(std::string_view text) {
   return whole + stream.finish();
 }
 
+std::string printable(std::string_view text) {
+  const std::string valid = repair_utf8(text);
+  std::string out;
+  for (std::size_t at = 0; at < valid.size(); at += utf8_length(valid[at])) {
+    const std::string_view one = std::string_view(valid).substr(at, utf8_length(valid[at]));
+    const bool control =
+        (one < " " && one != "\t" && one != "\n") || (one >= "\x7f" && one < "\xc2\xa0");
+    out += control || one == "\xef\xbf\xbe" || one == "\xef\xbf\xbf" ? kReplacement : one;
+  }
+  return out;
+}
+
 std::string Utf8Stream::push(std::string_view bytes) {
   pending_ += bytes;
   std::string out;

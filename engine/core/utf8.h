@@ -13,6 +13,10 @@ namespace plangate {
 // Replaces each ill-formed sequence by U+FFFD, as Python and Rust do.
 [[nodiscard]] std::string repair_utf8(std::string_view text);
 
+// The same, and also replaces control characters other than tab and line feed, and the two
+// characters that XML forbids.
+[[nodiscard]] std::string printable(std::string_view text);
+
 // The length of the character that starts with this byte. Requires valid text.
 [[nodiscard]] constexpr std::size_t utf8_length(char lead) {
   const auto byte = static_cast<unsigned char>(lead);

@@ -4,10 +4,14 @@
 #include <fmt/core.h>
 #include <yaml-cpp/yaml.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstdint>
 #include <optional>
+#include <set>
 #include <string_view>
+#include <utility>
 
 namespace plangate {
 namespace {
@@ -24,46 +28,85 @@ std::optional<Number> number_in(std::string_view text) {
                                                                   : std::nullopt;
 }
 
-Json scalar_of(const YAML::Node& node) {
-  const std::string& text = node.Scalar();
-  if (node.Tag() != "?") return text;
-  if (text == "true" || text == "false") return text == "true";
-  if (const auto whole = number_in<std::int64_t>(text)) return *whole;
-  if (const auto real = number_in<double>(text); real && std::isfinite(*real)) return *real;
-  return text;
+Json to_json(const YamlNode& node) {
+  if (node.kind == YamlNode::kNull) return {};
+  if (node.kind == YamlNode::kScalar) {
+    const std::string& text = node.text;
+    if (node.quoted) return text;
+    if (text == "true" || text == "false") return text == "true";
+    if (const auto whole = number_in<std::int64_t>(text)) return *whole;
+    if (const auto real = number_in<double>(text); real && std::isfinite(*real)) return *real;
+    return text;
+  }
+  Json json = node.kind == YamlNode::kList ? Json(Json::Array()) : Json::object();
+  for (const YamlNode& child : node.children) {
+    if (node.kind == YamlNode::kList) {
+      json.items().push_back(to_json(child));
+    } else {
+      json.members().emplace_back(child.key, to_json(child));
+    }
+  }
+  return json;
 }
 
-Json to_json(const YAML::Node& node, std::size_t depth, std::size_t& count) {
+// A map's own keys win over merged ones, and earlier maps over later.
+void merge(const YamlNode& from, std::set<std::string>& keys, YamlNode& into) {
+  for (const YamlNode& child : from.children) {
+    if (from.kind == YamlNode::kList) {
+      merge(child, keys, into);
+    } else if (keys.insert(child.key).second) {
+      into.children.push_back(child);
+    }
+  }
+}
+
+YamlNode tree_of(const YAML::Node& node, std::size_t depth, std::size_t& count) {
   if (++count > kMostNodes || depth > kMostDepth)
     throw YAML::Exception(node.Mark(), "it is too large or too deep");
-  if (node.IsScalar()) return scalar_of(node);
-  if (node.IsSequence()) {
-    Json::Array items;
-    for (const YAML::Node& item : node) items.push_back(to_json(item, depth + 1, count));
-    return items;
+  YamlNode tree{.line = static_cast<std::size_t>(std::max(node.Mark().line, 0)) + 1};
+  if (node.IsScalar()) {
+    tree.kind = YamlNode::kScalar;
+    tree.text = node.Scalar();
+    tree.quoted = node.Tag() != "?";
+  } else if (node.IsSequence()) {
+    tree.kind = YamlNode::kList;
+    for (const YAML::Node& item : node) tree.children.push_back(tree_of(item, depth + 1, count));
+  } else if (node.IsMap()) {
+    tree.kind = YamlNode::kMap;
+    std::set<std::string> keys;
+    YamlNode merged{YamlNode::kList};
+    for (const auto& member : node) {
+      YamlNode child = tree_of(member.second, depth + 1, count);
+      child.key = member.first.Scalar();
+      child.line = member.first.Mark().line + 1;
+      if (!keys.insert(child.key).second)
+        throw YAML::Exception(member.first.Mark(), "the key " + child.key + " is repeated");
+      (child.key == "<<" && child.kind >= YamlNode::kList ? merged : tree)
+          .children.push_back(std::move(child));
+    }
+    merge(merged, keys, tree);
   }
-  if (!node.IsMap()) return {};
-  Json object = Json::object();
-  for (const auto& member : node) {
-    const std::string& key = member.first.Scalar();
-    if (object.find(key) != nullptr)
-      throw YAML::Exception(member.first.Mark(), "the key " + key + " is repeated");
-    object[key] = to_json(member.second, depth + 1, count);
-  }
-  return object;
+  return tree;
 }
 
 }  // namespace
 
-Json parse_yaml(const std::string& text, const JsonOrigin& origin) {
+YamlNode parse_yaml_tree(const std::string& text, const JsonOrigin& origin) {
   try {
+    std::vector<YAML::Node> documents = YAML::LoadAll(text);
+    while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
+    if (documents.size() > 1)
+      throw YAML::Exception(documents[1].Mark(), "a second document starts here");
     std::size_t count = 0;
-    return to_json(YAML::Load(text), 0, count);
+    return documents.empty() ? YamlNode() : tree_of(documents.front(), 0, count);
   } catch (const YAML::Exception& error) {
-    refuse(origin.reason,
-           fmt::format("{}, line {}: {}", origin.file, error.mark.line + 1, error.msg),
+    refuse(origin.reason, fmt::format("{}:{}: {}", origin.file, error.mark.line + 1, error.msg),
            origin.remedy);
   }
+}
+
+Json parse_yaml(const std::string& text, const JsonOrigin& origin) {
+  return to_json(parse_yaml_tree(text, origin));
 }
 
 }  // namespace plangate

@@ -24,6 +24,7 @@ SCALARS = {
     12: "d",
 }
 STRING, ARRAY = 8, 9
+READ_TYPES = {"F32": "f4", "F16": "f2", "BF16": "u2", "I8": "i1", "I64": "i8"}
 
 
 def to_bf16(values: Array) -> Array:
@@ -41,7 +42,7 @@ def read_safetensors(path: Path) -> dict[str, Array]:
     for name, entry in json.loads(data[8:start]).items():
         if name != "__metadata__":
             begin, end = entry["data_offsets"]
-            dtype = {"F32": "f4", "F16": "f2", "BF16": "u2"}[entry["dtype"]]
+            dtype = READ_TYPES[entry["dtype"]]
             values = np.frombuffer(data[start + begin : start + end], dtype).reshape(entry["shape"])
             tensors[name] = from_bf16(values) if dtype == "u2" else values.astype("f4")
     return tensors
@@ -51,7 +52,7 @@ def write_safetensors(path: Path, tensors: dict[str, Array]) -> None:
     header, data = {}, b""
     for name, values in tensors.items():
         offsets = [len(data), len(data) + values.nbytes]
-        dtype = {"float32": "F32", "uint8": "I8"}[values.dtype.name]
+        dtype = {"float32": "F32", "uint8": "I8", "int64": "I64"}[values.dtype.name]
         header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": offsets}
         data += values.tobytes()
     text = json.dumps(header).encode()

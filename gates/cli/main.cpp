@@ -8,6 +8,7 @@
 #include "bench/cli/draft.h"
 #include "bench/cli/estimate.h"
 #include "engine/cli/commands.h"
+#include "experiments/cli.h"
 #include "fixtures/models.h"
 #include "gates/cli/commands.h"
 #include "gates/cli/targets.h"
@@ -52,6 +53,7 @@ int main(int argc, char** argv) {
     add_bench_command(program, services, audit);
     add_draft_command(program, services);
     add_estimate_command(program, services);
+    add_experiment_commands(program, services);
     add_replay_command(program);
     add_mutants_command(program);
     add_new_target_command(program);

@@ -1,9 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-// The one program that links libtorch, which is slow to start. The `math` gate runs it.
+// The one program that links libtorch, which is slow to start. The `math` gate and experiments
+// run it.
+#include <sys/prctl.h>
+
+#include <csignal>
 #include <string>
 #include <vector>
 
 #include "engine/cli/model_options.h"
+#include "experiments/torch/tune.h"
 #include "fixtures/models.h"
 #include "gates/math/baseline.h"
 #include "oracle/torch/float_oracle.h"
@@ -21,9 +26,20 @@ struct Options {
   bool json = false;
 };
 
+Source open(const Options& options) {
+  return source_of(options.model, options.source, {.fixture = fixtures::model_ref}).open();
+}
+
+void declare_source(const Command& command, Options& options) {
+  command.text("MODEL", "", "A source: a folder, a hub id, a GGUF file, or fixture:NAME",
+               options.model);
+  command.size("-t,--threads", "Threads (default: every usable core)", options.threads, 1,
+               ThreadPool::kMaxThreads);
+  declare_source_options(command, options.source);
+}
+
 int write_baseline(const Options& options) {
-  const Source source =
-      source_of(options.model, options.source, {.fixture = fixtures::model_ref}).open();
+  const Source source = open(options);
   const ModelConfig& config = source.config;
   const Json json = read_json(options.ids);
   const JsonOrigin origin{options.ids.string(), Reason::kUsage,
@@ -59,15 +75,23 @@ int main(int argc, char** argv) {
     const Command command = program.subcommand(
         "baseline", "Write the float oracle's logits and layer outputs, as safetensors",
         "baseline model.gguf --ids ids.json -o baseline.safetensors");
-    command.text("MODEL", "", "A source: a folder, a hub id, a GGUF file, or fixture:NAME",
-                 options.model);
+    declare_source(command, options);
     command.text("--ids", "FILE", "A JSON list of sequences of token ids", options.ids, true);
     command.text("-o,--output", "FILE", "Where to write", options.output, true);
     command.text("--stamp", "TEXT", "Kept in the file's metadata", options.stamp);
-    command.size("-t,--threads", "Threads (default: every usable core)", options.threads, 1,
-                 ThreadPool::kMaxThreads);
-    declare_source_options(command, options.source);
     command.flag("--json", "Print one JSON document", options.json);
     command.on_run([&] { return write_baseline(options); });
+
+    const Command tune = program.subcommand(
+        "tune", "Do the work of an experiment's advanced_quantize step", "experiment run DIR");
+    declare_source(tune, options);
+    tune.text("--job", "DIR", "The folder that the experiment has made for it", options.output,
+              true);
+    tune.on_run([&] {
+      // A killed experiment must not leave this writing into its folder.
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      experiments::tune(open(options), options.output, options.threads);
+      return kDone;
+    });
   });
 }

@@ -6,23 +6,12 @@
 #include <array>
 #include <string>
 
+#include "engine/cli/torch.h"
 #include "engine/core/hash.h"
 #include "engine/core/output.h"
-#include "engine/core/process.h"
 
 namespace plangate::gates {
 namespace {
-
-constexpr double kPatienceSeconds = 86400;
-
-void run(const std::vector<std::string>& arguments) {
-  Process process(arguments);
-  static_cast<void>(process.read_to_end(kPatienceSeconds));
-  const std::string ending = process.stop(60);
-  if (!process.succeeded())
-    refuse(Reason::kPeerFailed, fmt::format("the float oracle, {}, {}", arguments.front(), ending),
-           "see its message on standard error");
-}
 
 bool has_stamp(const Path& file, std::string_view stamp) {
   try {
@@ -48,21 +37,13 @@ SafetensorsFile cached(const Path& program, const SourceRef& source, const Seque
   if (!has_stamp(file, stamp)) {
     const TempFolder scratch;
     write_file(scratch.path() / "ids.json", ids);
-    std::vector<std::string> arguments{
-        program, "baseline", source.identity, "--ids", scratch.path() / "ids.json", "-o",
-        file,    "--stamp",  stamp,           "-t",    std::to_string(threads)};
-    arguments.insert(arguments.end(), source.arguments.begin(), source.arguments.end());
-    run(arguments);
+    run_torch("baseline", source,
+              {"--ids", scratch.path() / "ids.json", "-o", file, "--stamp", stamp}, threads);
   }
   return SafetensorsFile(file);
 }
 
 }  // namespace
-
-std::optional<Path> float_oracle_program() {
-  const Path program = beside_this_program("plangate-torch");
-  return is_present(program) ? std::optional(program) : std::nullopt;
-}
 
 Baseline::Baseline(const Path& program, const SourceRef& source, const Sequences& sequences,
                    const Path& folder, std::size_t threads)

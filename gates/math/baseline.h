@@ -17,9 +17,6 @@ inline constexpr std::string_view kBaselineFormat = "plangate.float_baseline";
 
 using Sequences = std::vector<std::vector<Token>>;
 
-// Nothing if this build has no libtorch.
-[[nodiscard]] std::optional<Path> float_oracle_program();
-
 class Baseline {
  public:
   // Runs the program, unless the folder has its answer for this source, these tokens and this

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/cli/torch.h"
 #include "engine/plan/tensor_table.h"
 #include "engine/text/tokenizer.h"
 #include "fixtures/prompts.h"
@@ -128,7 +129,7 @@ Closeness check_own_path(const Context& context, const Baseline& baseline,
 }  // namespace
 
 void math_gate(const Context& context, Result& result) {
-  const std::optional<Path> program = float_oracle_program();
+  const std::optional<Path> program = torch_program();
   if (!context.subject.source || !program) {
     result.summary = program
                          ? "it needs the source: give that as MODEL, or with --source"

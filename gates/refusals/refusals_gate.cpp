@@ -33,7 +33,7 @@ void refusals_gate(const Context& context, Result& result) {
   Workshop workshop(context.pool);
   std::set<Reason> provoked;
   for (const auto& group : {file_provocations, model_provocations, use_provocations,
-                            target_provocations, device_provocations}) {
+                            target_provocations, device_provocations, experiment_provocations}) {
     for (const Provocation& provocation : group(workshop)) {
       result.count("refusal names");
       provoked.insert(provocation.reason);

@@ -104,5 +104,6 @@ class Workshop {
 [[nodiscard]] std::vector<Provocation> use_provocations(Workshop& w);
 [[nodiscard]] std::vector<Provocation> target_provocations(Workshop& w);
 [[nodiscard]] std::vector<Provocation> device_provocations(Workshop& w);
+[[nodiscard]] std::vector<Provocation> experiment_provocations(Workshop& w);
 
 }  // namespace plangate::gates

@@ -1,241 +1,45 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "oracle/torch/float_oracle.h"
 
-#include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
-#include <algorithm>
-#include <cmath>
-#include <functional>
-#include <string>
-#include <string_view>
+#include <cstddef>
 
 #include "engine/core/progress.h"
-#include "engine/plan/tensor_table.h"
+#include "oracle/torch/layers.h"
 
 namespace plangate::oracle {
 namespace {
-
-using at::Tensor;
-using Size = std::int64_t;
-
-constexpr Size kWeightsAtOnce = 1 << 21;
-
-constexpr Size of(std::size_t size) { return static_cast<Size>(size); }
 
 void append(std::vector<float>& to, const Tensor& values) {
   const Tensor floats = values.to(at::kFloat).contiguous();
   to.insert(to.end(), floats.data_ptr<float>(), floats.data_ptr<float>() + floats.numel());
 }
 
-Tensor unit_length(const Tensor& x) { return x / (x.square().sum(-1, true) + 1e-6).sqrt(); }
-
-class Model {
- public:
-  Model(const Source& source, const std::vector<std::vector<Token>>& sequences)
-      : source_(source), config_(source.config) {
-    for (const std::vector<Token>& sequence : sequences) {
-      lengths_.push_back(of(sequence.size()));
-      tokens_.insert(tokens_.end(), sequence.begin(), sequence.end());
-    }
-    const Tensor pair =
-        at::tensor({1.0, 1.0, 1.0, -1.0}, at::kDouble).view({2, 2}) / std::sqrt(2.0);
-    while (hadamard_.size(0) < of(config_.hadamard.block)) hadamard_ = at::kron(pair, hadamard_);
-  }
-
-  FloatResults run() {
-    std::vector<Tensor> embedded;
-    embedded.reserve(tokens_.size());
-    for (const Token token : tokens_) embedded.push_back(rows(kEmbeddingName, token, 1));
-    Tensor x = at::cat(embedded);
-    if (config_.hadamard.embedding) x = transform(x) * whole(signs_name(config_.hidden));
-
-    FloatResults results;
-    Progress progress("float oracle");
-    for (layer_ = 0; layer_ < config_.layers.size(); ++layer_) {
-      const Tensor y = norm(x, name("input_layernorm.weight"));
-      x = x + (config_.layers[layer_] == Mixer::kAttn ? attention(y) : delta_net(y));
-      const Tensor z = norm(x, name("post_attention_layernorm.weight"));
-      x = x + (config_.has_experts(layer_) ? experts(z) : feed_forward(z, "mlp."));
-      append(results.streams, x);
-      for (const auto& file : source_.files) file->release_pages();
-      progress.update(layer_ + 1, config_.layers.size() + 1);
-    }
-    append(results.logits, linear(norm(x, kFinalNormName), head_name(config_)));
-    return results;
-  }
-
- private:
-  [[nodiscard]] Tensor attention(const Tensor& y) const {
-    const AttentionConfig& a = config_.attention;
-    const Size dim = of(a.head_dim);
-    const Tensor both =
-        linear(y, name("self_attn.q_proj.weight")).view({y.size(0), of(a.heads), -1});
-    Tensor q = both.narrow(2, 0, dim);
-    Tensor k = linear(y, name("self_attn.k_proj.weight")).view({y.size(0), -1, dim});
-    Tensor v = linear(y, name("self_attn.v_proj.weight")).view({y.size(0), -1, dim});
-    if (a.qk_norm) {
-      q = norm(q, name("self_attn.q_norm.weight"));
-      k = norm(k, name("self_attn.k_norm.weight"));
-    }
-    k = k.repeat_interleave(of(a.heads / a.kv_heads), 1);
-    v = v.repeat_interleave(of(a.heads / a.kv_heads), 1);
-    Tensor mixed = by_sequence([&](Size first, Size length) {
-      const auto heads = [&](const Tensor& x) {
-        return x.narrow(0, first, length).transpose(0, 1);
-      };
-      const Tensor scores = rope(heads(q)).matmul(rope(heads(k)).transpose(1, 2)) / std::sqrt(dim);
-      const Tensor future = at::ones({length, length}, at::kBool).triu(1);
-      return scores.masked_fill(future, -INFINITY).softmax(-1).matmul(heads(v)).transpose(0, 1);
-    });
-    if (a.output_gate) mixed = mixed * both.narrow(2, dim, dim).sigmoid();
-    return linear(mixed.flatten(1), name("self_attn.o_proj.weight"));
-  }
-
-  // x is [heads][positions][head_dim].
-  [[nodiscard]] Tensor rope(const Tensor& x) const {
-    const Size pairs = of(config_.attention.rotary_dims / 2);
-    // Models are trained with angles that are rounded to float32.
-    const Tensor angles = (at::arange(x.size(1), at::kDouble).unsqueeze(1) * whole(kRopeName))
-                              .to(at::kFloat)
-                              .to(at::kDouble);
-    const Tensor cos = angles.cos() * config_.attention.rope_gain;
-    const Tensor sin = angles.sin() * config_.attention.rope_gain;
-    const Tensor u = x.narrow(2, 0, pairs);
-    const Tensor v = x.narrow(2, pairs, pairs);
-    return at::cat({u * cos - v * sin, v * cos + u * sin, x.slice(2, 2 * pairs)}, 2);
-  }
-
-  [[nodiscard]] Tensor delta_net(const Tensor& y) const {
-    const GdnConfig& g = config_.gdn;
-    const Tensor inputs = linear(y, name("linear_attn.in_proj_qkv.weight"));
-    const Tensor taps = whole(name("linear_attn.conv1d.taps"));
-    const Tensor convolved = at::silu(by_sequence([&](Size first, Size length) {
-      const Tensor padded =
-          at::constant_pad_nd(inputs.narrow(0, first, length), {0, 0, taps.size(0) - 1, 0});
-      return (padded.unfold(0, taps.size(0), 1) * taps.t()).sum(-1);
-    }));
-    const Size key_width = of(g.key_heads * g.key_dim);
-    const auto key_heads = [&](Size first) {
-      return unit_length(
-                 convolved.narrow(1, first, key_width).reshape({y.size(0), -1, of(g.key_dim)}))
-          .repeat_interleave(of(g.value_heads / g.key_heads), 1);
-    };
-    const Tensor q = key_heads(0) / std::sqrt(g.key_dim);
-    const Tensor k = key_heads(key_width);
-    const Tensor v = convolved.slice(1, 2 * key_width).reshape({y.size(0), -1, of(g.value_dim)});
-    const Tensor beta = linear(y, name("linear_attn.in_proj_b.weight")).sigmoid();
-    const Tensor steps = at::softplus(
-        linear(y, name("linear_attn.in_proj_a.weight")) + whole(name("linear_attn.dt_bias")), 1,
-        700);
-    const Tensor alpha = (whole(name("linear_attn.a")) * steps).exp();
-
-    Tensor out = by_sequence([&](Size first, Size length) {
-      Tensor state = at::zeros({of(g.value_heads), of(g.key_dim), of(g.value_dim)}, at::kDouble);
-      std::vector<Tensor> read;
-      for (Size t = first; t < first + length; ++t) {
-        state *= alpha[t].view({-1, 1, 1});
-        const Tensor error = v[t].unsqueeze(1) - k[t].unsqueeze(1).bmm(state);
-        state += k[t].unsqueeze(2) * error * beta[t].view({-1, 1, 1});
-        read.push_back(q[t].unsqueeze(1).bmm(state).squeeze(1));
-      }
-      return at::stack(read);
-    });
-    out = norm(out, name("linear_attn.norm.weight")) *
-          at::silu(linear(y, name("linear_attn.in_proj_z.weight"))).view(out.sizes());
-    if (g.tiled_output)
-      out = out.view({y.size(0), of(g.key_heads), -1, of(g.value_dim)}).transpose(1, 2);
-    return linear(out.flatten(1), name("linear_attn.out_proj.weight"));
-  }
-
-  [[nodiscard]] Tensor feed_forward(const Tensor& y, const std::string& prefix) const {
-    return linear(at::silu(linear(y, name(prefix + "gate_proj.weight"))) *
-                      linear(y, name(prefix + "up_proj.weight")),
-                  name(prefix + "down_proj.weight"));
-  }
-
-  [[nodiscard]] Tensor experts(const Tensor& y) const {
-    const MoeConfig& moe = config_.moe;
-    const auto kept = linear(y, name("mlp.gate.weight")).softmax(-1).topk(of(moe.active));
-    const Tensor& top = std::get<0>(kept);
-    const Tensor weights = moe.normalise ? top / top.sum(-1, true) : top;
-    Tensor sum = at::zeros_like(y);
-    for (std::size_t expert = 0; expert < moe.experts; ++expert) {
-      const Tensor chose = std::get<1>(kept) == of(expert);
-      const Tensor users = chose.any(1).nonzero().flatten();
-      if (users.numel() == 0) continue;
-      sum.index_add_(0, users,
-                     feed_forward(y.index_select(0, users), ffn_prefix(config_, expert)) *
-                         weights.masked_select(chose).unsqueeze(1));
-    }
-    if (moe.shared_width == 0) return sum;
-    return sum + linear(y, name("mlp.shared_expert_gate.weight")).sigmoid() *
-                     feed_forward(y, "mlp.shared_expert.");
-  }
-
-  [[nodiscard]] Tensor linear(Tensor x, std::string_view weight) const {
-    if (config_.hadamard.folded.contains(weight)) x = transform(x * whole(signs_name(x.size(1))));
-    const Size outputs = of(tensor(weight).rows());
-    const Size step = std::max<Size>(kWeightsAtOnce / x.size(1), 1);
-    Tensor y = at::empty({x.size(0), outputs}, at::kDouble);
-    for (Size first = 0; first < outputs; first += step) {
-      const Size count = std::min(step, outputs - first);
-      y.narrow(1, first, count).copy_(x.mm(rows(weight, first, count).t()));
-    }
-    return source_.tensors.contains(bias_name(weight)) ? y + whole(bias_name(weight)) : y;
-  }
-
-  [[nodiscard]] Tensor transform(const Tensor& x) const {
-    return x.reshape({-1, hadamard_.size(0)}).mm(hadamard_).view(x.sizes());
-  }
-
-  [[nodiscard]] Tensor norm(const Tensor& x, std::string_view weight) const {
-    return x * (x.square().mean(-1, true) + config_.norm_epsilon).rsqrt() * whole(weight)[0];
-  }
-
-  // Joins part(first token, tokens) over the sequences.
-  [[nodiscard]] Tensor by_sequence(const std::function<Tensor(Size, Size)>& part) const {
-    std::vector<Tensor> parts;
-    Size first = 0;
-    for (const Size length : lengths_) {
-      parts.push_back(part(first, length));
-      first += length;
-    }
-    return at::cat(parts);
-  }
-
-  [[nodiscard]] Tensor rows(std::string_view weight, Size first, Size count) const {
-    const SourceTensor& stored = tensor(weight);
-    const Tensor values = at::empty({count, of(stored.cols())}, at::kFloat);
-    float* data = values.data_ptr<float>();
-    for (Size row = 0; row < count; ++row)
-      stored.read_floats(first + row, {data + row * stored.cols(), stored.cols()});
-    return values.to(at::kDouble);
-  }
-  [[nodiscard]] Tensor whole(std::string_view weight) const {
-    return rows(weight, 0, of(tensor(weight).rows()));
-  }
-  [[nodiscard]] const SourceTensor& tensor(std::string_view weight) const {
-    return source_.tensors.at(std::string(weight));
-  }
-  [[nodiscard]] std::string name(std::string_view suffix) const {
-    return layer_tensor(layer_, suffix);
-  }
-
-  const Source& source_;
-  const ModelConfig& config_;
-  std::vector<Token> tokens_;
-  std::vector<Size> lengths_;
-  Tensor hadamard_ = at::ones({1, 1}, at::kDouble);
-  std::size_t layer_ = 0;
-};
-
 }  // namespace
 
 FloatResults run_in_torch(const Source& source, const std::vector<std::vector<Token>>& sequences,
                           std::size_t threads) {
   at::set_num_threads(static_cast<int>(threads));
-  return Model(source, sequences).run();
+  std::vector<Token> tokens;
+  std::vector<Size> lengths;
+  for (const std::vector<Token>& sequence : sequences) {
+    lengths.push_back(of(sequence.size()));
+    tokens.insert(tokens.end(), sequence.begin(), sequence.end());
+  }
+  Layers model(source, at::kDouble);
+  Tensor x = model.embed(tokens);
+  FloatResults results;
+  Progress progress("float oracle");
+  const std::size_t layers = source.config.layers.size();
+  for (std::size_t layer = 0; layer < layers; ++layer) {
+    x = model.layer(layer, x, lengths);
+    append(results.streams, x);
+    for (const auto& file : source.files) file->release_pages();
+    progress.update(layer + 1, layers + 1);
+  }
+  append(results.logits, model.head(x));
+  return results;
 }
 
 }  // namespace plangate::oracle

@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: Apache-2.0
+// An experiment's folder, and the files that say what it is.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/cli/model_options.h"
+#include "experiments/settings.h"
+
+namespace plangate::experiments {
+
+inline constexpr std::string_view kMetaFile = "meta.json";
+inline constexpr std::string_view kReportFile = "report.json";
+
+// What a run file leaves unsaid, so that one file serves many models.
+struct Meta {
+  std::string model;
+  std::string target = "cpu";
+  bool language_model = true;
+  std::vector<std::string> components{"prefill", "decode"};
+
+  void save(const Path& folder) const;
+  [[nodiscard]] static Meta load(const Path& folder);
+  // Opens the target, to learn its schemes.
+  [[nodiscard]] Facts facts(const Services& services) const;
+};
+
+// The text of a commented run file.
+[[nodiscard]] std::string run_file_for(const Facts& facts, std::span<const Stage> steps,
+                                       Algorithm algorithm, Scheme scheme);
+
+// Refuses if another process holds it.
+[[nodiscard]] Descriptor lock_experiment(const Path& folder);
+
+}  // namespace plangate::experiments

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "experiments/llm/tuning_job.h"
+
+#include <fmt/core.h>
+
+#include "engine/core/output.h"
+
+namespace plangate::experiments {
+
+void TuningJob::save(const Path& folder) const {
+  Json::Array sequences;
+  for (const std::vector<Token>& sequence : calibration) sequences.push_back(Json::array(sequence));
+  make_folders(folder);
+  write_file(folder / "request.json", Json::object({{"algorithm", tuning.algorithm},
+                                                    {"scheme", tuning.scheme},
+                                                    {"group", tuning.group},
+                                                    {"method", tuning.method},
+                                                    {"batch", tuning.batch},
+                                                    {"clip", tuning.clip},
+                                                    {"damping", tuning.damping},
+                                                    {"act_order", tuning.act_order},
+                                                    {"steps", tuning.steps},
+                                                    {"alpha", tuning.alpha},
+                                                    {"shares_cache", shares_cache},
+                                                    {"calibration", sequences}})
+                                          .dump_compact());
+}
+
+TuningJob TuningJob::load(const Path& folder) {
+  const JsonOrigin origin{folder / "request.json", Reason::kExperimentInvalid,
+                          "start it with `plangate experiment run`"};
+  const Json json = read_json(origin.file);
+  const Field root(json, origin);
+  TuningJob job{{.algorithm = root.at("algorithm").choice<Algorithm>(),
+                 .scheme = root.at("scheme").choice<Scheme>(),
+                 .group = root.at("group").integer(0, 128),
+                 .method = root.at("method").choice<RangeMethod>(),
+                 .batch = root.at("batch").integer(1, 1024),
+                 .clip = root.at("clip").boolean(),
+                 .damping = root.at("damping").number(),
+                 .act_order = root.at("act_order").boolean(),
+                 .steps = root.at("steps").integer(0, 100'000),
+                 .alpha = root.at("alpha").number()},
+                {},
+                root.at("shares_cache").boolean()};
+  for (const Field& sequence : root.at("calibration").items()) {
+    const std::vector<std::size_t> ids = sequence.sizes();
+    job.calibration.emplace_back(ids.begin(), ids.end());
+  }
+  if (job.calibration.empty()) root.at("calibration").reject("at least one sequence");
+  return job;
+}
+
+Path layer_file(const Path& folder, std::size_t layer) {
+  return folder / fmt::format("layer_{}.safetensors", layer);
+}
+
+}  // namespace plangate::experiments

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "experiments/metrics.h"
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+
+#include "engine/text/perplexity.h"
+
+namespace plangate::experiments {
+namespace {
+
+constexpr int kDroppedBits = 13;  // What is left gives a magnitude to one part in 1,024.
+constexpr double kPercentile = 0.999;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+}  // namespace
+
+void Comparison::add_rows(std::span<const float> reference, std::span<const float> output,
+                          std::size_t width, ThreadPool& pool) {
+  std::vector<double> divergences(reference.size() / width);
+  pool.for_each(divergences.size(), [&](std::size_t row, std::size_t /*thread*/) {
+    divergences[row] =
+        kl_divergence(reference.subspan(row * width, width), output.subspan(row * width, width));
+  });
+  rows_ += static_cast<double>(divergences.size());
+  divergence_ = std::accumulate(divergences.begin(), divergences.end(), divergence_);
+  add_errors(reference, output);
+}
+
+void Comparison::add_errors(std::span<const float> reference, std::span<const float> output) {
+  by_size_.resize(std::size_t{1} << (31 - kDroppedBits));
+  count_ += static_cast<double>(reference.size());
+  for (std::size_t i = 0; i < reference.size(); ++i) {
+    const double error = double{output[i]} - reference[i];
+    const double square = error * error;
+    signal_ += double{reference[i]} * reference[i];
+    magnitude_ += std::abs(error);
+    powers_[0] += error;
+    powers_[1] += square;
+    powers_[2] += square * error;
+    powers_[3] += square * square;
+    ++by_size_[(std::bit_cast<std::uint32_t>(output[i] - reference[i]) & 0x7fffffff) >>
+               kDroppedBits];
+  }
+}
+
+double Comparison::top_percentile() const {
+  double seen = 0;
+  std::uint32_t bin = 0;
+  while ((seen += static_cast<double>(by_size_.at(bin))) < kPercentile * count_) ++bin;
+  return std::bit_cast<float>(bin << kDroppedBits);
+}
+
+double Comparison::value(Metric metric) const {
+  const double mean = powers_[0] / count_;
+  const double variance = powers_[1] / count_ - mean * mean;
+  switch (metric) {
+    case Metric::kSnr:
+      return powers_[1] == 0 ? kInfinity : 10 * std::log10(signal_ / powers_[1]);
+    case Metric::kMse:
+      return powers_[1] / count_;
+    case Metric::kMae:
+      return magnitude_ / count_;
+    case Metric::kKld:
+      return divergence_ / rows_;
+    case Metric::kKurtosis:
+      return ((powers_[3] - 4 * mean * powers_[2] + 6 * mean * mean * powers_[1]) / count_ -
+              3 * std::pow(mean, 4)) /
+             (variance * variance);
+    case Metric::kPercentileMax:
+      return top_percentile();
+    default:
+      throw std::logic_error("that metric is not a comparison");
+  }
+}
+
+void put_figure(Json& object, std::string_view key, double value) {
+  object[key] = std::isfinite(value) ? Json(value) : Json();
+  if (!std::isfinite(value))
+    object[std::string(key) + "_is"] = std::isnan(value) ? "undefined"
+                                       : value > 0       ? "infinity"
+                                                         : "-infinity";
+}
+
+double figure_in(const Field& object, std::string_view key) {
+  const std::string other = object.string_or(std::string(key) + "_is", "");
+  return object.number_or(key, other == "infinity"    ? kInfinity
+                               : other == "-infinity" ? -kInfinity
+                                                      : std::numeric_limits<double>::quiet_NaN());
+}
+
+}  // namespace plangate::experiments

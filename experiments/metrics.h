@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: Apache-2.0
+// The formulas of docs/experiments.md.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "experiments/settings.h"
+
+namespace plangate::experiments {
+
+// Outputs against a reference's, a row at a time.
+class Comparison {
+ public:
+  void add_rows(std::span<const float> reference, std::span<const float> output, std::size_t width,
+                ThreadPool& pool);
+  // Requires a comparison. Equal outputs have an infinite SNR, and a kurtosis that is NaN.
+  [[nodiscard]] double value(Metric metric) const;
+
+ private:
+  void add_errors(std::span<const float> reference, std::span<const float> output);
+  [[nodiscard]] double top_percentile() const;
+
+  double rows_ = 0;
+  double count_ = 0;
+  double divergence_ = 0;
+  double signal_ = 0;
+  double magnitude_ = 0;
+  std::array<double, 4> powers_{};    // Sums of the error, its square, and so on.
+  std::vector<std::size_t> by_size_;  // Counts of errors, by the top bits of their magnitude.
+};
+
+// JSON has no number for infinity or NaN: they are null, and the key with `_is` added says which.
+void put_figure(Json& object, std::string_view key, double value);
+// The inverse, for an object that has the key.
+[[nodiscard]] double figure_in(const Field& object, std::string_view key);
+
+}  // namespace plangate::experiments
