@@ -27,6 +27,14 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 
+pkg_check_modules(images REQUIRED IMPORTED_TARGET libpng libturbojpeg)
+pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET protobuf)
+
+# ONNX's own CMake package would also link its checker and its shape inference.
+find_library(PLANGATE_ONNX_PROTO onnx_proto REQUIRED)
+add_library(plangate_onnx INTERFACE)
+target_link_libraries(plangate_onnx INTERFACE ${PLANGATE_ONNX_PROTO} PkgConfig::protobuf)
+
 add_library(plangate_basics INTERFACE)
 target_link_libraries(plangate_basics INTERFACE
   fmt::fmt nlohmann_json::nlohmann_json PkgConfig::xxhash Threads::Threads)

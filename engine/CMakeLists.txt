@@ -50,15 +50,27 @@ plangate_hot_sources(export/gguf_blocks.cpp import/gguf_blocks.cpp import/source
   import/tensor_encoder.cpp)
 plangate_library(hub hub/http.cpp hub/hub.cpp hub/pack_cache.cpp hub/repository.cpp
   USES plangate_import CURL::libcurl PkgConfig::sodium)
+plangate_library(graph
+  graph/check.cpp graph/executor.cpp graph/graph.cpp graph/host_ops.cpp graph/image.cpp
+  graph/inference.cpp graph/matrix_op.cpp graph/pack.cpp graph/passes.cpp graph/plan_json.cpp
+  graph/samples.cpp graph/session.cpp
+  graph/import/aten.cpp graph/import/aten_call.cpp graph/import/builder.cpp
+  graph/import/builder_math.cpp graph/import/onnx.cpp graph/import/onnx_operators.cpp
+  graph/import/open.cpp graph/import/pt2.cpp graph/import/zip.cpp
+  USES plangate_import plangate_model plangate_onnx plangate_yaml PkgConfig::images)
+plangate_hot_sources(graph/host_ops.cpp)
+# Tables of small lambdas, which compile in a third of the time this way.
+set_property(SOURCE graph/import/aten.cpp graph/import/onnx_operators.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
 plangate_library(cli
   cli/command.cpp cli/export.cpp cli/inspect.cpp cli/model_options.cpp cli/pack.cpp
   cli/perplexity.cpp cli/plan.cpp cli/run.cpp cli/signing.cpp cli/tokenize.cpp
-    cli/torch.cpp
-USES plangate_draft plangate_hub plangate_model plangate_signed CLI11::CLI11)
+    cli/graph_text.cpp cli/infer.cpp cli/torch.cpp
+  USES plangate_draft plangate_graph plangate_hub plangate_model plangate_signed CLI11::CLI11)
 set_source_files_properties(cli/command.cpp PROPERTIES
   COMPILE_DEFINITIONS PLANGATE_VERSION="${PROJECT_VERSION}")
 
 plangate_tests(engine
   container/tiles_test.cpp core/core_test.cpp draft/draft_test.cpp export/export_test.cpp
   import/import_test.cpp model/engine_test.cpp plan/plan_test.cpp text/text_test.cpp
-  USES plangate_draft plangate_oracle rapidcheck_gtest)
+  graph/import/onnx_test.cpp
+  USES plangate_draft plangate_graph plangate_oracle rapidcheck_gtest)

@@ -10,10 +10,12 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/default_texts.inc CONTENT 
 
 plangate_library(experiments
   cli.cpp folder.cpp greedy.cpp metrics.cpp page.cpp runner.cpp scheme.cpp settings.cpp tables.cpp
+  graph/dataset.cpp graph/evaluate.cpp graph/extract.cpp graph/quantize.cpp graph/workload.cpp
   llm/assemble.cpp llm/candidate.cpp llm/equalize.cpp llm/evaluate.cpp llm/folds.cpp llm/grid.cpp
   llm/mixed.cpp llm/profile.cpp llm/texts.cpp llm/tuning_job.cpp llm/workload.cpp
   USES plangate_bench plangate_cpu plangate_yaml)
 target_include_directories(plangate_experiments PRIVATE ${PROJECT_BINARY_DIR}/generated)
+configure_file(../scripts/extract_model.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/extract_model.py COPYONLY)
 plangate_hot_sources(llm/grid.cpp)
 # Without this, GCC will not vectorise a loop that compares floats. No result depends on it.
 set_property(SOURCE llm/grid.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)

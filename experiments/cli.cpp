@@ -16,6 +16,7 @@
 
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
+#include "experiments/graph/extract.h"
 #include "experiments/llm/texts.h"
 #include "experiments/runner.h"
 #include "experiments/tables.h"
@@ -66,32 +67,53 @@ std::string anchored(const std::string& name) {
   return is_present(name) ? std::filesystem::absolute(name).lexically_normal().string() : name;
 }
 
-int create(const Options& options, const Services& services) {
-  const std::vector<Stage> steps = parse_steps(options.steps.value_or("aq,go,gq"));
+// Refuses options that the steps would not read.
+Scheme first_scheme(const Options& options, std::span<const Stage> steps, bool language_model) {
   const bool advanced = steps.front() == Stage::kAdvancedQuantize;
+  if (advanced && !language_model)
+    refuse(Reason::kUsage,
+           fmt::format("aq takes only a language model, and {} is not one that runs here",
+                       options.model),
+           "use --steps go,gq");
   if (options.algorithm && !advanced)
     refuse(Reason::kUsage, "--algorithm is for the step aq", "add aq to --steps");
   if (options.scheme && steps.back() == Stage::kGraphOptimize)
     refuse(Reason::kUsage, "--scheme is for the steps aq and gq", "add gq to --steps");
+  if (!language_model || options.algorithm == Algorithm::kSmoothQuant)
+    return options.scheme.value_or(Scheme::kW8A8);
+  return options.scheme.value_or(advanced ? Scheme::kW4A8Dynamic : Scheme::kW8A8Dynamic);
+}
+
+int create(const Options& options, const Services& services) {
+  if (options.steps) static_cast<void>(parse_steps(*options.steps));
   if (is_present(options.path) && (!is_folder(options.path) || !list_folder(options.path).empty()))
     refuse(Reason::kOutputExists,
            fmt::format("{} exists, and is not an empty folder", options.path.string()),
            "give a new folder, or edit the run.yaml that is there");
   const std::string target = options.target.value_or("cpu");
-  const Meta meta{anchored(options.model), target.ends_with(".so") ? anchored(target) : target};
-  const Facts facts = meta.facts(services);
-  TempFolder staged(options.path);
-  write_texts(source_of(meta.model, {}, services).open(), options.calibration, options.evaluation,
-              staged.path());
-  meta.save(staged.path());
-  const bool narrow = advanced && options.algorithm != Algorithm::kSmoothQuant;
-  const Scheme scheme = options.scheme.value_or(narrow     ? Scheme::kW4A8Dynamic
-                                                : advanced ? Scheme::kW8A8
-                                                           : Scheme::kW8A8Dynamic);
+  Meta meta{registered_language_model(options.model).value_or(anchored(options.model)),
+            target.ends_with(".so") ? anchored(target) : target};
+  meta.language_model = is_language_model(meta.model, services);
+  const std::vector<Stage> steps =
+      parse_steps(options.steps.value_or(meta.language_model ? "aq,go,gq" : "go,gq"));
+  const Scheme scheme = first_scheme(options, steps, meta.language_model);
+  Facts facts = meta.facts(services);
   if (steps.back() != Stage::kGraphOptimize && std::ranges::count(facts.schemes, scheme) == 0)
     refuse(Reason::kSchemeUnsupported,
            fmt::format("target {} lacks {}", meta.target, name_of(scheme)),
            "give another --scheme or --target");
+
+  TempFolder staged(options.path);
+  if (meta.language_model) {
+    write_texts(source_of(meta.model, {}, services).open(), options.calibration, options.evaluation,
+                staged.path());
+  } else {
+    meta.calibration = anchored(options.calibration);
+    meta.evaluation = anchored(options.evaluation);
+    prepare_graphs(meta, staged.path());
+    facts.components = meta.components;
+  }
+  meta.save(staged.path());
   write_file(staged.path() / kRunFile,
              run_file_for(facts, steps, options.algorithm.value_or(Algorithm::kGptq), scheme));
   staged.move_to(options.path);
@@ -108,7 +130,8 @@ int create(const Options& options, const Services& services) {
 int validate(const Options& options, const Services& services) {
   Meta meta = is_present(options.folder() / kMetaFile) ? Meta::load(options.folder()) : Meta();
   meta.target = options.target.value_or(meta.target);
-  const Facts facts = meta.facts(services);
+  Facts facts = meta.facts(services);
+  facts.model_known = !meta.model.empty();
   const Settings settings = read_settings(options.run_file(), facts);
   for (const std::string& warning : settings.warnings) notice("warning: " + warning);
   const Json resolved = to_json(settings.resolved);
@@ -215,18 +238,22 @@ void add_experiment_commands(const Command& program, const Services& services) {
   const Command creating = add("create", "Write a commented run.yaml in a new folder",
                                "MODEL --steps aq,go,gq -o exp --calibration mine.txt",
                                [options, &services] { return create(*options, services); });
-  creating.text("MODEL", "", "A Hugging Face folder or id, a GGUF file, a pack, or fixture:NAME",
+  creating.text("MODEL", "",
+                "A Hugging Face folder or id, a GGUF, .pt2 or ONNX file, a model_register.yaml, a "
+                "pack, or fixture:NAME",
                 options->model);
   creating.text("-o,--output", "DIR", "The experiment's folder", options->path, true);
-  creating.text("--steps", "STEPS",
-                fmt::format("One of {} (default: the first)", kSupportedSequences), options->steps);
+  creating.text(
+      "--steps", "STEPS",
+      fmt::format("One of {} (default: the first that suits the model)", kSupportedSequences),
+      options->steps);
   creating.choice<Algorithm>("--algorithm", "The first value of aq's algorithm (default GPTQ)",
                              options->algorithm);
   creating.choice<Scheme>("--scheme", "The first value of the steps' scheme", options->scheme);
-  creating.text("--calibration", "FILE", "Data to calibrate on (default: a small text)",
+  creating.text("--calibration", "FILE",
+                "A text, or for a graph, safetensors or a folder (default: a small text, or noise)",
                 options->calibration);
-  creating.text("--evaluation", "FILE", "Other data, to evaluate on (default: a small text)",
-                options->evaluation);
+  creating.text("--evaluation", "FILE", "Other data, to evaluate on", options->evaluation);
 
   const Command validating =
       add("validate", "Check a run.yaml, and print every setting and where it came from",

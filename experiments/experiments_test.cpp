@@ -45,6 +45,15 @@ TEST(Metrics, AnInfiniteSnrSurvivesJson) {
   EXPECT_EQ(figure_in(Field(read, origin), "snr"), INFINITY);
 }
 
+TEST(Metrics, CountLabels) {
+  Classification counts;
+  const std::vector<float> scores{6, 5, 4, 3, 2, 1};
+  for (const std::size_t label : {0, 0, 1, 5}) counts.add_row(scores, label);
+  EXPECT_DOUBLE_EQ(counts.value(Metric::kTop1), 0.5);
+  EXPECT_DOUBLE_EQ(counts.value(Metric::kTop5), 0.75);
+  EXPECT_DOUBLE_EQ(counts.value(Metric::kF1), 2.0 / 3 / 3);
+}
+
 TEST(Range, GivesZeroAnExactCode) {
   Range range;
   range.cover(std::vector<float>{-1, 4.1F, INFINITY, NAN});

@@ -49,7 +49,9 @@ void Meta::save(const Path& folder) const {
                                                {"model", model},
                                                {"target", target},
                                                {"language_model", language_model},
-                                               {"components", Json::array(components)}})
+                                               {"components", Json::array(components)},
+                                               {"calibration", calibration},
+                                               {"evaluation", evaluation}})
                                      .dump());
 }
 
@@ -61,11 +63,11 @@ Meta Meta::load(const Path& folder) {
   const Json json = read_json(origin.file);
   const Field root(json, origin);
   root.format_version(kMetaFormat, 1);
-  root.allow_only({"format", "version", "model", "target", "language_model", "components"});
-  Meta meta{root.at("model").string(),
-            root.at("target").string(),
-            root.at("language_model").boolean(),
-            {}};
+  root.allow_only({"format", "version", "model", "target", "language_model", "components",
+                   "calibration", "evaluation"});
+  Meta meta{root.at("model").string(),           root.at("target").string(),
+            root.at("language_model").boolean(), {},
+            root.string_or("calibration", ""),   root.string_or("evaluation", "")};
   for (const Field& name : root.at("components").items()) meta.components.push_back(name.string());
   if (meta.components.empty() || (meta.language_model && meta.components != Meta().components))
     root.at("components").reject("the model's components");

@@ -21,6 +21,9 @@ struct Meta {
   std::string target = "cpu";
   bool language_model = true;
   std::vector<std::string> components{"prefill", "decode"};
+  // A graph's data, if any. Paths may be relative to the folder.
+  std::string calibration;
+  std::string evaluation;
 
   void save(const Path& folder) const;
   [[nodiscard]] static Meta load(const Path& folder);

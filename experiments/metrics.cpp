@@ -79,6 +79,29 @@ double Comparison::value(Metric metric) const {
   }
 }
 
+// Of equal scores the lowest index wins, as it does for a caller that takes the greatest.
+void Classification::add_row(std::span<const float> scores, std::size_t label) {
+  std::size_t ahead = 0;
+  for (std::size_t i = 0; i < scores.size(); ++i)
+    ahead +=
+        i != label && (i < label ? !(scores[i] < scores[label]) : !(scores[i] <= scores[label]))
+            ? 1
+            : 0;
+  ++rows_;
+  top1_ += ahead == 0 ? 1 : 0;
+  top5_ += ahead < 5 ? 1 : 0;
+  classes_[label].right += ahead == 0 ? 1 : 0;
+  ++classes_[label].present;
+  ++classes_[std::ranges::max_element(scores) - scores.begin()].chosen;
+}
+
+double Classification::value(Metric metric) const {
+  if (metric != Metric::kF1) return (metric == Metric::kTop5 ? top5_ : top1_) / rows_;
+  double sum = 0;
+  for (const auto& [label, own] : classes_) sum += 2 * own.right / (own.chosen + own.present);
+  return sum / static_cast<double>(classes_.size());
+}
+
 void put_figure(Json& object, std::string_view key, double value) {
   object[key] = std::isfinite(value) ? Json(value) : Json();
   if (!std::isfinite(value))

@@ -33,6 +33,27 @@ class Comparison {
   std::vector<std::size_t> by_size_;  // Counts of errors, by the top bits of their magnitude.
 };
 
+// Rows of scores against their labels.
+class Classification {
+ public:
+  // Requires a label under the number of scores.
+  void add_row(std::span<const float> scores, std::size_t label);
+  // Requires one of the accuracies, or F1. Each is from 0 to 1.
+  [[nodiscard]] double value(Metric metric) const;
+
+ private:
+  struct Class {
+    double right = 0;
+    double chosen = 0;
+    double present = 0;
+  };
+
+  double rows_ = 0;
+  double top1_ = 0;
+  double top5_ = 0;
+  std::map<std::size_t, Class> classes_;
+};
+
 // JSON has no number for infinity or NaN: they are null, and the key with `_is` added says which.
 void put_figure(Json& object, std::string_view key, double value);
 // The inverse, for an object that has the key.

@@ -29,7 +29,8 @@ class Run {
       : setup_(setup),
         settings_(setup.settings),
         lock_(lock_experiment(setup.folder)),
-        workload_(language_model_workload(setup)) {}
+        workload_(setup.meta.language_model ? language_model_workload(setup)
+                                            : graph_workload(setup)) {}
 
   Json all(std::span<const std::string> sensitive) {
     std::vector<std::string> warnings = settings_.warnings;

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <utility>
 
+#include "engine/graph/inference.h"
 #include "experiments/resolver.h"
 
 namespace plangate::experiments {
@@ -30,7 +31,7 @@ Setting body_of(const Setting& step) {
 class Reader {
  public:
   Reader(const Path& run_file, const Facts& facts)
-      : facts_(facts), run_(run_file, Reason::kExperimentInvalid) {
+      : facts_(facts), folder_(run_file.parent_path()), run_(run_file, Reason::kExperimentInvalid) {
     if (const Path path = run_file.parent_path() / kDetailFile; is_present(path))
       detail_file_.emplace(path, Reason::kExperimentInvalid);
   }
@@ -46,6 +47,7 @@ class Reader {
       detail_ = detail_file_->root()["detail"];
     }
     read_machine();
+    if (!facts_.language_model || !facts_.model_known) read_inference(root["inference"]);
     resolver_.require(root, "steps", "add steps, which may be " + std::string(kSupportedSequences));
     read_steps(root["steps"]);
     if (!settings_.steps.empty()) {
@@ -83,6 +85,17 @@ class Reader {
                           "write gpu_device: cpu, or remove the key");
       return "cpu";
     });
+  }
+
+  void read_inference(const Setting& block) {
+    if (!block.has_value()) return;
+    settings_.inference = graph::read_inference_block(block, folder_);
+    const graph::Inference resolved = graph::resolve_inference({&settings_.inference, 1});
+    settings_.warnings = resolved.warnings;
+    for (Json values = resolved.to_json(); const auto& [key, value] : values.members())
+      resolver_.record(
+          "inference." + key, value,
+          block[key].has_value() || !key.starts_with("handle_") ? block[key] : block["handle_all"]);
   }
 
   void read_steps(const Setting& list) {
@@ -189,7 +202,8 @@ class Reader {
     const Places parameters = places["parameters"];
     if (value.algorithm != Algorithm::kRtn || is_static(value.scheme))
       sampling(parameters["calibration"], value.calibration);
-    if (value.algorithm == Algorithm::kAwq) resolver_.flag(parameters["clip"], value.clip);
+    if (value.algorithm == Algorithm::kAwq || value.algorithm == Algorithm::kGptq)
+      resolver_.flag(parameters["clip"], value.clip);
     if (value.algorithm == Algorithm::kAutoRound)
       resolver_.integer(parameters["steps"], value.steps, 0, 100'000);
     if (value.algorithm == Algorithm::kSmoothQuant)
@@ -248,7 +262,14 @@ class Reader {
     }
     value.greedy = winner.has_value() && winner.index_in(names("GREEDY", "null")) == 0;
     resolver_.record(mixed.key, value.greedy ? Json("GREEDY") : Json(), winner);
-    if (value.greedy || is_static(value.scheme)) sampling(places["calibration"], value.calibration);
+    if (value.greedy || is_static(value.scheme) || !facts_.language_model)
+      sampling(places["calibration"], value.calibration);
+    if (!facts_.language_model) {
+      if (InputFormat{input_of(value.scheme)}.planes() == 2)
+        value.input_buffer = value.output_buffer = graph::BufferType::kFloat32;
+      resolver_.choice(places["edges"]["input"], value.input_buffer);
+      resolver_.choice(places["edges"]["output"], value.output_buffer);
+    }
     if (!value.greedy) return value;
     if (widened(value.scheme) == value.scheme)
       resolver_.object(winner, fmt::format("nothing is wider than {}", name_of(value.scheme)),
@@ -315,7 +336,8 @@ class Reader {
 
   [[nodiscard]] Metric metric(const Setting& place) const {
     const auto value = place.choice<Metric>();
-    if (!is_comparison(value) && (value == Metric::kPerplexity) != facts_.language_model) {
+    if (facts_.model_known && !is_comparison(value) &&
+        (value == Metric::kPerplexity) != facts_.language_model) {
       place.refuse_here(fmt::format("{} is not a metric of {}", name_of(value),
                                     facts_.language_model ? "a language model" : "a graph"),
                         facts_.language_model ? "use PPL, or a comparison such as KLD"
@@ -339,6 +361,7 @@ class Reader {
   }
 
   const Facts& facts_;
+  Path folder_;
   YamlFile run_;
   std::optional<YamlFile> detail_file_;
   Setting detail_;

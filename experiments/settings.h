@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/graph/graph.h"
 #include "experiments/scheme.h"
 
 namespace plangate::experiments {
@@ -83,6 +84,8 @@ struct Mixing {
   std::optional<double> max_kld;
   std::optional<double> min_snr;
   std::optional<std::int64_t> max_bytes;
+  graph::BufferType input_buffer = graph::BufferType::kInt8;  // A graph's edges.
+  graph::BufferType output_buffer = graph::BufferType::kInt8;
 
   bool operator==(const Mixing&) const = default;
 };
@@ -113,6 +116,7 @@ struct Settings {
   std::vector<Checkpoint> profile;
   std::vector<Evaluation> evaluate;
   Sampling evaluation{16, 512};
+  Json inference = Json::object();  // A graph's block, for its packs.
   std::vector<ResolvedSetting> resolved;
   std::vector<std::string> warnings;
 };
@@ -123,6 +127,7 @@ struct Facts {
   std::vector<std::string> components{"prefill", "decode"};
   std::string target;
   std::vector<Scheme> schemes;
+  bool model_known = true;  // Otherwise what suits either kind of model is accepted.
 };
 
 inline constexpr std::string_view kRunFile = "run.yaml";

@@ -61,5 +61,6 @@ class Workload {
 };
 
 [[nodiscard]] std::unique_ptr<Workload> language_model_workload(const Setup& setup);
+[[nodiscard]] std::unique_ptr<Workload> graph_workload(const Setup& setup);
 
 }  // namespace plangate::experiments

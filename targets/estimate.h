@@ -35,6 +35,13 @@ struct Estimate {
   std::vector<std::string> advice;
 };
 
+// One matrix times some rows, in a submission of its own, as a graph has them.
+struct Product {
+  Layout layout;
+  std::size_t rows;
+  std::size_t planes;
+};
+
 // A launch of a pass, as often as it runs on average.
 struct PlannedLaunch {
   const Fusion* launch;

@@ -70,6 +70,16 @@ void Command::on_run(std::function<int()> body) const {
   app_->callback([chosen = chosen_, run = std::move(body)] { *chosen = run; });
 }
 
+void Command::make_optional(const std::string& name) const {
+  app_->get_option(name)->required(false);
+}
+
+std::vector<std::string> Command::given() const {
+  std::vector<std::string> all;
+  for (const CLI::Option* option : app_->parse_order()) all.push_back(option->get_name());
+  return all;
+}
+
 void Command::option(const std::string& names, const std::string& type, const std::string& help,
                      const Parser& parse, bool required) const {
   const auto take = [parse](const CLI::results_t& values) {
@@ -88,9 +98,11 @@ void Command::repeated(const std::string& names, const std::string& type, const 
     std::ranges::for_each(values, parse);
     return true;
   };
-  app_->add_option(names, take, help)
-      ->type_name(type)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  CLI::Option* added = app_->add_option(names, take, help)
+                           ->type_name(type)
+                           ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  if (names[0] != '-')
+    added->required()->expected(1, CLI::detail::expected_max_vector_size)->allow_extra_args();
 }
 
 void Command::flag(const std::string& names, const std::string& help, bool& value) const {

@@ -36,6 +36,10 @@ class Command {
                                    const std::string& example) const;
   void on_run(std::function<int()> body) const;
 
+  void make_optional(const std::string& name) const;
+  // After parsing: the long names of the options that were given.
+  [[nodiscard]] std::vector<std::string> given() const;
+
   void option(const std::string& names, const std::string& type, const std::string& help,
               const Parser& parse, bool required = false) const;
   // Parses each time that it is given.

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
+#include "engine/cli/graph_text.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
 #include "engine/import/open.h"
@@ -58,7 +59,7 @@ std::size_t bytes_per_token(const TensorFiles& files, std::size_t total) {
 
 // Only a pack's plan knows how many experts a token reads.
 void show(const TensorFiles& files, const InspectOptions& options,
-          std::optional<std::size_t> planned_bytes) {
+          std::optional<std::size_t> planned_bytes, const std::optional<graph::Model>& model) {
   Json::Array tensors;
   std::vector<std::vector<std::string>> table{{"tensor", "shape", "kind", "bytes"}};
   std::map<std::string, Size> by_kind;
@@ -93,19 +94,19 @@ void show(const TensorFiles& files, const InspectOptions& options,
   }
   add_size("all", total);
   const std::size_t per_token = planned_bytes.value_or(bytes_per_token(files, total.bytes));
-  if (options.json) {
-    print(Json::object({{"tensors", tensors},
-                        {"kinds", kinds},
-                        {"bytes", total.bytes},
-                        {"bits_per_weight", total.bits_per_weight()},
-                        {"bytes_per_token", per_token}})
-              .dump());
-  } else {
-    print(format_table(table) + (options.tensor
-                                     ? ""
-                                     : fmt::format("\n{}\nread for each token: {}\n",
-                                                   format_table(sizes), format_bytes(per_token))));
-  }
+  Json json = Json::object({{"tensors", tensors},
+                            {"kinds", kinds},
+                            {"bytes", total.bytes},
+                            {"bits_per_weight", total.bits_per_weight()},
+                            {"bytes_per_token", per_token}});
+  if (model) json["quant_parameters"] = quant_parameters(*model);
+  const std::string ending =
+      model ? quant_table(*model)
+            : fmt::format("read for each token: {}\n", format_bytes(per_token));
+  print(options.json
+            ? json.dump()
+            : format_table(table) +
+                  (options.tensor ? "" : fmt::format("\n{}\n{}", format_table(sizes), ending)));
 }
 
 int inspect(const InspectOptions& options, const Services& services) {
@@ -116,11 +117,13 @@ int inspect(const InspectOptions& options, const Services& services) {
     refuse(Reason::kUsage, "--shape is the rows and columns of one tensor",
            "give --tensor NAME --shape ROWS,COLUMNS");
   ThreadPool pool(options.threads);
-  const bool packed = is_fixture(options.model) || options.weights || options.group;
+  const std::optional<graph::Model> model = options.open_graph();
+  const bool packed = !model && (is_fixture(options.model) || options.weights || options.group);
   const std::optional<Pack> pack =
       packed ? std::optional(open_model(options, services, pool).pack) : std::nullopt;
   const Path path = pack ? pack->folder : locate(options.model, Need::kModel);
-  const TensorFiles files = open_tensors(path, options.source_options);
+  const TensorFiles files = model && !is_pack(path) ? graph_tensors(*model, path)
+                                                    : open_tensors(path, options.source_options);
   if (options.tensor) {
     const auto found = std::ranges::find_if(
         files.tensors, [&](const auto& entry) { return entry.first == options.tensor; });
@@ -134,8 +137,10 @@ int inspect(const InspectOptions& options, const Services& services) {
     }
   }
   show(files, options,
-       is_pack(path) ? std::optional(load_pack_deriving_plan(path).plan.weight_bytes_per_token())
-                     : std::nullopt);
+       !model && is_pack(path)
+           ? std::optional(load_pack_deriving_plan(path).plan.weight_bytes_per_token())
+           : std::nullopt,
+       model);
   return kDone;
 }
 

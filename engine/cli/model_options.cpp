@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "engine/graph/import/open.h"
 #include "engine/import/open.h"
 
 namespace plangate {
@@ -60,9 +61,10 @@ void declare_target_options(const Command& command, TargetOptions& options) {
 }
 
 void ModelOptions::declare(const Command& command, bool lists) {
-  command.text("MODEL", "",
-               "A pack, a Hugging Face or Q4NX folder, a hub id, a GGUF file, or fixture:NAME",
-               model);
+  command.text(
+      "MODEL", "",
+      "A pack, a Hugging Face or Q4NX folder, a hub id, a GGUF file, fixture:NAME, or a graph",
+      model);
   command.choice<WeightChoice>(
       "--weights", "How matrices are stored (auto: lossless if a quantised kind allows, else i8)",
       weights);
@@ -132,6 +134,20 @@ TargetOptions ModelOptions::target_options() const {
   return options;
 }
 
+std::optional<graph::Model> ModelOptions::open_graph() const {
+  if (!graph::is_graph(model)) return std::nullopt;
+  if (weights.value_or(WeightChoice::kAuto) != WeightChoice::kAuto || group || kv || draft ||
+      draft_k != 0 || draft_tau || verify_rows != 0 || draft_tree || plan_file || derive ||
+      kernel_rows != 0 || expansion || !on_host.empty() || !source_options.arguments().empty()) {
+    refuse(Reason::kUsage,
+           fmt::format("{} is a graph, and an option for language models was given", model),
+           "leave it out; `plangate experiment` quantises a graph");
+  }
+  graph::Model opened = graph::open_graph(model);
+  if (max_rows != 0) opened.max_rows = max_rows;
+  return opened;
+}
+
 void ModelOptions::adjust(Plan& plan) const {
   if (kernel_rows != 0) plan.policy.wider_kernels = {kernel_rows, kernel_rows};
   plan.head.expansion = expansion.value_or(plan.head.expansion);
@@ -164,6 +180,9 @@ Path locate(const std::string& model, Need need) {
 
 SourceRef source_of(const std::string& model, const SourceOptions& options,
                     const Services& services, std::uint64_t fixture_seed) {
+  if (graph::is_graph(model))
+    refuse(Reason::kUsage, fmt::format("{} is a graph, and this needs a language model", model),
+           "run it with `plangate infer`");
   if (!is_fixture(model)) return source_at(locate(model, Need::kModel), model, options);
   if (!options.mtp.empty())
     refuse(Reason::kUsage, "a fixture takes no --mtp", "pack it first, or use fixture:tiny-mtp");

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "engine/cli/command.h"
+#include "engine/graph/graph.h"
 #include "engine/hub/hub.h"
 #include "engine/hub/pack_cache.h"
 #include "engine/model/engine.h"
@@ -22,6 +23,9 @@ namespace plangate {
 struct Services {
   std::function<SourceRef(std::string_view name, std::uint64_t seed)> fixture;
   std::function<std::unique_ptr<Forward>(const Pack&, ThreadPool&)> oracle;
+  std::function<std::vector<std::vector<float>>(const graph::Component&,
+                                                std::span<const std::vector<float>>, ThreadPool&)>
+      graph_oracle;
   // Refuses a --target that names nothing.
   std::function<TargetOpener(const std::string& spec, const TargetOptions&)> target;
 };
@@ -64,6 +68,8 @@ struct ModelOptions {
   }
   // With MODEL as the pack whose kernels are meant.
   [[nodiscard]] TargetOptions target_options() const;
+  // Nothing unless MODEL is a graph. Refuses options that are only for language models.
+  [[nodiscard]] std::optional<graph::Model> open_graph() const;
   // Applies the options that edit a plan.
   void adjust(Plan& plan) const;
 };

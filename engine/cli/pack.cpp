@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "engine/graph/pack.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -23,9 +25,16 @@ int pack(const PackOptions& options, const Services& services) {
   Recipe recipe = options.recipe();
   recipe.t2_order = options.order;
   ThreadPool pool(options.threads);
-  pack_to(
-      source_of(options.model, options.source_options, services, options.seed).open(), recipe,
-      [&](Plan& plan) { options.adjust(plan); }, options.output, pool);
+  if (const auto model = options.open_graph()) {
+    if (std::ranges::any_of(model->components, &graph::Component::is_quantised))
+      refuse(Reason::kUsage, options.model + " is a quantised pack already", "copy its folder");
+    replace_pack(options.output,
+                 [&](const Path& folder) { write_graph_pack(*model, {}, folder, pool); });
+  } else {
+    pack_to(
+        source_of(options.model, options.source_options, services, options.seed).open(), recipe,
+        [&](Plan& plan) { options.adjust(plan); }, options.output, pool);
+  }
 
   const Container container(options.output / kContainerFile);
   Json::Array lossy;

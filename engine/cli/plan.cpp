@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
+#include "engine/cli/graph_text.h"
 #include "engine/core/progress.h"
+#include "engine/graph/plan_json.h"
 
 namespace plangate {
 namespace {
@@ -42,6 +44,10 @@ void add_plan_command(const Command& program, const Services& services) {
   command.flag("--derive", "Derive the plan afresh, leaving the pack's plan.json unread",
                options->derive);
   command.on_run([options, &services] {
+    if (const auto model = options->open_graph()) {
+      print(options->json ? to_json(*model).dump() : graph_summary(*model));
+      return kDone;
+    }
     ThreadPool pool(options->threads);
     const Plan plan = open_model(*options, services, pool).pack.plan;
     print(options->json ? to_json(plan).dump() : summary(plan));

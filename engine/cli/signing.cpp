@@ -15,8 +15,7 @@ namespace {
 
 struct SigningOptions {
   Path path;
-  Path key;
-  std::optional<Path> password_file;
+  KeyOptions key;
   bool json = false;
 };
 
@@ -31,12 +30,7 @@ int keygen(const SigningOptions& options) {
 }
 
 int sign(const SigningOptions& options) {
-  std::optional<std::string> password;
-  if (options.password_file) {
-    const std::string text = read_file(*options.password_file);
-    password = text.substr(0, text.find_first_of("\r\n"));
-  }
-  const minisign::SecretKey key = minisign::read_secret_key(options.key, password);
+  const minisign::SecretKey key = options.key.read();
   Json::Array files;
   std::vector<std::vector<std::string>> table{{"file", "since the last signing", "SHA-256"}};
   for (const SignedFile& file : sign_kernel_set(options.path, key)) {
@@ -53,6 +47,18 @@ int sign(const SigningOptions& options) {
 
 }  // namespace
 
+void KeyOptions::declare(const Command& command) {
+  command.text("--key", "NAME.key", "The secret key", key, true);
+  command.text("--password-file", "FILE", "Its first line opens a key that minisign encrypted",
+               password_file);
+}
+
+minisign::SecretKey KeyOptions::read() const {
+  if (!password_file) return minisign::read_secret_key(key, std::nullopt);
+  const std::string text = read_file(*password_file);
+  return minisign::read_secret_key(key, text.substr(0, text.find_first_of("\r\n")));
+}
+
 void add_signing_commands(const Command& program) {
   const auto options = std::make_shared<SigningOptions>();
   const Command make =
@@ -65,9 +71,7 @@ void add_signing_commands(const Command& program) {
       "sign", "Hash a folder of kernels or a plug-in into its manifest, and sign that",
       "sign kernels/hexagon --key release.key");
   command.text("DIR", "", "The folder; it gets a manifest.json if it has none", options->path);
-  command.text("--key", "NAME.key", "The secret key", options->key, true);
-  command.text("--password-file", "FILE", "Its first line opens a key that minisign encrypted",
-               options->password_file);
+  options->key.declare(command);
   command.flag("--json", "Print one JSON document", options->json);
   command.on_run([options] { return sign(*options); });
 }

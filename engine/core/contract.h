@@ -43,6 +43,12 @@ inline constexpr float kExpTerms[] = {1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F 
 inline constexpr float kLogTerms[] = {2.0F / 15, 2.0F / 13, 2.0F / 11, 2.0F / 9,
                                       2.0F / 7,  2.0F / 5,  2.0F / 3,  2.0F};
 
+// Abramowitz and Stegun, 7.1.26.
+inline constexpr float kErfStep = 0.3275911F;
+inline constexpr float kErfTerms[] = {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F,
+                                      0.254829592F};
+inline constexpr float kRootHalf = 0.70710678F;
+
 inline constexpr double kTwoOverPi = 0x1.45f306dc9c883p-1;
 inline constexpr double kHalfPi = 0x1.921fb54442d18p+0;
 inline constexpr double kSinTerms[] = {-1.0 / 39916800, 1.0 / 362880, -1.0 / 5040,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "engine/core/files.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
@@ -123,6 +124,12 @@ std::vector<Path> list_folder(const Path& folder) {
 
 Path beside_this_program(std::string_view name) {
   std::error_code ignored;
+  // The shared library is in lib, and the programs that it needs in bin beside that.
+  Dl_info own{};
+  if (dladdr(reinterpret_cast<void*>(&user_cache_home), &own) != 0 &&
+      Path(own.dli_fname).filename().string().starts_with("libplangate.so"))
+    return std::filesystem::canonical(own.dli_fname, ignored).parent_path().parent_path() / "bin" /
+           name;
   return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / name;
 }
 

@@ -83,7 +83,20 @@ namespace plangate {
   X(kPeerFailed, "peer-failed", "`plangate-torch`, or the engine that `bench --against` names, failed or gave no figure.") \
   X(kExperimentInvalid, "experiment-invalid", "An experiment's file has a key or value that cannot be honoured.") \
   X(kSchemeUnsupported, "scheme-unsupported", "The target lacks a quantisation scheme.") \
-  X(kExperimentBusy, "experiment-busy", "Another process is running the experiment.")
+  X(kExperimentBusy, "experiment-busy", "Another process is running the experiment.") \
+  X(kGraphInvalid, "graph-invalid", "An exported graph is malformed, or contradicts itself.") \
+  X(kOperatorUnsupported, "operator-unsupported", "A graph has operators, or a form of one, that are not supported.") \
+  X(kShapeDynamic, "shape-dynamic", "A graph has shapes that are not static.") \
+  X(kQuantParamsMissing, "quant-params-missing", "A tensor has no scale and zero point.") \
+  X(kInferenceInvalid, "inference-invalid", "An `inference:` block or a scale override cannot be honoured.") \
+  X(kInputInvalid, "input-invalid", "An image or a tensor cannot be a graph's input.") \
+  X(kExtractionFailed, "extraction-failed", "The script that exports a model's graphs lacks a package, or failed.") \
+  X(kPolicyInvalid, "policy-invalid", "A release policy has a key or value that cannot be honoured.") \
+  X(kReportInvalid, "report-invalid", "A gate report is malformed, or its folder is in use.") \
+  X(kReportsMismatch, "reports-mismatch", "Reports to be merged have a gap or a repeat, or are of different builds or inputs.") \
+  X(kGateNotPassed, "gate-not-passed", "A required gate did not pass, bit for bit, and has no waiver, so there is no sign-off.") \
+  X(kSignoffUntrusted, "signoff-untrusted", "A report has no sign-off by a key that is trusted.") \
+  X(kSignoffAltered, "signoff-altered", "A file has changed since it was signed off, or is not the one that was gated.")
 // clang-format on
 
 #define PLANGATE_REASON_ENUMERATOR(enumerator, name, meaning) enumerator,

@@ -151,18 +151,23 @@ void write_entries(const Source& source, std::vector<PackEntry> entries, std::st
   remarks.say(recipe);
 }
 
+void replace_pack(const Path& destination, const std::function<void(const Path&)>& write) {
+  check_replaceable(destination);
+  TempFolder staged(destination);
+  write(staged.path());
+  check_replaceable(destination);
+  staged.move_to(destination);
+}
+
 void pack_to(const Source& source, const Recipe& recipe, const PlanEdit& edit,
              const Path& destination, ThreadPool& pool) {
-  check_replaceable(destination);
   std::error_code ignored;
   if (std::filesystem::equivalent(destination, source.origin, ignored)) {
     refuse(Reason::kOutputExists, fmt::format("{} is the source itself", destination.string()),
            "give another folder");
   }
-  TempFolder staged(destination);
-  write_pack(source, recipe, edit, staged.path(), pool);
-  check_replaceable(destination);
-  staged.move_to(destination);
+  replace_pack(destination,
+               [&](const Path& folder) { write_pack(source, recipe, edit, folder, pool); });
 }
 
 }  // namespace plangate

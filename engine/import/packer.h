@@ -33,8 +33,10 @@ void write_entries(const Source& source, std::vector<PackEntry> entries, std::st
 void write_pack(const Source& source, const Recipe& recipe, const PlanEdit& edit,
                 const Path& folder, ThreadPool& pool);
 
-// Does so atomically. `destination` may be absent, an empty folder, or a pack with nothing else in
-// it.
+// Has `write` fill an empty folder, which then takes the place of `destination` in one step. That
+// may be absent, an empty folder, or a pack with nothing else in it.
+void replace_pack(const Path& destination, const std::function<void(const Path&)>& write);
+// Both together.
 void pack_to(const Source& source, const Recipe& recipe, const PlanEdit& edit,
              const Path& destination, ThreadPool& pool);
 

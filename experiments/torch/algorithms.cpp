@@ -18,7 +18,7 @@ namespace {
 
 constexpr Size kGptqBlock = 128;
 constexpr int kAwqRatios = 20;
-constexpr int kAwqClips = 10;
+constexpr int kClips = 10;
 constexpr Size kJudgedSequences = 8;
 constexpr Size kJudgings = 4;
 
@@ -52,19 +52,19 @@ Rounded round_to_nearest(const Grid& grid, const Tensor& weights) {
   return grid.round(floats_in(weights), weights.size(1));
 }
 
-Rounded gptq(const Grid& grid, const Tensor& weights, const Tensor& hessian, double damping,
-             bool act_order) {
-  Rounded result = round_to_nearest(grid, weights);
+Rounded gptq(const Grid& grid, const Tensor& weights, const Tensor& hessian, const Tuning& tuning) {
+  Rounded result =
+      tuning.clip ? round_clipped(grid, weights, hessian) : round_to_nearest(grid, weights);
   const Size rows = weights.size(0);
   const Size cols = weights.size(1);
   const double mean = hessian.diagonal().mean().item<double>();
   if (mean == 0) return result;
 
-  const Tensor order =
-      act_order ? std::get<1>(hessian.diagonal().sort(true, 0, true)) : at::arange(cols, at::kLong);
+  const Tensor order = tuning.act_order ? std::get<1>(hessian.diagonal().sort(true, 0, true))
+                                        : at::arange(cols, at::kLong);
   const Tensor damped =
       hessian.index_select(0, order).index_select(1, order).to(at::kDouble) / mean +
-      damping * at::eye(cols, at::kDouble);
+      tuning.damping * at::eye(cols, at::kDouble);
   const Tensor upper =
       at::linalg_cholesky(at::cholesky_inverse(at::linalg_cholesky(damped))).t().to(at::kFloat);
   const Tensor scales = at::from_blob(result.scales.data(), {rows, of(result.spans())}, at::kFloat)
@@ -125,13 +125,13 @@ Tensor awq_scales(Block& block, const FoldSite& site, const Grid& grid) {
   return best;
 }
 
-Rounded awq_clip(const Grid& grid, const Tensor& weights, const Tensor& hessian) {
+Rounded round_clipped(const Grid& grid, const Tensor& weights, const Tensor& hessian) {
   const Size cols = weights.size(1);
   const Size span = of(grid.span(cols));
   const Tensor best = at::ones({weights.size(0), (cols + span - 1) / span}, at::kFloat);
   Tensor least = at::full_like(best, INFINITY);
-  for (int step = 0; step < kAwqClips; ++step) {
-    const Tensor shrink = at::full_like(best, 1 - 0.5 * step / kAwqClips);
+  for (int step = 0; step < kClips; ++step) {
+    const Tensor shrink = at::full_like(best, 1 - 0.5 * step / kClips);
     const Tensor misses =
         decode(grid.round(floats_in(weights), cols, floats_in(shrink))).sub_(weights);
     std::vector<Tensor> errors;

@@ -27,8 +27,8 @@ TEST(Gptq, WithADiagonalHessianIsRoundToNearest) {
   for (const std::int64_t group : {0, 32}) {
     for (const bool act_order : {false, true}) {
       const Grid grid({.group = group});
-      EXPECT_TRUE(gptq(grid, weights, (at::rand({300}) + 0.1).diag(), 0.01, act_order) ==
-                  round_to_nearest(grid, weights));
+      EXPECT_TRUE(gptq(grid, weights, (at::rand({300}) + 0.1).diag(),
+                       {.clip = false, .act_order = act_order}) == round_to_nearest(grid, weights));
     }
   }
 }
@@ -42,7 +42,7 @@ TEST(Gptq, BeatsRoundToNearestOnUnseenInputs) {
   const auto error = [&](const Rounded& rounded) {
     return error_of(unseen.mm(weights.t()), unseen.mm(decode(rounded).t()));
   };
-  EXPECT_LT(error(gptq(grid, weights, seen.t().mm(seen), 0.01, true)),
+  EXPECT_LT(error(gptq(grid, weights, seen.t().mm(seen), {.clip = false})),
             0.15 * error(round_to_nearest(grid, weights)));
 }
 

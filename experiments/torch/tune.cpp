@@ -65,8 +65,8 @@ class Tuner {
     if (tuning_.algorithm == Algorithm::kGptq) {
       finite(block.observe(rounded_, tuning_.batch, true), layer);
       for (const std::string& name : block.matrices)
-        rounded[name] = gptq(grid_, block.weights.at(name), block.statistics(name).hessian,
-                             tuning_.damping, tuning_.act_order);
+        rounded[name] =
+            gptq(grid_, block.weights.at(name), block.statistics(name).hessian, tuning_);
       return;
     }
     const bool awq = tuning_.algorithm == Algorithm::kAwq;
@@ -80,9 +80,9 @@ class Tuner {
       // Queries and keys meet in a product, where clipping does harm that their own error hides.
       const bool clips = awq && tuning_.clip && !name.ends_with("q_proj.weight") &&
                          !name.ends_with("k_proj.weight");
-      rounded[name] = clips
-                          ? awq_clip(grid_, block.weights.at(name), block.statistics(name).hessian)
-                          : round_to_nearest(grid_, block.weights.at(name));
+      rounded[name] =
+          clips ? round_clipped(grid_, block.weights.at(name), block.statistics(name).hessian)
+                : round_to_nearest(grid_, block.weights.at(name));
     }
   }
 

@@ -19,6 +19,11 @@ struct Chip {
                 {"threads", "packets_per_second", "bytes_per_second", "submission_seconds",
                  "launch_seconds", "host_products_per_second"}) {}
 
+  // DMA runs beside the kernel, so the slower of the two counts.
+  [[nodiscard]] double seconds(double packets, double bytes) const {
+    return launch_seconds + std::max(packets / packets_per_second, bytes / bytes_per_second);
+  }
+
   DeviceProfile profile;
   double packets_per_second =
       profile.figure("threads", 1, 64) * profile.figure("packets_per_second", 1, 1e12);
@@ -85,12 +90,6 @@ class Modeller {
     return plan_.component_for(rows_) == Component::kDecode ? rows_ : 1;
   }
 
-  // DMA runs beside the kernel, so the slower of the two counts.
-  [[nodiscard]] double device_seconds(double packets, double bytes) const {
-    return chip_.launch_seconds +
-           std::max(packets / chip_.packets_per_second, bytes / chip_.bytes_per_second);
-  }
-
   void add_product(const Fusion& launch, double share) {
     Estimate::Line& line = estimate_.line(launch.role, OpKind::kGemv);
     double packets = 0;
@@ -109,13 +108,13 @@ class Modeller {
     line.calls += share;
     line.packets += share * packets;
     line.bytes += share * bytes;
-    line.seconds += share * device_seconds(packets, bytes);
+    line.seconds += share * chip_.seconds(packets, bytes);
   }
 
   // The search shares the head's submission; any other step has its own.
   void add_step(const Step& step) {
     const double submissions = step.op == OpKind::kLmHead ? 0 : step.calls;
-    const double device = step.calls * device_seconds(step.packets, step.bytes);
+    const double device = step.calls * chip_.seconds(step.packets, step.bytes);
     const double there = device + submissions * chip_.submission_seconds;
     const double here = step.calls * std::max(step.products / chip_.host_products_per_second,
                                               step.bytes / chip_.bytes_per_second);
@@ -148,6 +147,22 @@ class Modeller {
 Estimate estimate(const Plan& plan, std::size_t rows, std::size_t depth,
                   const TargetOptions& options) {
   return Modeller(plan, rows, options).run(depth);
+}
+
+double seconds_for(std::span<const Product> products, const TargetOptions& options) {
+  const Chip chip(options.device);
+  PacketCounter counter(options);
+  double seconds = 0;
+  for (const auto& [layout, rows, planes] : products) {
+    const double packets =
+        counter.product(layout.format, rows)
+            .total(static_cast<double>(layout.panels()),
+                   static_cast<double>(layout.padded_cols()) / contract::kActivationGroup);
+    seconds +=
+        chip.submission_seconds +
+        static_cast<double>(planes) * chip.seconds(packets, static_cast<double>(layout.bytes()));
+  }
+  return seconds;
 }
 
 }  // namespace plangate::hexagon

@@ -11,4 +11,6 @@ namespace plangate::hexagon {
 [[nodiscard]] Estimate estimate(const Plan& plan, std::size_t rows, std::size_t depth,
                                 const TargetOptions& options);
 
+[[nodiscard]] double seconds_for(std::span<const Product> products, const TargetOptions& options);
+
 }  // namespace plangate::hexagon

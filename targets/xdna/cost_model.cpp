@@ -41,4 +41,22 @@ Estimate estimate(const Plan& plan, std::size_t rows, const TargetOptions& optio
   return result;
 }
 
+double seconds_for(std::span<const Product> products, const TargetOptions& options) {
+  const Device device(options.device);
+  const KernelTable table = model_code(options, device).table.value();
+  double seconds = 0;
+  std::optional<std::string> last_file;
+  for (const auto& [layout, rows, planes] : products) {
+    const KernelNeed need = needs_of(OpKind::kGemv, rows, {&layout, 1}).front();
+    const KernelEntry& entry = table.choose(need);
+    seconds += device.submission_seconds +
+               static_cast<double>(planes) *
+                   Program({need.format, entry.rows, need.inputs, layout.panels()}, device)
+                       .seconds(device) +
+               (last_file.value_or(entry.file) != entry.file ? device.switch_seconds : 0);
+    last_file = entry.file;
+  }
+  return seconds;
+}
+
 }  // namespace plangate::xdna

@@ -64,6 +64,7 @@ struct HostKernels {
   void (*add)(const float* x, const float* y, float* out, std::size_t n);
   void (*silu_gate)(const float* gate, const float* x, float* out, std::size_t n);
   void (*sigmoid_gate)(const float* gate, const float* x, float* out, std::size_t n);
+  void (*exponentials)(const float* x, float* out, std::size_t n);
   // Rotates the pairs (x[i], x[i + pairs]).
   void (*rope)(float* x, const float* cosines, const float* sines, std::size_t pairs);
   std::uint32_t (*argmax)(const float* x, std::size_t n);

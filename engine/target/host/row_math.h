@@ -89,6 +89,11 @@ inline void sigmoid_gate(const float* gate, const float* x, float* out, std::siz
   });
 }
 
+inline void exponentials(const float* x, float* out, std::size_t n) {
+  across(n,
+         [=](std::size_t i, auto lanes) { put(out + i, exponential(get(x + i, lanes)), lanes); });
+}
+
 inline void rope(float* x, const float* cosines, const float* sines, std::size_t pairs) {
   across(pairs, [=](std::size_t i, auto lanes) {
     const Floats a = get(x + i, lanes);

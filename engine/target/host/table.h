@@ -16,6 +16,7 @@ inline constexpr HostKernels kTable{
     .add = add,
     .silu_gate = silu_gate,
     .sigmoid_gate = sigmoid_gate,
+    .exponentials = exponentials,
     .rope = rope,
     .argmax = argmax,
     .float_panel = float_panel,

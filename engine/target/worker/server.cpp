@@ -27,7 +27,8 @@ namespace {
 class Server final : wire::Channel {
  public:
   Server(const WorkerOpener& open, const WorkerOptions& options)
-      : open_(open), options_(options), out_(dup(STDOUT_FILENO)) {
+      : open_(open), options_(options), out_(dup(options.out)) {
+    if (options.out != STDOUT_FILENO) return;
     dup2(STDERR_FILENO, STDOUT_FILENO);
     setvbuf(stdout, nullptr, _IONBF, 0);
   }
@@ -67,7 +68,10 @@ class Server final : wire::Channel {
       reply.word(target_->alloc(first));
     } else if (type == wire::kRead) {
       const std::uint64_t offset = request.word();
-      std::vector<std::uint8_t> bytes(request.word());
+      const std::uint64_t size = request.word();
+      if (size > target_->caps().max_buffer_bytes)
+        wire::refuse_protocol("a read is longer than any buffer");
+      std::vector<std::uint8_t> bytes(size);
       target_->read(first, offset, bytes);
       reply.blob(bytes);
     } else if (type == wire::kWrite) {
@@ -199,7 +203,7 @@ class Server final : wire::Channel {
   std::size_t read_some(std::span<std::uint8_t> to) override {
     ssize_t count = 0;
     do {
-      count = ::read(STDIN_FILENO, to.data(), to.size());
+      count = ::read(options_.in, to.data(), to.size());
     } while (count < 0 && errno == EINTR);
     return std::max<ssize_t>(count, 0);
   }

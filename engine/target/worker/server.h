@@ -16,10 +16,12 @@ using WorkerOpener = std::function<std::unique_ptr<Target>(
 struct WorkerOptions {
   bool share_memory = true;
   bool emulated = false;  // An emulator runs this worker, which the target itself cannot know.
+  int in = 0;             // The descriptors of the requests, and of the replies.
+  int out = 1;
 };
 
-// Serves the worker protocol on standard input and output until the input ends. From the start,
-// whatever else is printed to standard output goes to standard error.
+// Serves the worker protocol until its input ends. If the replies go to standard output, whatever
+// else is printed there goes to standard error.
 void serve_worker(const WorkerOpener& open, const WorkerOptions& options);
 
 }  // namespace plangate

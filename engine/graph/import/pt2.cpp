@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: Apache-2.0
+// torch.export.save's archive: its weights, its signature, and the order of its nodes.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "engine/graph/import/aten.h"
+#include "engine/graph/import/open.h"
+#include "engine/graph/import/zip.h"
+
+namespace plangate::graph {
+namespace {
+
+constexpr std::size_t kSchemaMajor = 8;
+// By the archive's own dtype codes.
+constexpr auto kTypes = names("?", "U8", "I8", "I16", "I32", "I64", "F16", "F32", "F64", "C32",
+                              "C64", "C128", "BOOL", "BF16");
+
+std::string_view type_of(const Field& meta) {
+  const std::size_t code = meta.at("dtype").size();
+  return kTypes.at(code < kTypes.size() ? code : 0);
+}
+
+bool is_integer(std::string_view type) { return type.find('F') == std::string_view::npos; }
+
+Shape sizes_in(const Field& list) {
+  Shape sizes;
+  for (const Field& size : list.items()) sizes.push_back(size.at("as_int").size(0, kMaxElements));
+  return sizes;
+}
+
+struct Target {
+  explicit Target(const std::string& full) {
+    constexpr std::string_view kAten = "torch.ops.aten.";
+    shown = full.substr(full.starts_with("torch.ops.") ? 10 : 0);
+    wraps = shown == "higher_order.wrap_with_set_grad_enabled" ||
+            shown == "higher_order.wrap_with_autocast";
+    if (full.starts_with(kAten))
+      name = full.substr(kAten.size(), full.find('.', kAten.size()) - kAten.size());
+    in_place = name.ends_with('_') && !name.ends_with("__");
+    if (in_place) name.pop_back();
+  }
+
+  std::string shown;
+  std::string name;
+  bool in_place;
+  bool wraps;  // It only runs the graph that it is given.
+};
+
+std::vector<std::string> tensor_names(const Field& argument) {
+  std::vector<std::string> all;
+  if (const auto one = argument.find("as_tensor")) all.push_back(one->at("name").string());
+  const auto several = argument.find("as_tensors");
+  for (const Field& each : several ? several->items() : std::vector<Field>())
+    all.push_back(each.at("name").string());
+  return all;
+}
+
+std::vector<std::string> tensor_names_in(const Field& list) {
+  std::vector<std::string> all;
+  for (const Field& item : list.items())
+    std::ranges::copy(tensor_names(item.find("arg").value_or(item)), std::back_inserter(all));
+  return all;
+}
+
+std::optional<Field> subgraph_of(const Field& node) {
+  for (const Field& input : node.at("inputs").items()) {
+    if (const auto graph = input.at("arg").find("as_graph")) return graph->at("graph");
+  }
+  return std::nullopt;
+}
+
+void find_obstacles(const Field& graph, Obstacles& found) {
+  for (const auto& [name, meta] : graph.at("tensor_values").members()) {
+    if (std::ranges::any_of(meta.at("sizes").items(),
+                            [](const Field& size) { return !size.find("as_int"); }))
+      found.dynamic_shapes.emplace(name);
+  }
+  for (const Field& node : graph.at("nodes").items()) {
+    const Target target(node.at("target").string());
+    const std::optional<Field> inner = subgraph_of(node);
+    if (inner) find_obstacles(*inner, found);
+    const bool of_sizes =
+        !found.dynamic_shapes.empty() && tensor_names_in(node.at("outputs")).empty();
+    if (!(target.wraps && inner) && !of_sizes && !aten_operators().contains(target.name))
+      found.operators.insert(target.shown);
+  }
+}
+
+// Runs one graph's nodes through the builder.
+class Scope {
+ public:
+  Scope(Builder& builder, const Field& graph) : b_(builder), graph_(graph) {
+    for (const auto& [name, meta] : graph.at("tensor_values").members()) metas_.emplace(name, meta);
+  }
+
+  [[nodiscard]] const Field& meta(const std::string& name) const {
+    b_.require(metas_.contains(name), "nothing gives the shape of " + name);
+    return metas_.at(name);
+  }
+  void bind(const std::string& name, const Ref& x, const std::string& shares_with = "") {
+    const std::string memory = shares_with.empty() ? name : bound_.at(shares_with).memory;
+    bound_[name] = {x, memory};
+  }
+  [[nodiscard]] Ref find(const std::string& name) const {
+    b_.require(bound_.contains(name), name + " is used before it is made");
+    b_.support(!bound_.at(name).stale,
+               fmt::format("on {}, which was changed in place through a view,", name));
+    return bound_.at(name).tensor;
+  }
+
+  void run() {
+    for (const Field& node : graph_.at("nodes").items()) {
+      const Target target(node.at("target").string());
+      const std::vector<std::string> outputs = tensor_names_in(node.at("outputs"));
+      b_.at(outputs.empty() ? "a node" : outputs.front(), target.shown);
+      target.wraps ? inline_graph(node, outputs) : call(node, target, outputs);
+    }
+  }
+
+ private:
+  struct Binding {
+    Ref tensor;
+    std::string memory;  // The name whose memory it shares in PyTorch.
+    bool stale = false;
+  };
+
+  void inline_graph(const Field& node, const std::vector<std::string>& outputs) {
+    const Field graph = subgraph_of(node).value();
+    Scope inner(b_, graph);
+    const std::vector<std::string> given = tensor_names_in(node.at("inputs"));
+    for (std::size_t i = 0; const std::string& name : tensor_names_in(graph.at("inputs")))
+      inner.bind(name, find(given.at(i++)));
+    inner.run();
+    const std::vector<std::string> made = tensor_names_in(graph.at("outputs"));
+    for (std::size_t i = 0; i < outputs.size(); ++i) bind(outputs[i], inner.find(made.at(i)));
+  }
+
+  void call(const Field& node, const Target& target, const std::vector<std::string>& outputs) {
+    if (outputs.empty()) return;
+    const std::string_view type = type_of(meta(outputs.front()));
+    AtenCall arguments(
+        b_, node, [this](const std::string& name) { return find(name); },
+        sizes_in(meta(outputs.front()).at("sizes")), is_integer(type));
+    arguments.gives_booleans = type == "BOOL";
+    const std::vector<Ref> made = aten_operators().at(target.name)(arguments);
+    const std::vector<std::string> inputs = tensor_names_in(node.at("inputs"));
+    const bool shares = !inputs.empty() && bound_.contains(inputs.front()) &&
+                        (target.in_place || gives_a_view(target.name, inputs.front(), type));
+    if (target.in_place && shares) overwrite(inputs.front(), made.at(0));
+    for (std::size_t i = 0; i < std::min(made.size(), outputs.size()); ++i) {
+      const Shape recorded = sizes_in(meta(outputs[i]).at("sizes"));
+      b_.support(b_.shape(made[i]) == recorded,
+                 fmt::format("in a form that gives {} and not {}", show(recorded),
+                             show(b_.shape(made[i]))));
+      b_.value(made[i]).integer = is_integer(type);
+      bind(outputs[i], made[i], shares ? inputs.front() : "");
+    }
+  }
+
+  [[nodiscard]] bool gives_a_view(std::string_view name, const std::string& input,
+                                  std::string_view type) const {
+    constexpr auto kViews =
+        names("alias", "chunk", "contiguous", "detach", "dropout", "expand", "flatten", "permute",
+              "reshape", "select", "slice", "split", "split_with_sizes", "squeeze", "t",
+              "transpose", "unbind", "unflatten", "unsqueeze", "view");
+    return std::ranges::count(kViews, name) != 0 || (name == "to" && type_of(meta(input)) == type);
+  }
+
+  // Other names for the very same tensor follow it. Other views of it can no longer be used.
+  void overwrite(const std::string& name, const Ref& result) {
+    const Binding old = bound_.at(name);
+    for (auto& [other, binding] : bound_) {
+      if (binding.memory != old.memory) continue;
+      binding.stale = binding.stale || binding.tensor != old.tensor;
+      binding.tensor = result;
+    }
+  }
+
+  Builder& b_;
+  Field graph_;
+  std::map<std::string, Field> metas_;
+  std::map<std::string, Binding> bound_;
+};
+
+class Reader {
+ public:
+  Reader(Bytes archive, const std::string& origin, const std::string& name)
+      : origin_{origin, Reason::kGraphInvalid, "export the model again"},
+        entries_(read_zip(archive, origin)),
+        b_(name, origin) {}
+
+  Component read() {
+    if (entries_.contains("data/weights/model.pt") ||
+        entries_.contains("serialized_exported_program.json") || entries_.contains("data.pkl"))
+      refuse_pickle();
+    const Json model = json("models/model.json");
+    const Field root(model, origin_);
+    if (const std::size_t major = root.at("schema_version").at("major").size();
+        major != kSchemaMajor)
+      refuse(
+          Reason::kVersionUnsupported,
+          fmt::format("{} has schema {}; this build reads {}", origin_.file, major, kSchemaMajor),
+          "export it with PyTorch 2.9 or later");
+    b_.at("the archive", "byteorder");
+    b_.support(text_of(entry("byteorder")) == "little", "other than little");
+    const Field graph = root.at("graph_module").at("graph");
+    Obstacles obstacles;
+    find_obstacles(graph, obstacles);
+    obstacles.refuse_if_any(origin_.file);
+
+    Scope scope(b_, graph);
+    const Field signature = root.at("graph_module").at("signature");
+    bind_inputs(signature, scope);
+    scope.run();
+    for (const Field& spec : signature.at("output_specs").items()) {
+      b_.at("the signature", "an output");
+      b_.support(spec.find("user_output").has_value(), "that updates a buffer or an input");
+      for (const std::string& name : tensor_names(spec.at("user_output").at("arg")))
+        b_.output(name, scope.find(name));
+    }
+    return b_.finish();
+  }
+
+ private:
+  [[noreturn]] void refuse_pickle() const {
+    refuse(Reason::kPickleWeights, origin_.file + " keeps its weights in a pickle",
+           "export it with torch.export.save of PyTorch 2.9 or later, with no tensor subclasses");
+  }
+  [[nodiscard]] Bytes entry(const std::string& name) const {
+    if (!entries_.contains(name))
+      refuse(Reason::kGraphInvalid, fmt::format("{} has no entry {}", origin_.file, name),
+             "give an archive that torch.export.save wrote");
+    return entries_.at(name);
+  }
+  [[nodiscard]] Json json(const std::string& name) const {
+    return Json::parse(text_of(entry(name)), origin_.file);
+  }
+
+  void bind_inputs(const Field& signature, Scope& scope) {
+    const Json weights = json("data/weights/model_weights_config.json");
+    const Json constants = json("data/constants/model_constants_config.json");
+    for (const Field& entry : signature.at("input_specs").items()) {
+      for (const auto& [kind, spec] : entry.members()) {
+        if (kind == "constant_input") continue;
+        if (kind == "user_input") {
+          for (const std::string& name : tensor_names(spec.at("arg"))) {
+            b_.at(name, "an input");
+            scope.bind(name, b_.input(name, sizes_in(scope.meta(name).at("sizes")),
+                                      is_integer(type_of(scope.meta(name)))));
+          }
+          continue;
+        }
+        const std::string& name = spec.at(std::string(kind) + "_name").string();
+        const auto weight = Field(weights, origin_).at("config").find(name);
+        b_.at(name, std::string(kind));
+        scope.bind(
+            spec.at("arg").at("name").string(),
+            weight ? stored(*weight, "data/weights/")
+                   : stored(Field(constants, origin_).at("config").at(name), "data/constants/"));
+      }
+    }
+  }
+
+  // A file is a storage, of which the tensor is a view.
+  Ref stored(const Field& record, const std::string& folder) {
+    if (record.boolean_or("use_pickle", false)) refuse_pickle();
+    const Field meta = record.at("tensor_meta");
+    const Shape shape = sizes_in(meta.at("sizes"));
+    const Shape strides = sizes_in(meta.at("strides"));
+    const std::size_t offset = meta.at("storage_offset").at("as_int").size(0, kMaxElements);
+    const std::string_view type = type_of(meta);
+    b_.require(strides.size() == shape.size() && shape.size() <= kMaxRank &&
+                   elements(shape) <= kMaxElements,
+               "its shape is impossible");
+    if (elements(shape) == 0) return b_.constant(shape, {});
+    std::size_t reach = 1;
+    for (std::size_t i = 0; i < shape.size(); ++i) reach += (shape[i] - 1) * strides[i];
+    const Bytes bytes = entry(folder + record.at("path_name").string());
+    const std::size_t size = element_size(type, origin_.file);
+    b_.require(offset + reach <= bytes.size() / size, "it is larger than its storage");
+    std::vector<float> storage =
+        to_floats(type, bytes.subspan(offset * size, reach * size), origin_.file);
+    if (std::ranges::equal(strides_of(shape), strides, [](std::int64_t a, std::size_t b) {
+          return static_cast<std::size_t>(a) == b;
+        }))
+      return b_.constant(shape, std::move(storage), is_integer(type));
+    std::vector<float> values(elements(shape));
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      std::size_t at = 0;
+      for (std::size_t axis = shape.size(), rest = i; axis-- > 0; rest /= shape[axis])
+        at += rest % shape[axis] * strides[axis];
+      values[i] = storage[at];
+    }
+    return b_.constant(shape, std::move(values), is_integer(type));
+  }
+
+  JsonOrigin origin_;
+  std::map<std::string, Bytes, std::less<>> entries_;
+  Builder b_;
+};
+
+}  // namespace
+
+Component read_pt2(Bytes archive, const std::string& origin, const std::string& name) {
+  return Reader(archive, origin, name).read();
+}
+
+std::vector<std::string> pt2_operators() {
+  std::vector<std::string> all;
+  for (const auto& entry : aten_operators()) all.push_back(entry.first);
+  return all;
+}
+
+}  // namespace plangate::graph
