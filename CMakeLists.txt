@@ -17,6 +17,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-semantic-interposition -Wall -Wextra -Wshadow
   -Wno-missing-field-initializers -Wno-psabi $<$<BOOL:${PLANGATE_WERROR}>:-Werror>)
 
+# A project that takes this one in may name no build type, and the kernels are useless unoptimised.
+add_compile_options($<$<CONFIG:>:-O2>)
+
+include(api/gates.cmake)
 include(ci/parts.cmake)
 include(ci/dependencies.cmake)
 
@@ -33,4 +37,8 @@ if(NOT PLANGATE_RUNTIME_ONLY)
   add_subdirectory(bench)
     add_subdirectory(experiments)
 add_subdirectory(gates)
+  add_subdirectory(api)
+  if(PLANGATE_TESTS OR CMAKE_BUILD_TYPE STREQUAL "Fuzz")
+    add_subdirectory(fuzz)
+  endif()
 endif()

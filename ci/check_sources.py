@@ -11,13 +11,15 @@ ORACLE = ("engine/core/", "engine/container/", "engine/plan/")
 RULES: dict[str, tuple[str, ...]] = {
     "engine/": (),
     "targets/": (*ORACLE, "engine/target/"),
-    "oracle/exact/": ORACLE,
-    "oracle/torch/": (*ORACLE, "engine/import/"),
+    "oracle/exact/": (*ORACLE, "engine/graph/graph.h"),
+    "oracle/torch/": (*ORACLE, "engine/import/", "engine/graph/graph.h"),
     "fixtures/": ("engine/",),
     "bench/": ("engine/", "targets/", "fixtures/"),
         "experiments/torch/": ("engine/", "experiments/", "oracle/torch/"),
     "experiments/": ("engine/", "targets/", "fixtures/", "bench/"),
 "gates/": ("",),
+    "api/": ("",),
+    "fuzz/": ("engine/",),
 }
 # The exact oracle has decoders of its own.
 FORBIDDEN = {"oracle/exact/": ("engine/container/tiles.h",)}

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 plangate_library(gates
   codec_gate.cpp forward_gate.cpp gate.cpp invariance_gate.cpp kv_gate.cpp launches_gate.cpp
-  plan_gate.cpp report.cpp runner.cpp transcript.cpp cli/targets.cpp
+  plan_gate.cpp report.cpp runner.cpp transcript.cpp cli/services.cpp cli/subject.cpp cli/targets.cpp
+  graph/edges_gate.cpp graph/graph_gates.cpp graph/math_gate.cpp
   refusals/device_cases.cpp refusals/experiment_cases.cpp
   refusals/refusals_gate.cpp refusals/source_cases.cpp
   refusals/target_cases.cpp
@@ -9,6 +10,9 @@ plangate_library(gates
   kernels/buffer_cases.cpp kernels/step_cases.cpp
   launch/auditor.cpp launch/case_file.cpp launch/expect.cpp launch/launch.cpp launch/mismatch.cpp
   launch/rig.cpp launch/shrink.cpp
+  refusals/release_cases.cpp
+  release/matrix.cpp release/page.cpp release/policy.cpp release/report_folder.cpp release/signoff.cpp
+  release/standing.cpp release/summaries.cpp
   cost/baseline.cpp cost/cost_gate.cpp cost/sampler.cpp
   draft/draft_gate.cpp draft/scripts.cpp
   math/baseline.cpp math/closeness.cpp math/math_gate.cpp
@@ -18,7 +22,8 @@ plangate_library(gates
 
 add_executable(plangate
   cli/gate.cpp cli/lease.cpp cli/main.cpp cli/mutants.cpp cli/new_target.cpp cli/reference.cpp
-  cli/replay.cpp)
+  cli/release.cpp cli/replay.cpp)
+add_executable(plangate::program ALIAS plangate)
 target_include_directories(plangate PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(plangate PRIVATE plangate_gates)
 add_dependencies(plangate plangate-worker)
@@ -36,9 +41,8 @@ if(PLANGATE_TESTS)
     USES plangate_fixtures plangate_model plangate_cpu GTest::gtest_main)
 
   set(cache --cache-dir ${PROJECT_BINARY_DIR}/packs)
-  foreach(gate plan codec refusals kernels forward invariance launches math)
-    add_test(NAME gate.${gate} COMMAND plangate gate fixture:tiny --only ${gate} ${cache})
-  endforeach()
+  plangate_add_gates(gate MODEL fixture:tiny GATES plan codec refusals kernels forward invariance launches math
+    OPTIONS ${cache})
   foreach(weights i4 float)
     add_test(NAME gate.dense.${weights} COMMAND plangate gate fixture:tiny-dense --weights ${weights}
       --kv f32 --only plan,codec,forward,invariance,launches ${cache})
@@ -69,6 +73,7 @@ if(PLANGATE_TESTS)
   add_test(NAME gate.mutants COMMAND plangate mutants)
   plangate_python_tests(cli/commands_test.py cli/cost_test.py cli/draft_test.py cli/hexagon_test.py cli/hub_test.py
     cli/experiment_test.py cli/run_file_test.py
+    cli/graph_test.py cli/hardening_test.py cli/release_test.py cli/shards_test.py
     cli/lease_test.py cli/math_test.py cli/plugins_test.py cli/q4nx_test.py cli/real_model_test.py
     cli/rotation_test.py cli/signing_test.py cli/xdna_test.py ../ci/check_sources_test.py)
 endif()

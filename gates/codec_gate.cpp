@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // The container against its checksums, its source, and two independent decoders.
+#include "gates/codec_gate.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -15,7 +17,6 @@
 
 #include "engine/core/hash.h"
 #include "engine/core/progress.h"
-#include "gates/gate.h"
 #include "oracle/exact/matrix.h"
 
 namespace plangate::gates {
@@ -103,11 +104,8 @@ std::string check_tensor(const StoredTensor& tensor, const SourceTensor* source,
 
 }  // namespace
 
-void codec_gate(const Context& context, Result& result) {
-  const Container& container = *context.subject.pack.container;
-  const std::optional<Source> source = context.subject.source && !container.is_from_experiment()
-                                           ? std::optional(context.subject.source->open())
-                                           : std::nullopt;
+void check_container(const Container& container, const Source* source, ThreadPool& pool,
+                     Result& result) {
   Progress progress("codec");
   for (const StoredTensor& tensor : container.tensors()) {
     const SourceTensor* original = source && source->tensors.contains(tensor.info.name)
@@ -118,7 +116,7 @@ void codec_gate(const Context& context, Result& result) {
                                          : "with the stated error");
     const std::string problem = source && original == nullptr
                                     ? "the source has no such tensor"
-                                    : check_tensor(tensor, original, context.pool);
+                                    : check_tensor(tensor, original, pool);
     if (!problem.empty()) result.fail(tensor.info.name, problem);
     if (result.failures.size() == 3) break;
     progress.update(result.cases(), container.tensors().size());
@@ -129,6 +127,14 @@ void codec_gate(const Context& context, Result& result) {
   result.summary = source ? fmt::format("{} tensors equal their source, {} have the stated error",
                                         exact, container.tensors().size() - exact)
                           : "checksums hold, and both decoders agree";
+}
+
+void codec_gate(const Context& context, Result& result) {
+  const Container& container = *context.subject.pack.container;
+  const std::optional<Source> source = context.subject.source && !container.is_from_experiment()
+                                           ? std::optional(context.subject.source->open())
+                                           : std::nullopt;
+  check_container(container, source ? &*source : nullptr, context.pool, result);
   if (!source)
     result.notes.emplace_back(
         container.is_from_experiment()

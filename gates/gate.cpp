@@ -74,15 +74,15 @@ std::size_t Result::cases() const {
   return total;
 }
 
-void attach_replay(const Context& context, std::vector<Launch> history, Failure& failure) {
-  if (context.options.cases_dir.empty()) return;
-  Shrunk shrunk{{.launches = {history.back()}, .tolerance_bits = context.options.tolerance_bits}};
+void attach_replay(const Options& options, const TargetOpener& open, ThreadPool& pool,
+                   std::vector<Launch> history, Failure& failure) {
+  if (options.cases_dir.empty()) return;
+  Shrunk shrunk{{.launches = {history.back()}, .tolerance_bits = options.tolerance_bits}};
   if (failure.refusal == Reason::kWorkerTimeout) {
     failure.shrunk = "not shrunk, since every try would wait for the time-out";
-    fill_expected(shrunk.smallest.launches.back(), {}, context.pool);
+    fill_expected(shrunk.smallest.launches.back(), {}, pool);
   } else {
-    shrunk = shrink(std::move(history), context.options.tolerance_bits, context.subject.open_target,
-                    context.pool, kShrinkSeconds);
+    shrunk = shrink(std::move(history), options.tolerance_bits, open, pool, kShrinkSeconds);
     failure.shrunk = shrunk.fault ? describe_case(shrunk)
                                   : "the fault did not show again, so the case is saved as it was";
     if (failure.mismatch && (!shrunk.steady || shrunk.smallest.launches.size() > 1)) {
@@ -95,9 +95,9 @@ void attach_replay(const Context& context, std::vector<Launch> history, Failure&
   const std::string name =
       fmt::format("{}-{}.safetensors", name_of(kind_of(shrunk.smallest.launches.back().op)),
                   to_hex(hash_bytes(bytes_of(shrunk.smallest.note))).substr(0, 8));
-  make_folders(context.options.cases_dir);
-  save_case(shrunk.smallest, context.options.cases_dir / name);
-  failure.replay = context.options.cases_dir / name;
+  make_folders(options.cases_dir);
+  save_case(shrunk.smallest, options.cases_dir / name);
+  failure.replay = options.cases_dir / name;
 }
 
 }  // namespace plangate::gates

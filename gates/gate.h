@@ -136,7 +136,12 @@ struct Result {
 };
 
 // Shrinks the launches, whose last submission failed, and saves them for the failure to point at.
-void attach_replay(const Context& context, std::vector<Launch> history, Failure& failure);
+void attach_replay(const Options& options, const TargetOpener& open, ThreadPool& pool,
+                   std::vector<Launch> history, Failure& failure);
+inline void attach_replay(const Context& context, std::vector<Launch> history, Failure& failure) {
+  attach_replay(context.options, context.subject.open_target, context.pool, std::move(history),
+                failure);
+}
 
 void plan_gate(const Context& context, Result& result);
 void codec_gate(const Context& context, Result& result);

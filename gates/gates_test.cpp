@@ -65,10 +65,10 @@ TEST_F(Gates, AllPassOnEveryInstructionSet) {
 }
 
 TEST_F(Gates, AGateThatRunsNothingDoesNotPass) {
-  const Report report{.results = {run_gate({"idle", "", [](const Context&, Result&) {}},
-                                           {{packed.pack, good}, options, packed.pool})}};
-  EXPECT_EQ(report.results.front().outcome(), Outcome::kSkipped);
-  EXPECT_EQ(report.verdict(), "fail");
+  EXPECT_EQ(run_gate({"idle", "", [](const Context&, Result&) {}},
+                     {{packed.pack, good}, options, packed.pool})
+                .outcome(),
+            Outcome::kSkipped);
 }
 
 TEST_F(Gates, CodecFailsAgainstAnotherSource) {
@@ -108,10 +108,8 @@ TEST_F(Gates, AFaultThatComesAndGoesIsReplayedByRepeating) {
 
 TEST_F(Gates, AToleranceForgivesRoundingAndNothingElse) {
   options = {.budget = 0.05, .tolerance_bits = 24, .stop_at_first_failure = true};
-  const Report report{.options = options,
-                      .results = {run("kernels", mutated("F04")), run("forward", mutated("F04"))}};
-  EXPECT_EQ(report.verdict(), "pass_within_tolerance");
-  EXPECT_EQ(*report.to_json().find("bit_exact"), Json(false));
+  for (const char* gate : {"kernels", "forward"})
+    EXPECT_EQ(run(gate, mutated("F04")).outcome(), Outcome::kPass) << gate;
   for (const char* id : {"F02", "F11"})
     EXPECT_EQ(run("kernels", mutated(id)).outcome(), Outcome::kFail) << id;
   EXPECT_EQ(run("kernels", mutated("F08", "a")).outcome(), Outcome::kFail);

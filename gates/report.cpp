@@ -13,8 +13,6 @@
 namespace plangate::gates {
 namespace {
 
-constexpr std::size_t kReportVersion = 1;
-
 std::string shell_word(const std::string& word) {
   const bool plain = std::ranges::all_of(word, [](char c) {
     return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
@@ -23,7 +21,9 @@ std::string shell_word(const std::string& word) {
   return plain ? word : "'" + replace_all(word, "'", "'\\''") + "'";
 }
 
-Json result_json(const Result& result) {
+}  // namespace
+
+Json to_json(const Result& result) {
   Json::Array coverage;
   for (const auto& [family, row] : result.coverage)
     coverage.push_back(
@@ -39,71 +39,6 @@ Json result_json(const Result& result) {
                        {"notes", Json::array(result.notes)},
                        {"figures", result.figures},
                        {"failures", failures}});
-}
-
-}  // namespace
-
-bool Report::passed() const {
-  return !results.empty() && std::ranges::all_of(results, [](const Result& result) {
-    return result.outcome() == Outcome::kPass;
-  });
-}
-
-std::string_view Report::verdict() const {
-  const auto undecided = [](const Result& result) {
-    return result.outcome() == Outcome::kInconclusive;
-  };
-  const auto tolerable = [&](const Result& result) {
-    return undecided(result) || result.outcome() == Outcome::kPass;
-  };
-  if (std::ranges::any_of(results, undecided) && std::ranges::all_of(results, tolerable))
-    return "inconclusive";
-  return !passed() ? "fail" : options.tolerance_bits ? "pass_within_tolerance" : "pass";
-}
-
-std::string Report::verdict_line() const {
-  std::vector<std::string> failed;
-  for (const Result& result : results) {
-    if (result.outcome() != Outcome::kPass) failed.push_back(result.name);
-  }
-  const std::string signing = code.signing == Signing::kBuiltIn  ? ""
-                              : code.signing == Signing::kSigned ? ", signed by " + code.key
-                                                                 : ", unsigned";
-  const std::string subject =
-      fmt::format("{} on {} ({}{})", model, target, name_of(basis), signing);
-  if (!passed())
-    return fmt::format("{}: {} did not pass {}\n", verdict() == "fail" ? "FAIL" : "INCONCLUSIVE",
-                       subject, join(failed));
-  const std::string share =
-      options.budget < 1 ? fmt::format(", at a budget of {}", options.budget) : "";
-  if (options.tolerance_bits)
-    return fmt::format(
-        "PASS WITHIN TOLERANCE, NOT BIT-EXACT: {} is within the bounds for {}-bit floats{}\n",
-        subject, *options.tolerance_bits, share);
-  return fmt::format("PASS: {} passed {} of {} gates{}\n", subject, results.size(), results.size(),
-                     share);
-}
-
-Json Report::to_json() const {
-  Json::Array gates;
-  for (const Result& result : results) gates.push_back(result_json(result));
-  const bool compared = std::ranges::any_of(results, [](const Result& result) {
-    return result.name == "kernels" || result.name == "forward";
-  });
-  return Json::object(
-      {{"format", "plangate.report"},
-       {"version", kReportVersion},
-       {"contract", contract::kVersion},
-       {"verdict", verdict()},
-       {"bit_exact", passed() && compared && !options.tolerance_bits},
-       {"tolerance_bits", options.tolerance_bits ? Json(*options.tolerance_bits) : Json()},
-       {"model", model},
-       {"target", target},
-       {"code", code.to_json()},
-       {"basis", basis},
-       {"seed", std::to_string(options.seed)},
-       {"budget", options.budget},
-       {"gates", gates}});
 }
 
 Json to_json(const Failure& failure) {

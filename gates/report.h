@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+// A gate's result, as text and as JSON.
 #pragma once
 
 #include <string>
@@ -9,22 +10,6 @@
 
 namespace plangate::gates {
 
-struct Report {
-  std::string model;
-  std::string target;  // As it names itself.
-  TargetCode code;
-  Basis basis = Basis::kMeasured;
-  Options options;
-  std::vector<Result> results;
-
-  // Every gate that was run is required.
-  [[nodiscard]] bool passed() const;
-  // "pass", "pass_within_tolerance", "fail", or "inconclusive" if only noise kept it from passing.
-  [[nodiscard]] std::string_view verdict() const;
-  [[nodiscard]] std::string verdict_line() const;
-  [[nodiscard]] Json to_json() const;
-};
-
 // What follows --target in a command that opens the same target again, quoted for a shell.
 [[nodiscard]] std::string target_words(const std::string& spec, const TargetOptions& options);
 
@@ -33,5 +18,6 @@ struct Report {
                                         bool coverage);
 [[nodiscard]] std::string format_failure(const Failure& failure, const std::string& target);
 [[nodiscard]] Json to_json(const Failure& failure);
+[[nodiscard]] Json to_json(const Result& result);
 
 }  // namespace plangate::gates

@@ -43,6 +43,13 @@ constexpr std::array kGates{
          "An int8 KV cache is within a mean KL divergence of 1e-3 of an f16 one, on float weights. "
          "It runs when the plan has one.",
          kv_gate, false, true},
+    Gate{"edges",
+         "Every valid combination of a graph's `inference:` flags decodes to the same result, and "
+         "table and formula to the same bits. It runs for a graph.",
+         [](const Context& /*context*/, Result& result) {
+           result.summary = "only a graph has edges";
+         },
+         false},
     Gate{
         "math",
         "The exact oracle is close to the float oracle on the source's weights: tightly in floats, "
@@ -88,12 +95,18 @@ std::vector<Gate> select_gates(const std::vector<std::string>& chosen) {
 }
 
 Result run_gate(const Gate& gate, const Context& context) {
-  Result result{.name = std::string(gate.name)};
-  const Stopwatch clock;
-  try {
+  return run_timed(gate.name, [&](Result& result) {
     gate.by_component&& context.plan().components_differ()
         ? run_on_each_component(gate, context, result)
         : gate.run(context, result);
+  });
+}
+
+Result run_timed(std::string_view name, const std::function<void(Result&)>& body) {
+  Result result{.name = std::string(name)};
+  const Stopwatch clock;
+  try {
+    body(result);
   } catch (const Refusal& refusal) {
     result.fail(fmt::format("after {} cases", result.cases()), refusal);
   }

@@ -25,5 +25,6 @@ struct Gate {
 
 // A refusal inside the gate, such as a worker's crash, fails it.
 [[nodiscard]] Result run_gate(const Gate& gate, const Context& context);
+[[nodiscard]] Result run_timed(std::string_view name, const std::function<void(Result&)>& body);
 
 }  // namespace plangate::gates

@@ -36,3 +36,16 @@ build_preset() (
   cmake --preset "$preset" --log-level=WARNING ${CI:+-DPLANGATE_WERROR=ON} >/dev/null
   cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"} >&2
 )
+
+# python_tools NAME prints the folder of a virtual environment that has ci/NAME-requirements.txt.
+python_tools() {
+  local tools=${XDG_CACHE_HOME:-$HOME/.cache}/plangate-ci/$1-tools list=$root/ci/$1-requirements.txt
+  if ! cmp -s "$list" "$tools/requirements.txt"; then
+    install_packages python
+    echo "Installing $list into $tools" >&2
+    /usr/bin/python3 -m venv --clear "$tools" &&
+      "$tools/bin/pip" install --quiet --no-compile -r "$list" >&2 &&
+      cp "$list" "$tools/requirements.txt" || return
+  fi
+  echo "$tools"
+}

@@ -7,6 +7,7 @@
 namespace plangate {
 
 void add_gate_command(const Command& program, const Services& services);
+void add_release_commands(const Command& program, const Services& services);
 void add_replay_command(const Command& program);
 void add_mutants_command(const Command& program);
 void add_new_target_command(const Command& program);

@@ -1,58 +1,34 @@
 // SPDX-License-Identifier: Apache-2.0
-#include <algorithm>
-#include <cstddef>
+#include <fmt/core.h>
+
 #include <cstdio>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "engine/core/output.h"
-#include "engine/core/progress.h"
-#include "engine/model/routes.h"
-#include "engine/target/worker/client.h"
 #include "gates/cli/commands.h"
-#include "gates/cli/targets.h"
-#include "gates/cost/baseline.h"
-#include "gates/report.h"
+#include "gates/release/matrix.h"
+#include "gates/release/standing.h"
 #include "gates/runner.h"
-#include "targets/cpu/cpu_target.h"
 
 namespace plangate {
 namespace {
 
-struct GateOptions : ModelOptions {
-  std::vector<std::string> only;
-  std::optional<Path> report;
-  std::optional<std::string> source;
-  std::optional<Path> text;
-  gates::Options settings;
-
-  bool tolerance = false;
-  std::size_t tolerance_bits = 0;
-  bool coverage = false;
+struct RunOptions : GateOptions {
+  Path policy;
+  gates::Shard shard;
+  bool list = false;
 };
 
-// What the target cannot do is refused here. A target that breaks is left for the gates to fail.
-void introduce(const gates::Subject& subject, ThreadPool& pool, gates::Report& report) {
-  try {
-    const auto target =
-        subject.open_target({pool, &subject.pack.plan, subject.pack.folder / "kernels"});
-    report.target = target->name();
-    report.basis = target->basis();
-    report.code = target->code();
-    if (const gates::Options& options = report.options; !options.baseline.empty()) {
-      const gates::CostBaseline baseline = gates::load_baseline(options.baseline);
-      if (!options.counts_only)
-        check_comparable(baseline, gates::cost_identity(subject.pack, *target, pool.size()),
-                         options.baseline);
-    }
-    check_target_fits(subject.pack.plan, *target, 1);
-  } catch (const Refusal& refusal) {
-    if (!is_target_fault(refusal.reason())) throw;
-  }
+gates::Shard parse_shard(const std::string& given) {
+  const std::vector<std::string> parts = split_list(given, '/');
+  if (parts.size() != 2)
+    refuse(Reason::kUsage, fmt::format("--shard cannot be \"{}\"", given), "give I/N, such as 1/4");
+  const std::size_t count = parse_size("--shard's N", parts[1], 1, 1'000'000);
+  return {parse_size("--shard's I", parts[0], 1, count), count};
 }
 
 gates::MathBounds parse_bounds(const std::string& given) {
@@ -64,83 +40,50 @@ gates::MathBounds parse_bounds(const std::string& given) {
   return {values[0], values[1], values[2], values[3]};
 }
 
-void check_options_have_their_gates(const GateOptions& options,
-                                    std::span<const gates::Gate> selected) {
-  const gates::Options& given = options.settings;
-  const auto runs = [&](std::string_view name) {
-    return std::ranges::count(selected, name, &gates::Gate::name) != 0;
-  };
-  if (given.math_bounds && !runs("math"))
-    refuse(Reason::kUsage, "--math-bounds is for the math gate", "add --only math");
-  if (options.text && !runs("math") && !runs("kv"))
-    refuse(Reason::kUsage, "--text is for the math and kv gates", "add --only math, or --only kv");
-  if (!given.draft_baseline.empty() && !runs("draft"))
-    refuse(Reason::kUsage, "--draft-baseline is for the draft gate", "add --only draft");
-  if (given.rounds != 0 && std::ranges::count(options.only, "cost") == 0)
-    refuse(Reason::kUsage, "--rounds is for the cost gate", "add --only cost");
-  if (given.counts_only && given.baseline.empty())
-    refuse(Reason::kUsage, "--counts-only needs a baseline", "give --baseline FILE");
-}
-
-// A plan asks for the gates of its features, and a baseline for the cost gate.
-std::vector<gates::Gate> gates_of(const GateOptions& options, const Policy& policy) {
-  std::vector<gates::Gate> selected = gates::select_gates(options.only);
-  if (options.only.empty() && policy.drafter.head != DraftSource::kNone)
-    selected.push_back(gates::select_gates({"draft"}).front());
-  if (options.only.empty() && policy.kv == KvType::kInt8)
-    selected.push_back(gates::select_gates({"kv"}).front());
-  if ((!options.settings.baseline.empty() || !options.settings.save_baseline.empty()) &&
-      std::ranges::count(options.only, "cost") == 0)
-    selected.push_back(gates::select_gates({"cost"}).front());
-  return selected;
-}
-
-int gate(const GateOptions& options, const Services& services) {
-  // A wrong name is refused before any download or packing.
-  static_cast<void>(gates::select_gates(options.only));
-  const TargetOpener open =
-      target_named(options.target, options.target_options(), Hosting::kIsolated);
-  if (options.report) make_folders(*options.report);
-  ThreadPool pool(options.threads);
-  const OpenedModel model = open_model(options, services, pool);
-  const std::vector<gates::Gate> selected = gates_of(options, model.pack.plan.policy);
-  check_options_have_their_gates(options, selected);
-  gates::Subject subject{
-      model.pack,
-      open,
-      {},
-      options.source ? source_of(*options.source, options.source_options, services) : model.source};
-  for (const Isa isa : cpu::isa_named_by(options.target) ? available_isas() : std::vector<Isa>()) {
-    if (isa != cpu::isa_named_by(options.target))
-      subject.variants.emplace_back(
-          [isa](const TargetSetup& setup) { return cpu::open_target(isa, setup.pool); });
+gates::ReleasePolicy policy_of(const RunOptions& options, const Command& command) {
+  if (options.policy.empty() == options.model.empty())
+    refuse(Reason::kUsage, "gate takes either a MODEL or a --policy", "see `plangate gate --help`");
+  if (options.policy.empty()) return {.pairings = {{options.model, options.target, options}}};
+  constexpr auto kOfTheMachine =
+      names("--policy", "--report", "--shard", "--list", "--json", "--threads", "--cache-dir",
+            "--lease-timeout", "--coverage", "--fail-fast");
+  for (const std::string& given : command.given()) {
+    if (std::ranges::count(kOfTheMachine, given) == 0)
+      refuse(Reason::kUsage,
+             fmt::format("the policy decides what is gated, so {} cannot be given with it", given),
+             "set it in the policy");
   }
+  return gates::read_policy(options.policy, options);
+}
 
-  gates::Report report{
-      .model = options.model, .target = options.target, .options = options.settings};
-  report.options.seed = options.seed;
-  report.options.cases_dir =
-      options.report ? *options.report / "cases" : user_cache_home() / "plangate" / "cases";
-  report.options.baselines_dir = options.pack_cache() / "baselines";
-  if (options.text) report.options.text = read_file(*options.text);
-  if (options.tolerance || options.tolerance_bits != 0)
-    report.options.tolerance_bits = options.tolerance_bits != 0 ? options.tolerance_bits : 24;
-  introduce(subject, pool, report);
-  for (const gates::Gate& each : selected) {
-    const bool stopped =
-        report.options.stop_at_first_failure && !report.results.empty() && !report.passed();
-    report.results.push_back(
-        stopped ? gates::Result{std::string(each.name),
-                                "an earlier gate failed, and --fail-fast was given"}
-                : gates::run_gate(each, {subject, report.options, pool}));
-    const std::string text = gates::format_result(
-        report.results.back(), gates::target_words(options.target, options.target_options()),
-        options.coverage || report.options.budget < 1);
+int list(const gates::Matrix& matrix, bool json) {
+  Json::Array jobs = matrix.list();
+  if (json) print(Json::object({{"jobs", jobs}}).dump());
+  for (Json& job : json ? std::span<Json>() : jobs) {
+    std::vector<std::string> words;
+    for (const auto& [key, value] : job.members()) words.push_back(*value.get<std::string>());
+    print(join(words, "\t") + "\n");
+  }
+  return kDone;
+}
+
+int gate(const RunOptions& options, const Command& command, const Services& services) {
+  const gates::ReleasePolicy policy = policy_of(options, command);
+  if (options.report && !options.list) make_folders(*options.report);
+  gates::Matrix matrix(policy, services);
+  if (options.list) return list(matrix, options.json);
+  if (const std::size_t jobs = matrix.list().size(); options.shard.count > jobs)
+    refuse(Reason::kUsage,
+           fmt::format("there are {} jobs, so {} shards would not all have one", jobs,
+                       options.shard.count),
+           "use fewer shards");
+  const Json json = matrix.run(options.shard, options.report, [&](const std::string& text) {
     options.json ? static_cast<void>(std::fputs(text.c_str(), stderr)) : print(text);
-  }
-  if (options.report) write_file(*options.report / "report.json", report.to_json().dump());
-  print(options.json ? report.to_json().dump() : report.verdict_line());
-  return report.passed() ? kDone : kNotPassed;
+  });
+  const JsonOrigin origin = gates::report_origin("the report");
+  const Field report(json, origin);
+  print(options.json ? json.dump() : gates::verdict_line(report));
+  return report.at("verdict").string().starts_with("pass") ? kDone : kNotPassed;
 }
 
 }  // namespace
@@ -149,8 +92,14 @@ void add_gate_command(const Command& program, const Services& services) {
   const Command command =
       program.subcommand("gate", "Prove that a target gives the oracle's bits",
                          "gate fixture:tiny --target ./libmine.so --only kernels");
-  const auto options = std::make_shared<GateOptions>();
+  const auto options = std::make_shared<RunOptions>();
   options->declare(command);
+  command.make_optional("MODEL");
+  command.text("--policy", "FILE", "In place of MODEL: run a release policy's models and targets",
+               options->policy);
+  command.flag("--list", "Print the independent jobs, and run none", options->list);
+  command.option("--shard", "I/N", "Run every Nth job, from the Ith; `merge` joins the reports",
+                 [options](const std::string& given) { options->shard = parse_shard(given); });
   options->declare_drafting(command);
   std::vector<std::string_view> known;
   for (const gates::Gate& each : gates::all_gates()) known.push_back(each.name);
@@ -161,7 +110,8 @@ void add_gate_command(const Command& program, const Services& services) {
                      refuse(Reason::kUsage, "--only names no gate",
                             "name at least one, or leave the option out");
                  });
-  command.text("--report", "DIR", "Write report.json there, and failing cases under cases/",
+  command.text("--report", "DIR",
+               "Write the report there, as JSON, JUnit, Markdown and HTML, with any failing cases",
                options->report);
   command.text("--source", "MODEL", "What a pack was made from, for the codec and math gates",
                options->source);
@@ -199,7 +149,7 @@ void add_gate_command(const Command& program, const Services& services) {
   command.size("--tolerance-bits",
                "The same for floats with fewer significant bits: 11 for f16, 8 for bf16",
                options->tolerance_bits, 4, 24);
-  command.on_run([options, &services] { return gate(*options, services); });
+  command.on_run([options, command, &services] { return gate(*options, command, services); });
 }
 
 }  // namespace plangate

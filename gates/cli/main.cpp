@@ -9,11 +9,9 @@
 #include "bench/cli/estimate.h"
 #include "engine/cli/commands.h"
 #include "experiments/cli.h"
-#include "fixtures/models.h"
 #include "gates/cli/commands.h"
-#include "gates/cli/targets.h"
+#include "gates/cli/services.h"
 #include "gates/launch/auditor.h"
-#include "oracle/exact/oracle.h"
 
 namespace plangate {
 namespace {
@@ -33,14 +31,7 @@ bench::AuditedTarget audit(std::unique_ptr<Target> target, std::function<bool(co
 
 int main(int argc, char** argv) {
   using namespace plangate;
-  const Services services{
-      .fixture = fixtures::model_ref,
-      .oracle = oracle::open,
-      .target =
-          [](const std::string& spec, const TargetOptions& options) {
-            return target_named(spec, options, Hosting::kInProcess);
-          },
-  };
+  const Services& services = all_services();
   return run_command_line(argc, argv, [&](const Command& program) {
     add_pack_command(program, services);
     add_export_command(program, services);
@@ -49,7 +40,9 @@ int main(int argc, char** argv) {
     add_tokenize_command(program, services);
     add_run_command(program, services);
     add_perplexity_command(program, services);
+    add_infer_command(program, services);
     add_gate_command(program, services);
+    add_release_commands(program, services);
     add_bench_command(program, services, audit);
     add_draft_command(program, services);
     add_estimate_command(program, services);

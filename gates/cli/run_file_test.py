@@ -112,7 +112,7 @@ def test_a_refusal_has_the_file_and_the_line(validate, old, new, line, named):
     [
         ("gpu_device: cuda:0", "only on the CPU"),
         ("advanced_quantize[1]: {}", "advanced_quantize[1]"),
-        ("advanced_quantize[0]: {parameters: {clip: true}}", "clip"),
+        ("advanced_quantize[0]: {parameters: {alpha: 0.5}}", "alpha"),
         ("advanced_quantize[0]: {activation: {granularity: TENSOR}}", "TOKEN activations"),
         ("advanced_quantize[0]: {weight: {granularity: CHANNEL, group_size: 32}}", "group_size"),
     ],

@@ -8,10 +8,13 @@
 #include <vector>
 
 #include "engine/cli/model_options.h"
+#include "engine/graph/import/open.h"
+#include "engine/graph/samples.h"
 #include "experiments/torch/tune.h"
 #include "fixtures/models.h"
 #include "gates/math/baseline.h"
 #include "oracle/torch/float_oracle.h"
+#include "oracle/torch/graph.h"
 
 namespace plangate {
 namespace {
@@ -20,6 +23,8 @@ struct Options {
   std::string model;
   SourceOptions source;
   Path ids;
+  Path input;
+  std::string component;
   Path output;
   std::string stamp;
   std::size_t threads = usable_cores();
@@ -65,6 +70,20 @@ int write_baseline(const Options& options) {
   return kDone;
 }
 
+int write_graph_outputs(const Options& options) {
+  const graph::Model model = graph::open_graph(options.model);
+  const graph::Component& component = model.component(options.component);
+  const graph::Tensors outputs = oracle::run_graph_in_torch(
+      component, read_inputs(options.input, model, component.name, inputs_of(component)),
+      options.threads);
+  std::vector<SafeTensor> tensors;
+  for (const std::vector<float>& values : outputs)
+    tensors.push_back({std::to_string(tensors.size()), "F32",
+                       component.shape(component.outputs[tensors.size()]), bytes_of(values)});
+  write_safetensors(options.output, tensors, Json::object());
+  return kDone;
+}
+
 }  // namespace
 }  // namespace plangate
 
@@ -81,6 +100,15 @@ int main(int argc, char** argv) {
     command.text("--stamp", "TEXT", "Kept in the file's metadata", options.stamp);
     command.flag("--json", "Print one JSON document", options.json);
     command.on_run([&] { return write_baseline(options); });
+
+    const Command graph = program.subcommand(
+        "graph", "Write a graph's outputs in float64 arithmetic, named by their numbers",
+        "gate model.pt2 --only math");
+    declare_source(graph, options);
+    graph.text("--component", "NAME", "Which of the model's", options.component);
+    graph.text("--input", "FILE", "Its inputs, as safetensors", options.input, true);
+    graph.text("-o,--output", "FILE", "Where to write", options.output, true);
+    graph.on_run([&] { return write_graph_outputs(options); });
 
     const Command tune = program.subcommand(
         "tune", "Do the work of an experiment's advanced_quantize step", "experiment run DIR");

@@ -46,11 +46,14 @@ void save_baseline(const CostBaseline& baseline, const Path& path) {
                                {"variance", level.variance},
                                {"batches", level.batches},
                                {"rounds", level.rounds}});
-  write_file(path, Json::object({{"format", kFormat},
-                                 {"version", kVersion},
-                                 {"identity", baseline.identity},
-                                 {"counts", baseline.counts},
-                                 {"times", levels}})
+  write_file(path, Json::object(
+                       {{"format", kFormat},
+                        {"version", kVersion},
+                        {"identity", baseline.identity},
+                        {"counts", baseline.counts},
+                        {"times", levels},
+                        {"tokens_per_second",
+                         baseline.tokens_per_second ? Json(*baseline.tokens_per_second) : Json()}})
                        .dump());
 }
 
@@ -61,6 +64,8 @@ CostBaseline load_baseline(const Path& path) {
   const Field root(json, origin);
   root.format_version(kFormat, kVersion);
   CostBaseline baseline{root.at("identity").json(), root.at("counts").json()};
+  if (const auto speed = root.find("tokens_per_second"))
+    baseline.tokens_per_second = speed->number();
   for (const auto& [op, field] : root.at("times").members()) {
     if (field.at("variance").number() < 0) field.at("variance").reject("at least 0");
     baseline.levels[std::string(op)] = {

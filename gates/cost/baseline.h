@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "bench/cost/fit.h"
@@ -15,6 +16,7 @@ struct CostBaseline {
   Json identity;  // What must be the same for times to compare.
   Json counts;
   std::map<std::string, bench::Level> levels;  // By op, such as "ffn_in in decode".
+  std::optional<double> tokens_per_second;     // Only shown: the verdict is on the levels.
 };
 
 [[nodiscard]] Json cost_identity(const Pack& pack, const Target& target, std::size_t threads);

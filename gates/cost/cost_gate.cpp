@@ -99,6 +99,7 @@ void report_fits(const Plan& plan, const CostSamples& samples, Result& result) {
   result.figures = Json::object(
       {{"basis", samples.basis},
        {"rounds", samples.waiting_seconds.size()},
+       {"tokens_per_second", 1 / (waiting.value + host_share)},
        {"roles", roles},
        {"layer_launches_per_token", layer_launches},
        {"submissions_per_token", submissions},
@@ -167,7 +168,8 @@ void cost_gate(const Context& context, Result& result) {
       cost_identity(
           pack, *context.subject.open_target({context.pool, &pack.plan, pack.folder / "kernels"}),
           context.pool.size()),
-      counts_of(samples), levels_of(pack.plan, samples)};
+      counts_of(samples), levels_of(pack.plan, samples),
+      *result.figures["tokens_per_second"].get<double>()};
   if (options.baseline.empty()) {
     result.notes.emplace_back(
         "these are figures only: give --baseline to hold them to an earlier run");
@@ -178,6 +180,8 @@ void cost_gate(const Context& context, Result& result) {
       return result.fail("the counts, against the baseline", *difference);
     if (!options.counts_only) {
       check_comparable(baseline, now.identity, options.baseline);
+      if (baseline.tokens_per_second)
+        result.figures["baseline_tokens_per_second"] = *baseline.tokens_per_second;
       compare_times(baseline, now, options.threshold, result);
     }
   }

@@ -32,8 +32,9 @@ void refusals_gate(const Context& context, Result& result) {
   const QuietNotices quiet;
   Workshop workshop(context.pool);
   std::set<Reason> provoked;
-  for (const auto& group : {file_provocations, model_provocations, use_provocations,
-                            target_provocations, device_provocations, experiment_provocations}) {
+  for (const auto& group :
+       {file_provocations, model_provocations, use_provocations, target_provocations,
+        device_provocations, experiment_provocations, release_provocations}) {
     for (const Provocation& provocation : group(workshop)) {
       result.count("refusal names");
       provoked.insert(provocation.reason);

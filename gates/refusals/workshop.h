@@ -105,5 +105,6 @@ class Workshop {
 [[nodiscard]] std::vector<Provocation> target_provocations(Workshop& w);
 [[nodiscard]] std::vector<Provocation> device_provocations(Workshop& w);
 [[nodiscard]] std::vector<Provocation> experiment_provocations(Workshop& w);
+[[nodiscard]] std::vector<Provocation> release_provocations(Workshop& w);
 
 }  // namespace plangate::gates

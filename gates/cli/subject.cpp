@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "gates/cli/subject.h"
+
+#include <algorithm>
+#include <map>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "engine/core/output.h"
+#include "engine/core/progress.h"
+#include "engine/graph/pack.h"
+#include "engine/graph/plan_json.h"
+#include "engine/model/routes.h"
+#include "engine/target/signed/minisign.h"
+#include "engine/target/worker/client.h"
+#include "gates/cli/targets.h"
+#include "gates/cost/baseline.h"
+#include "gates/graph/graph_gates.h"
+#include "gates/runner.h"
+#include "targets/cpu/cpu_target.h"
+
+namespace plangate {
+namespace {
+
+using GraphGate = void (*)(const gates::GraphContext&, gates::Result&);
+
+// Null for those that take no model of their own.
+const std::map<std::string, GraphGate>& graph_gates() {
+  static const std::map<std::string, GraphGate> all{{"plan", gates::graph_plan_gate},
+                                                    {"codec", gates::graph_codec_gate},
+                                                    {"refusals", nullptr},
+                                                    {"kernels", nullptr},
+                                                    {"forward", gates::graph_forward_gate},
+                                                    {"invariance", gates::graph_invariance_gate},
+                                                    {"launches", gates::graph_launches_gate},
+                                                    {"edges", gates::edges_gate},
+                                                    {"math", gates::graph_math_gate}};
+  return all;
+}
+
+void check_options_have_their_gates(const GateOptions& options,
+                                    std::span<const std::string> selected) {
+  const gates::Options& given = options.settings;
+  const auto runs = [&](std::string_view name) { return std::ranges::count(selected, name) != 0; };
+  if (given.math_bounds && !runs("math"))
+    refuse(Reason::kUsage, "--math-bounds is for the math gate", "add --only math");
+  if (options.text && !runs("math") && !runs("kv"))
+    refuse(Reason::kUsage, "--text is for the math and kv gates", "add --only math, or --only kv");
+  if (!given.draft_baseline.empty() && !runs("draft"))
+    refuse(Reason::kUsage, "--draft-baseline is for the draft gate", "add --only draft");
+  if (given.rounds != 0 && !runs("cost"))
+    refuse(Reason::kUsage, "--rounds is for the cost gate", "add --only cost");
+  if (given.counts_only && given.baseline.empty())
+    refuse(Reason::kUsage, "--counts-only needs a baseline", "give --baseline FILE");
+}
+
+std::string sha256_of(const Path& file) { return minisign::sha256_hex(MappedFile(file).bytes()); }
+std::string sha256_of(const Json& json) { return minisign::sha256_hex(bytes_of(json.dump())); }
+
+Json hashes_of(const Pack& pack) {
+  Json json = Json::object({{"container", sha256_of(pack.container->file().path())},
+                            {"plan", sha256_of(to_json(pack.plan))}});
+  for (const auto& [key, file] : {std::pair{"config", kConfigFile},
+                                  {"plan_file", kPlanFile},
+                                  {"tokenizer", kTokenizerFile}}) {
+    if (is_present(pack.folder / file)) json[key] = sha256_of(pack.folder / file);
+  }
+  return json;
+}
+
+Json hashes_of(const graph::Model& model, const Path& path, ThreadPool& pool) {
+  const TempFolder folder;
+  const bool packed = graph::is_graph_pack(path);
+  if (!packed) write_graph_pack(model, {}, folder.path(), pool);
+  const Path& pack = packed ? path : folder.path();
+  return Json::object({{"container", sha256_of(pack / kContainerFile)},
+                       {"plan_file", sha256_of(pack / kPlanFile)},
+                       {"plan", sha256_of(to_json(model))}});
+}
+
+}  // namespace
+
+GateSubject::GateSubject(const GateOptions& options, const Services& services)
+    : options_(options),
+      services_(services),
+      settings_(options.settings),
+      target_name_(options.target),
+      pool_(options.threads) {
+  // A wrong name is refused before any download or packing.
+  for (const gates::Gate& gate : gates::select_gates(options.only)) gates.emplace_back(gate.name);
+
+  const gates::Options& given = options.settings;
+  if ((!given.baseline.empty() || !given.save_baseline.empty()) &&
+      std::ranges::count(gates, "cost") == 0)
+    gates.emplace_back("cost");
+  graph_ = options.open_graph();
+  if (graph_) {
+    if (options.tolerance || options.tolerance_bits != 0 || options.text || given.math_bounds)
+      refuse(Reason::kUsage, "a graph's gates take no tolerance, text or bounds",
+             "leave them out; bound its quality with an experiment's metrics");
+    if (options.only.empty()) gates.emplace_back("edges");
+    for (const auto& entry : graph_gates()) applicable.push_back(entry.first);
+  } else {
+    open_language_model();
+  }
+  check_options_have_their_gates(options, gates);
+
+  settings_.seed = options.seed;
+  settings_.cases_dir =
+      options.report ? *options.report / "cases" : user_cache_home() / "plangate" / "cases";
+  settings_.baselines_dir = options.pack_cache() / "baselines";
+  if (options.text) settings_.text = read_file(*options.text);
+  if (options.tolerance || options.tolerance_bits != 0)
+    settings_.tolerance_bits = options.tolerance_bits != 0 ? options.tolerance_bits : 24;
+}
+
+// A plan asks for the gates of its features.
+void GateSubject::open_language_model() {
+  const Policy& policy = model_.emplace(open_model(options_, services_, pool_)).pack.plan.policy;
+  if (options_.source)
+    model_->source = source_of(*options_.source, options_.source_options, services_);
+  for (const gates::Gate& gate : gates::all_gates()) {
+    const bool planned = gate.name == "draft" ? policy.drafter.head != DraftSource::kNone
+                                              : gate.name == "kv" && policy.kv == KvType::kInt8;
+    if (planned && options_.only.empty())
+      gates.insert(std::ranges::find(gates, "cost"), std::string(gate.name));
+    if (planned || gate.by_default || gate.name == "math" || gate.name == "cost")
+      applicable.emplace_back(gate.name);
+  }
+}
+
+void GateSubject::open_target() {
+  open_ = target_named(options_.target, options_.target_options(), Hosting::kIsolated);
+  for (const Isa isa : cpu::isa_named_by(options_.target) ? available_isas() : std::vector<Isa>()) {
+    if (isa != cpu::isa_named_by(options_.target))
+      variants_.emplace_back(
+          [isa](const TargetSetup& setup) { return cpu::open_target(isa, setup.pool); });
+  }
+  try {
+    const Pack* pack = model_ ? &model_->pack : nullptr;
+    const auto target =
+        open_({pool_, pack != nullptr ? &pack->plan : nullptr,
+               (pack != nullptr ? pack->folder : Path(options_.model)) / "kernels"});
+    target_name_ = target->name();
+    basis_ = target->basis();
+    code_ = target->code();
+    if (graph_) {
+      for (const graph::Component& component : graph_->components)
+        const graph::Executor fits(component, *target, pool_, graph_->max_rows);
+    }
+    if (pack == nullptr) return;
+    if (const gates::Options& given = settings_; !given.baseline.empty()) {
+      const gates::CostBaseline baseline = gates::load_baseline(given.baseline);
+      if (!given.counts_only)
+        check_comparable(baseline, gates::cost_identity(*pack, *target, pool_.size()),
+                         given.baseline);
+    }
+    check_target_fits(pack->plan, *target, 1);
+  } catch (const Refusal& refusal) {
+    if (!is_target_fault(refusal.reason())) throw;
+  }
+}
+
+gates::Result GateSubject::run(const std::string& gate) {
+  if (graph_ && (!graph_gates().contains(gate) || graph_gates().at(gate) != nullptr))
+    return run_on_graph(gate);
+  if (!model_) {
+    ModelOptions stand_in{.model = "fixture:tiny-dense",
+                          .max_rows = graph_.value().max_rows,
+                          .cache_dir = options_.cache_dir};
+    const QuietNotices quiet;
+    model_ = open_model(stand_in, services_, pool_);
+  }
+  gates::Result result =
+      gates::run_gate(gates::select_gates({gate}).front(),
+                      {{model_->pack, open_, variants_, model_->source}, settings_, pool_});
+  if (graph_ && gate == "kernels")
+    result.notes.emplace_back(
+        "the plan's own shapes are a fixture's; the forward gate has the graph's");
+  return result;
+}
+
+gates::Result GateSubject::run_on_graph(const std::string& gate) {
+  return gates::run_timed(gate, [&](gates::Result& result) {
+    if (!graph_gates().contains(gate)) {
+      result.summary = "it is only for language models";
+      return;
+    }
+    graph_gates().at(gate)(
+        {graph_.value(), options_.model, options_.source, open_, variants_, settings_, pool_},
+        result);
+  });
+}
+
+Json GateSubject::target_json() const {
+  const bool is_library =
+      !options_.target.starts_with("exec:") &&
+      (options_.target.find('/') != std::string::npos || options_.target.ends_with(".so"));
+  return Json::object({{"name", target_name_},
+                       {"basis", basis_},
+                       {"code", code_.to_json()},
+                       {"kernel_set", !code_.manifest_sha256.empty() ? Json(code_.manifest_sha256)
+                                      : is_library ? Json(sha256_of(Path(options_.target)))
+                                                   : Json()}});
+}
+
+Json GateSubject::hashes() const {
+  ThreadPool pool(options_.threads);
+  Json json = graph_ ? hashes_of(*graph_, options_.model, pool) : hashes_of(model_.value().pack);
+
+  const std::initializer_list<std::pair<const char*, Path>> inputs{
+      {"baseline", options_.settings.baseline},
+      {"draft_baseline", options_.settings.draft_baseline},
+      {"text", options_.text.value_or("")}};
+  for (const auto& [name, file] : inputs) {
+    if (!file.empty())
+      json[name] = minisign::sha256_hex(bytes_of(
+          name == std::string_view("text") ? settings_.text.value_or("") : read_file(file)));
+  }
+  return json;
+}
+
+Json model_hashes(const ModelOptions& options, const Services& services) {
+  ThreadPool pool(options.threads);
+  const std::optional<graph::Model> model = options.open_graph();
+  return model ? hashes_of(*model, options.model, pool)
+               : hashes_of(open_model(options, services, pool).pack);
+}
+
+}  // namespace plangate

@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: Apache-2.0
+// One model on one target, opened for gating.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/cli/model_options.h"
+#include "gates/report.h"
+
+namespace plangate {
+
+struct GateOptions : ModelOptions {
+  std::vector<std::string> only;
+  std::optional<Path> report;
+  std::optional<std::string> source;
+  std::optional<Path> text;
+  gates::Options settings;
+  bool tolerance = false;
+  std::size_t tolerance_bits = 0;
+  bool coverage = false;
+};
+
+class GateSubject {
+ public:
+  // Opens the model. Refuses options that no chosen gate would read.
+  GateSubject(const GateOptions& options, const Services& services);
+  GateSubject(const GateSubject&) = delete;
+  GateSubject& operator=(const GateSubject&) = delete;
+
+  // Refuses what the target cannot do. A target that breaks is left for the gates to fail.
+  void open_target();
+  // These two require an open target.
+  [[nodiscard]] gates::Result run(const std::string& gate);
+  // Its `name`, `basis` and `code`, and the SHA-256 of its `kernel_set` if it has one.
+  [[nodiscard]] Json target_json() const;
+
+  [[nodiscard]] const gates::Options& options() const { return settings_; }
+  // The SHA-256 of each file that the results depend on.
+  [[nodiscard]] Json hashes() const;
+
+  std::vector<std::string> gates;       // Those to run, in order.
+  std::vector<std::string> applicable;  // All that could be.
+
+ private:
+  void open_language_model();
+
+  [[nodiscard]] gates::Result run_on_graph(const std::string& gate);
+
+  GateOptions options_;
+  const Services& services_;
+  gates::Options settings_;
+  std::string target_name_;  // As it names itself.
+  Basis basis_ = Basis::kMeasured;
+  TargetCode code_;
+  TargetOpener open_;
+  std::vector<TargetOpener> variants_;
+  ThreadPool pool_;
+  std::optional<graph::Model> graph_;
+  std::optional<OpenedModel> model_;
+};
+
+// Of the pack's files and of the plan in effect, for MODEL as those options open it.
+[[nodiscard]] Json model_hashes(const ModelOptions& options, const Services& services);
+
+}  // namespace plangate

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: Apache-2.0
+// Runs a policy's jobs: one gate, on one model and target, each.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gates/release/policy.h"
+
+namespace plangate::gates {
+
+// The jobs whose number is `index` modulo `count`, both counted from 1.
+struct Shard {
+  std::size_t index = 1;
+  std::size_t count = 1;
+};
+
+class Matrix {
+ public:
+  // Opens the models. With a policy, a target that is refused skips its gates, so that they can be
+  // waived; with none, the refusal is the caller's.
+  Matrix(ReleasePolicy policy, const Services& services);
+
+  // Rows of `shard`, `model`, `target` and `gate`.
+  [[nodiscard]] Json::Array list() const;
+  // Gives the report. With a folder, also writes it there, and resumes what a killed run left.
+  [[nodiscard]] Json run(const Shard& shard, const std::optional<Path>& folder,
+                         const std::function<void(const std::string&)>& say);
+
+ private:
+  struct Job {
+    std::size_t subject;
+    std::string gate;
+  };
+
+  // Gives why the target was refused, if it was.
+  [[nodiscard]] std::optional<std::string> open_target(std::size_t subject);
+  [[nodiscard]] Json header(std::size_t subject, bool opened, bool hashed) const;
+
+  ReleasePolicy policy_;
+  std::vector<std::unique_ptr<GateSubject>> subjects_;
+  std::vector<Job> jobs_;
+};
+
+// The options that decide a pack and its plan, as a report records them.
+[[nodiscard]] Json model_options_json(const ModelOptions& options);
+void take_model_options(const Field& recorded, ModelOptions& options);
+
+}  // namespace plangate::gates

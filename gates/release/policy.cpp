@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "gates/release/policy.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "engine/core/yaml_reader.h"
+#include "gates/runner.h"
+
+namespace plangate::gates {
+namespace {
+
+// An entry is a name alone, or a mapping that has the name under `key`.
+struct Entry {
+  Entry(const Setting& item, const char* key) : settings(item.is_map() ? item : Setting()) {
+    const Setting named = item.is_map() ? item[key] : item;
+    if (!named.has_value()) item.refuse_here(fmt::format("{} is missing", key), "add it");
+    value = named.text();
+    name = settings["name"].has_value() ? settings["name"].text() : value;
+  }
+
+  Setting settings;
+  std::string value;
+  std::string name;
+};
+
+std::string date_in(const Setting& place) {
+  std::string text = place.text();
+  const bool shaped = text.size() == 10 && text[4] == '-' && text[7] == '-' &&
+                      std::ranges::count_if(text, [](char c) { return c >= '0' && c <= '9'; }) == 8;
+  using namespace std::chrono;
+  if (!shaped || !year_month_day(year(std::stoi(text)), month(std::stoi(text.substr(5))),
+                                 day(std::stoi(text.substr(8))))
+                      .ok())
+    place.reject("a date such as 2027-01-31");
+  return text;
+}
+
+class Reader {
+ public:
+  Reader(const Path& path, const GateOptions& machine)
+      : machine_(machine),
+        folder_(path.parent_path()),
+        file_(path, Reason::kPolicyInvalid),
+        root_(file_.root()) {}
+
+  ReleasePolicy read() {
+    for (const char* key :
+         {"version", "models", "targets", "gates", "seed", "thresholds", "baselines", "waivers"})
+      static_cast<void>(root_[key]);
+    for (const char* key : {"version", "models", "targets"}) {
+      if (root_[key].items().empty())
+        root_.refuse_here(fmt::format("{} is missing", key),
+                          "a policy has version: 1, and lists of models and targets");
+    }
+    if (const Setting version = root_["version"]; version.number(0, 1e9) != 1)
+      refuse(
+          Reason::kVersionUnsupported,
+          fmt::format("{}: version is {}, and this build reads 1", version.where(), version.text()),
+          "use a newer plangate");
+    const std::vector<Entry> models = entries("models", "model");
+    const std::vector<Entry> targets = entries("targets", "target");
+    for (const Entry& model : models) {
+      const std::vector<std::string> own = names_in(model.settings["targets"], targets, "target");
+      for (const Entry& target : targets) {
+        Pairing pairing = pair(model, target);
+        if (own.empty() || std::ranges::count(own, target.name) != 0)
+          policy_.pairings.push_back(std::move(pairing));
+      }
+    }
+    for (const Setting& item : root_["baselines"].items()) read_baseline(item);
+    for (const Setting& item : root_["waivers"].items()) read_waiver(item, models, targets);
+    file_.refuse_unknown_keys();
+    for (Pairing& pairing : policy_.pairings) drop_unread_options(pairing.options);
+    return std::move(policy_);
+  }
+
+ private:
+  [[nodiscard]] std::vector<Entry> entries(const char* list, const char* key) const {
+    std::vector<Entry> all;
+    for (const Setting& item : root_[list].items()) {
+      Entry entry(item, key);
+      if (std::ranges::count(all, entry.name, &Entry::name) != 0)
+        item.refuse_here(entry.name + " is listed twice", "give each its own `name`");
+      all.push_back(std::move(entry));
+    }
+    return all;
+  }
+
+  static std::vector<std::string> names_in(const Setting& list, std::span<const Entry> known,
+                                           const char* what) {
+    std::vector<std::string> all;
+    std::vector<std::string> listed;
+    for (const Entry& entry : known) listed.push_back(entry.name);
+    for (const Setting& item : list.items()) {
+      if (std::ranges::count(listed, item.text()) == 0)
+        item.refuse_here(fmt::format("the policy has no {} \"{}\"", what, item.text()),
+                         "use one of " + join(listed));
+      all.push_back(item.text());
+    }
+    return all;
+  }
+
+  static std::string gate_in(const Setting& place) {
+    std::vector<std::string_view> known;
+    for (const Gate& gate : all_gates()) known.push_back(gate.name);
+    return std::string(known.at(place.index_in(known)));
+  }
+
+  [[nodiscard]] Path path_in(const Setting& place) const {
+    return (folder_ / place.text()).lexically_normal();
+  }
+  // A hub id, a fixture or a built-in target stays as it is.
+  [[nodiscard]] std::string located(const std::string& name) const {
+    return name.find(':') == std::string::npos && is_present(folder_ / name)
+               ? (folder_ / name).string()
+               : name;
+  }
+
+  [[nodiscard]] Pairing pair(const Entry& model, const Entry& target) const {
+    GateOptions options = machine_;
+    options.model = located(model.value);
+    options.target = target.value.find('/') != std::string::npos || target.value.ends_with(".so")
+                         ? located(target.value)
+                         : target.value;
+    read_model(model.settings, options);
+    read_target(target.settings, options);
+    if (root_["seed"].has_value()) options.seed = root_["seed"].integer(0, std::int64_t{1} << 53);
+    for (const Setting& level : {root_, target.settings, model.settings}) {
+      if (level["gates"].is_written() && level["gates"].items().empty())
+        level["gates"].reject("at least one gate");
+      if (level["gates"].has_value()) options.only.clear();
+      for (const Setting& gate : level["gates"].items()) options.only.push_back(gate_in(gate));
+      read_thresholds(level["thresholds"], options);
+    }
+    return {model.name, target.name, options};
+  }
+
+  void read_model(const Setting& at, GateOptions& options) const {
+    if (at["weights"].has_value()) options.weights = at["weights"].choice<WeightChoice>();
+    if (at["group"].has_value())
+      options.group = std::array<std::size_t, 4>{32, 64, 128, kWholeRow}.at(
+          at["group"].index_in(names("32", "64", "128", "row")));
+    if (at["kv"].has_value()) options.kv = at["kv"].choice<KvType>();
+    if (at["draft"].is_written())
+      options.draft =
+          at["draft"].has_value() ? at["draft"].choice<DraftSource>() : DraftSource::kNone;
+    if (at["plan"].has_value()) options.plan_file = path_in(at["plan"]);
+    if (at["source"].has_value()) options.source = located(at["source"].text());
+    if (at["text"].has_value()) options.text = path_in(at["text"]);
+  }
+
+  void read_target(const Setting& at, GateOptions& options) const {
+    TargetOptions& target = options.given_target_options;
+    if (at["kernels"].has_value()) target.kernels = path_in(at["kernels"]);
+    for (const Setting& key : at["trust"].items()) target.trust.push_back(path_in(key));
+    if (at["device"].has_value()) target.device = located(at["device"].text());
+    if (at["lease"].has_value()) target.lease = at["lease"].text();
+    if (at["timeout"].has_value()) target.timeout = at["timeout"].number(0.01, 1e6);
+    if (at["max_rows"].has_value()) options.max_rows = at["max_rows"].integer(1, kMaxPrefillRows);
+    for (const Setting& op : at["on_host"].items())
+      options.on_host.push_back(std::array{OpKind::kAttnStep, OpKind::kGdnStep, OpKind::kLmHead}.at(
+          op.index_in(names("attn_step", "gdn_step", "lm_head"))));
+  }
+
+  static void read_thresholds(const Setting& at, GateOptions& options) {
+    if (at["budget"].has_value()) options.settings.budget = at["budget"].number(0.0001, 1000);
+    if (at["cost_percent"].has_value())
+      options.settings.threshold = at["cost_percent"].number(0, 1000) / 100;
+    if (at["tolerance_bits"].has_value())
+      options.tolerance_bits = at["tolerance_bits"].integer(4, 24);
+    const Setting math = at["math"];
+    if (!math.has_value()) return;
+    const auto bound = [&](const char* key) {
+      if (!math[key].has_value())
+        math.refuse_here(fmt::format("math lacks {}", key),
+                         "give mean_kld, p99_kld, top1_agreement and perplexity_ratio");
+      return math[key].number(0, 1e6);
+    };
+    options.settings.math_bounds = {bound("mean_kld"), bound("p99_kld"), bound("top1_agreement"),
+                                    bound("perplexity_ratio")};
+  }
+
+  void read_baseline(const Setting& item) {
+    const auto named = [&](const char* key) {
+      return item[key].has_value() ? item[key].text() : "";
+    };
+    const auto found = std::ranges::find_if(policy_.pairings, [&](const Pairing& pairing) {
+      return pairing.model == named("model") && pairing.target == named("target");
+    });
+    if (found == policy_.pairings.end())
+      item.refuse_here("a baseline needs a model and a target that the policy pairs",
+                       "name both as its lists do");
+    if (!item["cost"].has_value() && !item["draft"].has_value())
+      item.refuse_here("the baseline names no file", "add `cost` or `draft`");
+    Options& settings = found->options.settings;
+    if (item["cost"].has_value()) settings.baseline = path_in(item["cost"]);
+    if (item["draft"].has_value()) settings.draft_baseline = path_in(item["draft"]);
+    if (item["counts_only"].has_value()) settings.counts_only = item["counts_only"].boolean();
+  }
+
+  void read_waiver(const Setting& item, std::span<const Entry> models,
+                   std::span<const Entry> targets) {
+    for (const char* key : {"gate", "reason", "expires"}) {
+      if (!item[key].has_value() ||
+          item[key].text().find_first_not_of(" \t\n") == std::string::npos)
+        item.refuse_here(fmt::format("the waiver has no {}", key),
+                         "each needs gate, reason and expires");
+    }
+    Json waiver = Json::object({{"gate", gate_in(item["gate"])},
+                                {"reason", item["reason"].text()},
+                                {"expires", date_in(item["expires"])}});
+    for (const auto& [key, known] : {std::pair{"model", models}, {"target", targets}}) {
+      if (item[key].has_value() && names_in(item[key], known, key).size() != 0)
+        waiver[key] = item[key].text();
+    }
+    policy_.waivers.push_back(std::move(waiver));
+  }
+
+  // A threshold may be set for all, and apply only where its gate runs.
+  static void drop_unread_options(GateOptions& options) {
+    if (std::ranges::count(options.only, "math") == 0) options.settings.math_bounds.reset();
+  }
+
+  const GateOptions& machine_;
+  Path folder_;
+  YamlFile file_;
+  Setting root_;
+  ReleasePolicy policy_;
+};
+
+}  // namespace
+
+ReleasePolicy read_policy(const Path& file, const GateOptions& machine) {
+  ReleasePolicy policy = Reader(file, machine).read();
+  policy.text = read_file(file);
+  return policy;
+}
+
+}  // namespace plangate::gates

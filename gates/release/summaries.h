@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: Apache-2.0
+// The tables that the Markdown summary and the page share. The first row of each is its heading.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gates/release/standing.h"
+
+namespace plangate::gates {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+// "pass", "waived", and the like.
+[[nodiscard]] std::string shown_status(const Standing& standing);
+// A row for each model and target, and a column for each gate.
+[[nodiscard]] Rows matrix_rows(const Field& report);
+// What did not run or did not pass, and why.
+[[nodiscard]] Rows exception_rows(const Field& report);
+[[nodiscard]] Rows hash_rows(const Field& report);
+
+}  // namespace plangate::gates
