@@ -304,6 +304,7 @@ class Reader {
   void read_evaluations(const Setting& list) {
     if (list.items().empty()) return;
     const Places detail{"evaluate", {detail_["evaluate"]}};
+    if (!facts_.language_model) settings_.evaluation.samples = -1;
     sampling(detail, settings_.evaluation);
     for (std::size_t i = 0; const Setting& entry : list.items()) {
       const std::string key = fmt::format("evaluate[{}]", i++);
@@ -336,7 +337,7 @@ class Reader {
 
   [[nodiscard]] Metric metric(const Setting& place) const {
     const auto value = place.choice<Metric>();
-    if (facts_.model_known && !is_comparison(value) &&
+    if ((facts_.model_known || !settings_.tuning.empty()) && !is_comparison(value) &&
         (value == Metric::kPerplexity) != facts_.language_model) {
       place.refuse_here(fmt::format("{} is not a metric of {}", name_of(value),
                                     facts_.language_model ? "a language model" : "a graph"),

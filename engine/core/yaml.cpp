@@ -92,8 +92,11 @@ YamlNode tree_of(const YAML::Node& node, std::size_t depth, std::size_t& count) 
 }  // namespace
 
 YamlNode parse_yaml_tree(const std::string& text, const JsonOrigin& origin) {
+  // YAML allows a carriage return alone to end a line, and yaml-cpp does not.
+  std::string lines = text;
+  if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(text);
+    std::vector<YAML::Node> documents = YAML::LoadAll(lines);
     while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
     if (documents.size() > 1)
       throw YAML::Exception(documents[1].Mark(), "a second document starts here");

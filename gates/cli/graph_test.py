@@ -91,7 +91,8 @@ def test_a_wrong_kernel_fails_a_graphs_gate_at_its_node(plangate, tmp_path):
     source = tmp_path / "mine/gemv.c"
     source.write_text(source.read_text().replace("int64_t sum = 0;", "int64_t sum = 1 << 24;"))
     sources = (tmp_path / "mine").glob("*.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "bad.so", *sources], check=True)
+    compiler = ["cc", "-shared", "-fPIC", '-DTARGET_NAME="bad"', "-o", tmp_path / "bad.so"]
+    subprocess.run([*compiler, *sources, "-lm"], check=True)
     report = plangate("gate", PACK, "--target", tmp_path / "bad.so", "--only", "forward", status=1)
     failure = report["gates"][0]["failures"][0]
     assert failure["where"]["op"] == "matrix"

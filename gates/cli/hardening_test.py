@@ -88,7 +88,7 @@ def test_a_setting_past_its_limit_is_refused_under_a_memory_cap(plangate, tmp_pa
     config = json.loads((pack / "config.json").read_text())
     (pack / "config.json").write_text(json.dumps(config | {key: HUGE}))
     refused = limited(plangate, resource.RLIMIT_AS, 512 << 20, "run", pack, "--ids", 1, "-t", 1)
-    assert refused["name"] == "config-invalid" and key in refused["detail"]
+    assert refused["name"] == "config-invalid" and str(HUGE) in refused["detail"]
 
 
 def test_a_yaml_bomb_is_refused_under_a_memory_cap(plangate, tmp_path):

@@ -67,6 +67,7 @@ detail:
     [
         VENDOR.replace("\n", "\r\n").encode("utf-8-sig"),
         VENDOR.encode("utf-16"),
+        VENDOR.replace("\n", "\r"),
         "---\n" + VENDOR + "...\n",
         VENDOR.replace('"1.0"', "1.0"),
         VENDOR.replace("null", "None"),

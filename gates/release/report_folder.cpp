@@ -87,7 +87,7 @@ void write_report(const Path& folder, const Json& report, std::string_view polic
 }
 
 Json read_report(const Path& folder) {
-  if (is_present(folder / kWorkFolder))
+  if (is_present(folder / kWorkFolder) && !is_present(folder / kReportFile))
     refuse(Reason::kReportInvalid, fmt::format("the run in {} has not finished", folder.string()),
            "give the same gate command again, and it will resume");
   const JsonOrigin origin = report_origin(folder / kReportFile);

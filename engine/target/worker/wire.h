@@ -13,33 +13,11 @@
 
 #include "engine/core/pages.h"
 #include "engine/target/op.h"
+#include "engine/target/worker/frame.h"
 
 namespace plangate::wire {
 
-inline constexpr std::uint32_t kMagic = 0x31574750;  // "PGW1"
-inline constexpr std::size_t kSharedBytes = 64 << 20;
 inline constexpr std::size_t kMaxPayloadBytes = std::size_t{1} << 36;
-
-enum Type : std::uint32_t {
-  kDone,
-  kRefused,
-  kOpen,
-  kLoad,
-  kRelease,
-  kAlloc,
-  kRead,
-  kWrite,
-  kCopy,
-  kSubmit
-};
-
-struct Header {
-  std::uint32_t magic;
-  std::uint32_t type;
-  std::uint32_t serial;  // A reply repeats its request's.
-  std::uint32_t shared;  // 1: the payload is at the start of the shared memory, not on the pipe.
-  std::uint64_t length;
-};
 
 [[noreturn]] void refuse_protocol(std::string_view problem);
 

@@ -1,34 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 // The persistent worker: docs/worker-protocol.md on standard input and output.
+#include "engine/target/worker/frame.h"
 #include "targets/hexagon/device/kernels.h"
 #include "targets/hexagon/device/messages.h"
 
 namespace hexagon {
 namespace {
 
-enum Type : uint32_t {
-  kDone,
-  kRefused,
-  kOpen,
-  kLoad,
-  kRelease,
-  kAlloc,
-  kRead,
-  kWrite,
-  kCopy,
-  kSubmit
-};
-
-struct Header {
-  uint32_t magic;
-  uint32_t type;
-  uint32_t serial;
-  uint32_t shared;
-  uint64_t length;
-};
-
-constexpr uint32_t kMagic = 0x31574750;  // "PGW1"
-constexpr size_t kSharedBytes = 64 << 20;
+using namespace plangate::wire;
 // Pages are large, so tensors under this share theirs.
 constexpr size_t kSmallTensorBytes = 1 << 20;
 
