@@ -15,9 +15,9 @@ RULES: dict[str, tuple[str, ...]] = {
     "oracle/torch/": (*ORACLE, "engine/import/", "engine/graph/graph.h"),
     "fixtures/": ("engine/",),
     "bench/": ("engine/", "targets/", "fixtures/"),
-        "experiments/torch/": ("engine/", "experiments/", "oracle/torch/"),
+    "experiments/torch/": ("engine/", "experiments/", "oracle/torch/"),
     "experiments/": ("engine/", "targets/", "fixtures/", "bench/"),
-"gates/": ("",),
+    "gates/": ("",),
     "api/": ("",),
     "fuzz/": ("engine/",),
 }

@@ -68,7 +68,7 @@ def main() -> None:
     given = parser.parse_args()
 
     def plangate(*words: object) -> Any:
-        command = [PROGRAM, *map(str, words), "--json"]
+        command = [str(word) for word in (PROGRAM, *words, "--json")]
         return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
     sample = torch.randn(plangate("plan", given.pack)["components"][0]["inputs"][0]["shape"])

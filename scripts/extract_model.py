@@ -89,8 +89,11 @@ def read_register(given: str) -> Register:
         shape = record.get("shape")
         whole = isinstance(shape, list) and all(isinstance(n, int) and n > 0 for n in shape)
         if not whole or set(record) - {"shape", "dtype"}:
-            raise RefusalError(f"{path}: {name} needs a shape of positive numbers, and only a dtype")
-        register.inputs[name] = (list(shape or []), record.get("dtype", keys.get("default_dtype", "")))
+            raise RefusalError(
+                f"{path}: {name} needs a shape of positive numbers, and only a dtype"
+            )
+        dtype = str(record.get("dtype") or keys.get("default_dtype") or "")
+        register.inputs[name] = (list(shape or []), dtype)
     return register
 
 
@@ -175,7 +178,9 @@ def read_speech(path: Path, rate: int) -> Any:
 def speech(register: Register) -> Extraction:
     model = load(transformers.AutoModelForSpeechSeq2Seq, register.model)
     config = model.config
-    shape = register.take("input_features", [1, config.num_mel_bins, 2 * config.max_source_positions])
+    shape = register.take(
+        "input_features", [1, config.num_mel_bins, 2 * config.max_source_positions]
+    )
     ids_shape = register.take("input_ids", [shape[0], DEFAULT_TOKENS], "int64")
 
     def encode(features: Any) -> Any:
@@ -244,9 +249,12 @@ def open_model(register: Register) -> Extraction:
     if not register.task:
         classifies = "ImageClassification" in str(config.get("architectures"))
         register.task = (
-            "SPEECH_RECOGNITION" if "num_mel_bins" in config
-            else "IMAGE_TEXT_TO_TEXT" if "vision_config" in config
-            else "IMAGE_CLASSIFICATION" if classifies
+            "SPEECH_RECOGNITION"
+            if "num_mel_bins" in config
+            else "IMAGE_TEXT_TO_TEXT"
+            if "vision_config" in config
+            else "IMAGE_CLASSIFICATION"
+            if classifies
             else "IMAGE_FEATURE_EXTRACTION"
         )
     by_domain = {"VISION": vision, "AUDIO": speech, "VISION_LANGUAGE": vision_language}

@@ -19,12 +19,8 @@ namespace {
 constexpr std::size_t kPiece = 256;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-constexpr auto kGreater = [](float a, float b) {
-  return a > b || a != a ? a : b;
-};  // NOLINT(misc-redundant-expression)
-constexpr auto kLesser = [](float a, float b) {
-  return a < b || a != a ? a : b;
-};  // NOLINT(misc-redundant-expression)
+constexpr auto kGreater = [](float a, float b) { return a > b || std::isnan(a) ? a : b; };
+constexpr auto kLesser = [](float a, float b) { return a < b || std::isnan(a) ? a : b; };
 
 template <class Change>
 void map(const float* x, float* out, std::size_t n, const Change& change) {
@@ -322,11 +318,7 @@ class Call {
         if (!inside) continue;
         const float* tap =
             in_[0] + ((pixel / (shape_[1] * shape_[2]) * from[1] + y) * from[2] + x) * channels;
-        if (node_.fn == Fn::kMax) {
-          for (std::size_t c = 0; c < channels; ++c) out[c] = kGreater(out[c], tap[c]);
-        } else {
-          ops_.kernels.add(out, tap, out, channels);
-        }
+        (node_.fn == Fn::kMax ? ops_.kernels.maximum : ops_.kernels.add)(out, tap, out, channels);
       }
     }
     if (node_.fn == Fn::kAdd) map(out, out, channels, [count](float sum) { return sum / count; });
@@ -352,7 +344,7 @@ void HostOps::unary(Fn fn, const float* x, float* out, std::size_t n) const {
     case Fn::kIdentity:
       return static_cast<void>(x == out || std::copy_n(x, n, out));
     case Fn::kRelu:
-      return map(x, out, n, [](float value) { return value < 0 ? 0 : value; });
+      return kernels.relu(x, out, n);
     case Fn::kExp:
       return kernels.exponentials(x, out, n);
     case Fn::kSqrt:

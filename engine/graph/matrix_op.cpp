@@ -89,7 +89,7 @@ MatrixOps::MatrixOps(const Component& component, const HostOps& host, Target& ta
                 "use a target that takes " + value.name);
     check_limit(target, "max_outputs", layout.rows, target.caps().max_outputs,
                 "use a target that takes " + value.name);
-    if (matrix.input.zero_point != 0) matrix.sums_of_ones = sums_of_ones(matrix.view);
+    matrix.zero_point_sums = zero_point_sums(matrix.input, matrix.view);
     resident[value.container.get()].push_back(id);
     bytes += layout.bytes();
   }
@@ -150,7 +150,7 @@ float MatrixOps::quantize_whole(const Job& job) {
   std::atomic<bool> finite = true;
   host_.in_runs(stride / kColStep, kColStep, [&](std::size_t begin, std::size_t end) {
     const std::size_t first = begin * kColStep;
-    if (std::isnan(to_planes(job.matrix.input,
+    if (std::isnan(to_planes(host_.kernels, job.matrix.input,
                              {job.in[0] + first, std::min(count, end * kColStep) - first},
                              codes + first, stride)))
       finite = false;
@@ -170,25 +170,26 @@ void MatrixOps::on_target(const Job& job, std::size_t first, std::size_t rows, f
   float* patches = patches_.reserve(format.is_static() ? 0 : rows * job.cols);
   std::fill_n(multipliers, rows * groups, 1);
   std::fill_n(scales, rows, static_scale);
-  host_.in_runs(rows, format.is_static() ? ceil_div(job.cols, 4) : job.cols,
-                [&](std::size_t begin, std::size_t end) {
-                  for (std::size_t row = begin; row < end; ++row) {
-                    std::int8_t* own = codes + row * padded;
-                    for (std::size_t plane = 0; format.is_static() && plane < format.planes();
-                         ++plane, own += rows * padded) {
-                      job.gather(whole_.data() + plane * whole_stride, first + row,
-                                 static_cast<std::int8_t>(format.zero_point), own);
-                      std::fill(own + job.cols, own + padded, 0);
-                    }
-                    if (format.is_static()) continue;
-                    float* patch = patches + row * job.cols;
-                    job.gather(job.in[0], first + row, 0.0F, patch);
-                    scales[row] = format.is_default()
-                                      ? host_.kernels.quantize(patch, job.cols, own,
-                                                               multipliers + row * groups)
-                                      : to_planes(format, {patch, job.cols}, own, rows * padded);
-                  }
-                });
+  host_.in_runs(
+      rows, format.is_static() ? ceil_div(job.cols, 4) : job.cols,
+      [&](std::size_t begin, std::size_t end) {
+        for (std::size_t row = begin; row < end; ++row) {
+          std::int8_t* own = codes + row * padded;
+          for (std::size_t plane = 0; format.is_static() && plane < format.planes();
+               ++plane, own += rows * padded) {
+            job.gather(whole_.data() + plane * whole_stride, first + row,
+                       static_cast<std::int8_t>(format.zero_point), own);
+            std::fill(own + job.cols, own + padded, 0);
+          }
+          if (format.is_static()) continue;
+          float* patch = patches + row * job.cols;
+          job.gather(job.in[0], first + row, 0.0F, patch);
+          scales[row] =
+              format.is_default()
+                  ? host_.kernels.quantize(patch, job.cols, own, multipliers + row * groups)
+                  : to_planes(host_.kernels, format, {patch, job.cols}, own, rows * padded);
+        }
+      });
 
   // With one plane and no zero point, gemv's own float is the contract's.
   const bool exact = format.planes() == 2 || format.zero_point != 0;
@@ -218,8 +219,9 @@ void MatrixOps::on_target(const Job& job, std::size_t first, std::size_t rows, f
   }
   host_.in_runs(rows, job.outputs, [&](std::size_t begin, std::size_t end) {
     for (std::size_t row = begin; exact && row < end; ++row)
-      from_planes(format, matrix.view, matrix.sums_of_ones, sums + row * job.outputs,
-                  rows * job.outputs, scales[row], job.out + (first + row) * job.outputs);
+      from_planes(host_.kernels, format, matrix.view, matrix.zero_point_sums,
+                  sums + row * job.outputs, rows * job.outputs, scales[row],
+                  job.out + (first + row) * job.outputs);
     finish(job, first + begin, first + end);
   });
 }

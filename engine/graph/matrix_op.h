@@ -28,7 +28,7 @@ class MatrixOps {
     MatrixView view;
     InputFormat input;
     std::vector<std::uint8_t> encoded;  // For floats that are in no pack.
-    std::vector<std::int64_t> sums_of_ones;
+    std::vector<std::int64_t> zero_point_sums;
     Owned handle;
   };
   struct Job;

@@ -41,7 +41,9 @@ void write_graph_pack(const Model& model, const StorageOf& storage_of, const Pat
       const WeightChoice choice = storage.kind == Kind::kF32  ? WeightChoice::kFloat
                                   : storage.kind == Kind::kI4 ? WeightChoice::kI4
                                                               : WeightChoice::kI8;
-      encoder.encode(spec, tensor, attempts_for(spec, tensor, {choice}), storage.input);
+      Recipe recipe{choice};
+      if (storage.kind == Kind::kI8 && storage.input.is_static()) recipe.group = kWholeRow;
+      encoder.encode(spec, tensor, attempts_for(spec, tensor, recipe), storage.input);
     }
   }
   // Masks hold infinities, so these do not go through the encoder.

@@ -202,8 +202,9 @@ std::string stored_as(const SourceTensor& tensor, WeightChoice weights) {
   ThreadPool pool(1);
   const TensorSpec spec{"w", tensor.shape, Use::kProjection};
   ContainerWriter writer(folder.path() / "w", std::array{spec.name});
-  const EncodedTensor encoded = TensorEncoder(writer, pool, "golden")
-                                    .encode(spec, tensor, attempts_for(spec, tensor, {weights}), {});
+  const EncodedTensor encoded =
+      TensorEncoder(writer, pool, "golden")
+          .encode(spec, tensor, attempts_for(spec, tensor, {weights}), {});
   writer.commit("");
   const bool equal =
       open_tensors(folder.path() / "w").tensors.front().second.all_floats() == tensor.all_floats();

@@ -2,7 +2,6 @@
 #include "engine/model/planes.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -19,50 +18,25 @@ const std::int8_t* exponents_of(const MatrixView& matrix) {
 
 }  // namespace
 
-float to_planes(const InputFormat& format, std::span<const float> x, std::int8_t* codes,
-                std::size_t stride) {
-  const bool wide = format.planes() == 2;
+float to_planes(const HostKernels& kernels, const InputFormat& format, std::span<const float> x,
+                std::int8_t* codes, std::size_t stride) {
+  std::int8_t* low = format.planes() == 2 ? codes + stride : nullptr;
   const std::size_t padded = round_up(x.size(), kColStep);
-  std::fill_n(codes, x.size(), format.zero_point);
+  const float top = kernels.largest_magnitude(x.data(), x.size());
+  const bool usable = std::isfinite(top) && (format.is_static() || top >= contract::kMinActivation);
   std::fill(codes + x.size(), codes + padded, 0);
-  if (wide) std::fill_n(codes + stride, padded, 0);
-
-  std::int32_t top_bits = 0;
-  for (const float value : x)
-    top_bits = std::max(top_bits, std::bit_cast<std::int32_t>(value) & 0x7fffffff);
-  if (top_bits >= 0x7f800000) return std::numeric_limits<float>::quiet_NaN();
-  const auto top = std::bit_cast<float>(top_bits);
-  if (!format.is_static() && top < contract::kMinActivation) return 0;
-
+  if (low != nullptr) std::fill(low + (usable ? x.size() : 0), low + padded, 0);
+  if (!usable) {
+    std::fill_n(codes, x.size(), format.zero_point);
+    return std::isfinite(top) ? 0 : std::numeric_limits<float>::quiet_NaN();
+  }
   const float scale = format.is_static() ? format.scale : top / contract::kMaxWideCode;
-  const float inverse = 1 / scale;
-  const int zero = format.zero_point;
-  const int low = wide ? -contract::kMaxWideCode : -128 - zero;
-  const int high = wide ? contract::kMaxWideCode : 127 - zero;
-  // The magnitude is limited as an integer, which lets the compiler vectorise the loops.
-  const auto code_of = [=](float value) {
-    const auto bits = std::bit_cast<std::int32_t>(value * inverse);
-    const auto limited = std::bit_cast<float>(
-        std::min(bits & 0x7fffffff, std::bit_cast<std::int32_t>(0x1p20F)) | (bits & ~0x7fffffff));
-    return std::clamp(
-               static_cast<int>((limited + contract::kRoundingBias) - contract::kRoundingBias), low,
-               high) +
-           zero;
-  };
-  std::int8_t* __restrict first = codes;
-  if (!wide) {
-    for (std::size_t k = 0; k < x.size(); ++k) first[k] = static_cast<std::int8_t>(code_of(x[k]));
-    return scale;
-  }
-  for (std::size_t k = 0; k < x.size(); ++k) {
-    const int code = code_of(x[k]);
-    first[k] = static_cast<std::int8_t>((code + 128) >> 8);
-    first[stride + k] = static_cast<std::int8_t>(code);
-  }
+  kernels.to_planes({x.data(), x.size(), 1 / scale, format.zero_point, codes, low});
   return scale;
 }
 
-std::vector<std::int64_t> sums_of_ones(const MatrixView& matrix) {
+std::vector<std::int64_t> zero_point_sums(const InputFormat& input, const MatrixView& matrix) {
+  if (input.zero_point == 0) return {};
   const Layout& layout = matrix.layout;
   const Format& format = layout.format;
   std::vector<std::int64_t> sums(layout.rows);
@@ -82,23 +56,17 @@ std::vector<std::int64_t> sums_of_ones(const MatrixView& matrix) {
       sums[row] += std::accumulate(first, first + count, 0) * aligned(codes.scales[g]);
       if (format.kind == Kind::kI4Offset) sums[row] += count * aligned(codes.offsets[g]);
     }
+    sums[row] *= input.zero_point;
   }
   return sums;
 }
 
-void from_planes(const InputFormat& format, const MatrixView& matrix,
-                 std::span<const std::int64_t> ones, const std::int64_t* sums, std::size_t stride,
-                 float scale, float* out) {
-  const std::int8_t* exponents = exponents_of(matrix);
-  const bool wide = format.planes() == 2;
-  // Unsigned, since a faulty target's sums may be anything.
-  for (std::size_t n = 0; n < matrix.layout.rows; ++n) {
-    auto sum = static_cast<std::uint64_t>(sums[n]);
-    if (wide) sum = 256 * sum + static_cast<std::uint64_t>(sums[stride + n]);
-    if (format.zero_point != 0) sum -= static_cast<std::uint64_t>(format.zero_point * ones[n]);
-    out[n] = static_cast<float>(static_cast<std::int64_t>(sum)) *
-             (power_of_two(exponents[n] - contract::kScaleBits) * scale);
-  }
+void from_planes(const HostKernels& kernels, const InputFormat& format, const MatrixView& matrix,
+                 std::span<const std::int64_t> offsets, const std::int64_t* sums,
+                 std::size_t stride, float scale, float* out) {
+  kernels.from_planes({sums, format.planes() == 2 ? sums + stride : nullptr,
+                       offsets.empty() ? nullptr : offsets.data(), exponents_of(matrix), scale, out,
+                       matrix.layout.rows});
 }
 
 }  // namespace plangate

@@ -9,21 +9,23 @@
 #include <vector>
 
 #include "engine/container/format.h"
+#include "engine/target/host/kernels.h"
 
 namespace plangate {
 
 // Writes one row's planes, the high one first and `stride` apart, each padded with zeros to a
 // multiple of 32. Gives the row's scale. Requires a scheme that is not the default.
-float to_planes(const InputFormat& format, std::span<const float> x, std::int8_t* codes,
-                std::size_t stride);
+float to_planes(const HostKernels& kernels, const InputFormat& format, std::span<const float> x,
+                std::int8_t* codes, std::size_t stride);
 
-// For each row of a quantised matrix, its exact sum with activations that are all 1.
-[[nodiscard]] std::vector<std::int64_t> sums_of_ones(const MatrixView& matrix);
+// What the zero point adds to each row's exact sum. Empty if it is 0.
+[[nodiscard]] std::vector<std::int64_t> zero_point_sums(const InputFormat& input,
+                                                        const MatrixView& matrix);
 
-// One row of outputs, from its planes' sums, which are `stride` apart. `ones` is read only where
-// there is a zero point.
-void from_planes(const InputFormat& format, const MatrixView& matrix,
-                 std::span<const std::int64_t> ones, const std::int64_t* sums, std::size_t stride,
-                 float scale, float* out);
+// One row of outputs, from its planes' sums, which are `stride` apart. `offsets` are
+// zero_point_sums.
+void from_planes(const HostKernels& kernels, const InputFormat& format, const MatrixView& matrix,
+                 std::span<const std::int64_t> offsets, const std::int64_t* sums,
+                 std::size_t stride, float scale, float* out);
 
 }  // namespace plangate

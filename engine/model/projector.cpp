@@ -113,8 +113,9 @@ void Projector::submit(Role role) {
     const Weight& matrix = *sums.matrix;
     const std::size_t width = matrix.view.layout.rows;
     runtime_.pool.for_each(sums.rows, [&](std::size_t row, std::size_t /*thread*/) {
-      from_planes(matrix.input, matrix.view, matrix.sums_of_ones, sums.planes.data() + row * width,
-                  sums.rows * width, sums.scales[row], sums.out + row * width);
+      from_planes(runtime_.kernels, matrix.input, matrix.view, matrix.zero_point_sums,
+                  sums.planes.data() + row * width, sums.rows * width, sums.scales[row],
+                  sums.out + row * width);
     });
   }
   discard();
@@ -201,8 +202,8 @@ pg_op Projector::quantize(OpKind op, Role role, const Weight& matrix, const floa
                                               multipliers + row * groups);
     } else {
       std::fill_n(multipliers + row * groups, groups, 1);
-      scales[row] = to_planes(matrix.input, {x + row * cols, cols}, codes + row * padded,
-                              runtime_.rows * padded);
+      scales[row] = to_planes(runtime_.kernels, matrix.input, {x + row * cols, cols},
+                              codes + row * padded, runtime_.rows * padded);
     }
   });
   pg_op launch = runtime_.make(op, role);

@@ -20,7 +20,7 @@ Weights::Weights(const Pack& pack, Target& target, Target& gdn)
   const auto add = [&](const TensorSpec& spec, const StoredTensor& stored) -> Weight& {
     Weight& weight = weights_.emplace_back(
         Weight{.spec = spec, .view = stored.view(), .input = stored.info.input});
-    if (weight.input.zero_point != 0) weight.sums_of_ones = sums_of_ones(weight.view);
+    weight.zero_point_sums = zero_point_sums(weight.input, weight.view);
     return weight;
   };
   for (const TensorSpec& spec : tensor_table(pack.plan.model)) {

@@ -22,8 +22,8 @@ struct Weight {
   pg_handle handle = 0;          // Valid while its block is resident.
   const float* signs = nullptr;  // For a matrix that takes a rotated input.
   InputFormat input;
-  std::vector<std::int64_t> sums_of_ones;  // For an input with a zero point.
-  const Weight* twin = nullptr;            // What prefill reads in its place, if anything.
+  std::vector<std::int64_t> zero_point_sums;
+  const Weight* twin = nullptr;  // What prefill reads in its place, if anything.
 
   [[nodiscard]] const float* floats() const { return view.floats().data(); }
 };

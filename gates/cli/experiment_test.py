@@ -152,7 +152,9 @@ def test_components_are_gated_against_the_oracle(plangate, experiment, model, sc
     assert plangate("gate", pack, "--only", GATES, "--budget", 0.3)["verdict"] == "pass"
     ids = list(range(20))
     assert (plangate.logits(pack, ids)[:4] != plangate.logits(pack, ids[:4])).any()
-    assert (plangate.logits(pack, ids) == plangate.logits(pack, ids, "--target", "xdna-model")).all()
+    assert (
+        plangate.logits(pack, ids) == plangate.logits(pack, ids, "--target", "xdna-model")
+    ).all()
 
 
 def test_static_and_wide_activations_are_exact_on_hexagon(plangate, experiment):

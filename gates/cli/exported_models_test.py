@@ -64,7 +64,9 @@ ZOO = {
     "moves": lambda: module(lambda _, x: x.permute(0, 2, 3, 1)[:, 1::3, -4:].repeat(2, 1, 1, 2)[1]),
     "index": lambda: module(lambda _, x: x[:, torch.tensor([[0], [-1]]), :, torch.tensor([1, 9])]),
     "sums": lambda: module(lambda _, x: x.cumsum(1).diff(dim=2).mean((0, 2)).softmax(0)),
-    "masks": lambda: module(lambda _, x: x.masked_fill((x >= 0) & (x <= 1), 2).to(torch.int64) * 1.5),
+    "masks": lambda: module(
+        lambda _, x: x.masked_fill((x >= 0) & (x <= 1), 2).to(torch.int64) * 1.5
+    ),
     "rms": lambda: module(lambda _, x: -x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)),
     "chunks": lambda: module(lambda _, x: torch.stack(F.pad(x, (1, -1, 0, 2)).chunk(2, 1), -1)),
 }

@@ -57,9 +57,14 @@ def test_the_goldens_match_in_float_and_survive_int8(plangate, golden, infer, qu
     given = golden / f"pt2/{name.removesuffix('_core')}.safetensors"
     expected = read_safetensors(given)["output"]
     assert abs(infer(model, given=given)[0][0] - expected).max() < 1e-5
-    pack, report = quantise(model, "scheme: W8-A8", rest="evaluate: {model: output_model, metric: SNR}")
+    pack, report = quantise(
+        model, "scheme: W8-A8", rest="evaluate: {model: output_model, metric: SNR}"
+    )
     assert report["evaluate"][0]["value"] > 25
-    assert {row["result"] for row in report["checkpoints"][1]["rewrites"]} <= {"applied", "nothing to do"}
+    assert {row["result"] for row in report["checkpoints"][1]["rewrites"]} <= {
+        "applied",
+        "nothing to do",
+    }
     gates = "plan,codec,forward,invariance,launches,edges,math"
     assert plangate("gate", pack, "--source", model, "--only", gates)["verdict"] == "pass"
 
@@ -170,7 +175,9 @@ def test_overrides_win_are_checked_and_are_reported(plangate, infer):
 
 
 def test_edges_may_be_bf16_and_greedy_widens(plangate, quantise):
-    settings = "scheme: W8-A8, automatic_mixed_precision: GREEDY, edges: {input: bf16, output: bf16}"
+    settings = (
+        "scheme: W8-A8, automatic_mixed_precision: GREEDY, edges: {input: bf16, output: bf16}"
+    )
     pack, report = quantise(SAMPLES / "small.onnx", settings)
     edge = plangate("plan", pack)["components"][0]["input_edges"][0]
     assert (edge["buffer"], edge["converted_by"]) == ("bf16", "framework")
@@ -179,7 +186,11 @@ def test_edges_may_be_bf16_and_greedy_widens(plangate, quantise):
 
 
 def test_components_share_their_tensors(plangate, tmp_path):
-    listing = {"format": "plangate.graphs", "version": 1, "components": {"a": "m.pt2", "b": "m.pt2"}}
+    listing = {
+        "format": "plangate.graphs",
+        "version": 1,
+        "components": {"a": "m.pt2", "b": "m.pt2"},
+    }
     (tmp_path / "two").mkdir()
     shutil.copy(SAMPLES / "small.pt2", tmp_path / "two/m.pt2")
     (tmp_path / "two/graphs.json").write_text(json.dumps(listing))

@@ -94,5 +94,7 @@ def test_a_setting_past_its_limit_is_refused_under_a_memory_cap(plangate, tmp_pa
 def test_a_yaml_bomb_is_refused_under_a_memory_cap(plangate, tmp_path):
     lines = ["a0: &a0 [x]"] + [f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]" for i in range(1, 12)]
     (tmp_path / "bomb.yaml").write_text("\n".join(lines))
-    refused = limited(plangate, resource.RLIMIT_AS, 512 << 20, "gate", "--policy", tmp_path / "bomb.yaml")
+    refused = limited(
+        plangate, resource.RLIMIT_AS, 512 << 20, "gate", "--policy", tmp_path / "bomb.yaml"
+    )
     assert refused["name"] == "policy-invalid"

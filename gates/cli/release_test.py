@@ -88,11 +88,19 @@ def test_verify_knows_the_model_that_was_gated(plangate, release, tmp_path):
         ({"targets": "[{target: 'exec:false', timeout: 1}]", "gates": "[forward]"}, "forward", 1),
         ({"targets": "[./absent.so]", "gates": "[launches]"}, "launches", 1),
         ({"gates": "[plan, math]"}, "math", 1),
-        ({"targets": "[{target: cpu, thresholds: {tolerance_bits: 24}}]", "gates": "[forward]"}, "forward", 0),
+        (
+            {"targets": "[{target: cpu, thresholds: {tolerance_bits: 24}}]", "gates": "[forward]"},
+            "forward",
+            0,
+        ),
     ],
 )
 def test_only_a_waiver_in_date_lets_a_gate_through(plangate, release, settings, gate, status):
-    for waiver in ("", WAIVER.format(gate, "late", "2020-02-29"), WAIVER.format("kv", "x", "2999-01-01")):
+    for waiver in (
+        "",
+        WAIVER.format(gate, "late", "2020-02-29"),
+        WAIVER.format("kv", "x", "2999-01-01"),
+    ):
         report = release(waiver, status=status, **settings)
         assert report["verdict"] == ("fail" if status else "pass_within_tolerance")
         assert not report["bit_exact"]

@@ -39,7 +39,9 @@ def test_merge_refuses_gaps_repeats_and_mixed_builds(plangate, tmp_path):
         refused = plangate("merge", *given, "-o", tmp_path / "all", status=2)["refused"]
         assert refused["name"] == "reports-mismatch" and named in refused["detail"]
     plangate("keygen", "-o", tmp_path / "ours")
-    assert plangate.refused("signoff", shards[0], "--key", tmp_path / "ours.key") == "gate-not-passed"
+    assert (
+        plangate.refused("signoff", shards[0], "--key", tmp_path / "ours.key") == "gate-not-passed"
+    )
     merged = plangate("merge", *reversed(shards), "-o", tmp_path / "all")
     assert [gate["name"] for gate in merged["gates"]] == [job["gate"] for job in jobs]
     plangate("signoff", tmp_path / "all", "--key", tmp_path / "ours.key")

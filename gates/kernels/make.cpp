@@ -146,6 +146,7 @@ SharedTensor make_matrix(const Layout& layout, Fill fill, Rng& rng,
     for (auto* list : {&row.scales, &row.offsets}) {
       for (std::uint16_t& bits : *list) bits = make_scale(fill.scales, format.scale, exponent, rng);
     }
+    if (fill.one_scale) std::ranges::fill(row.scales, std::uint16_t{row.scales.front()});
   });
   return CaseTensor::owning(layout, std::move(bytes),
                             offset.value_or(kVectorBytes * rng.below(40)));
@@ -171,7 +172,8 @@ Launch make_product(OpKind op, std::vector<SharedTensor> matrices, std::size_t r
     elements<float>(launch.arrays[kScales])[row] = make_row_scale(fill.scales, rng);
   }
   for (std::int32_t& multiplier : elements<std::int32_t>(launch.arrays[kMultipliers])) {
-    multiplier = fill.scales == Scales::kLargest       ? contract::kMaxMultiplier
+    multiplier = fill.one_scale                        ? 1
+                 : fill.scales == Scales::kLargest     ? contract::kMaxMultiplier
                  : fill.scales == Scales::kPowersOfTwo ? 1 << rng.below(10)
                                                        : rng.between(1, contract::kMaxMultiplier);
   }

@@ -29,6 +29,7 @@ constexpr auto enum_names(Values /*unused*/) {
 struct Fill {
   Codes codes = Codes::kRandom;
   Scales scales = Scales::kOrdinary;
+  bool one_scale = false;  // A row's groups share a scale, or its multipliers are all 1.
 };
 
 template <NamedEnum Enum>

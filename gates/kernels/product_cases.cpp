@@ -187,6 +187,40 @@ void add_limits(Deck& deck) {
   }
 }
 
+// As in a graph's layers. A target may have a path of its own for them, which one odd scale or
+// multiplier must leave.
+void add_row_scales(Deck& deck) {
+  Rng& rng = deck.rng;
+  for (const Format& format : deck.formats()) {
+    if (format.kind != Kind::kI8) continue;
+    for (const std::size_t cols : {27, 147, 256, 300, 576}) {
+      const std::size_t rows = 8 + rng.below(40);
+      const std::size_t outputs = rng.pick<std::size_t>({5, 16, 41, 64, 90});
+      const Fill weights{Codes::kRandom, any<Scales>(rng), true};
+      const Fill inputs{.one_scale = true};
+      add(deck, "one scale for a row", {format, rows, outputs, cols, weights, inputs});
+      add(deck, "one scale for a row", {format, rows, outputs, cols, weights, {}});
+      const Layout layout = layout_within(deck, format, outputs, cols);
+      deck.add("one scale for a row", 1e6, [=, count = deck.rows(rows)](Rng& random) {
+        const SharedTensor even = make_matrix(layout, {.one_scale = true}, random);
+        const std::size_t odd_row = random.below(layout.rows);
+        const std::size_t odd_group = random.below(layout.groups());
+        const Buffer bytes = encode_matrix(layout, [&](std::size_t row, CodeRow& out) {
+          get_codes(even->view, row, out);
+          if (row == odd_row) out.scales[odd_group] ^= 1U;
+        });
+        return make_product(OpKind::kGemv, {CaseTensor::owning(layout, bytes, 0)}, count, inputs,
+                            random);
+      });
+    }
+    if (format.group != 128 || format.scale != ScaleType::kF16) continue;
+    // Either side of where a whole dot stops fitting 32 bits.
+    const Fill lowest{Codes::kAllLowest, Scales::kLargest, true};
+    for (const std::size_t cols : {65536, 140000})
+      add(deck, "one scale for a row", {format, 8, 3, cols, lowest, lowest});
+  }
+}
+
 void add_far_offsets(Deck& deck) {
   for (const Format& format : deck.formats()) {
     if (format.group != 128 || format.scale != ScaleType::kF16) continue;
@@ -309,6 +343,7 @@ void add_product_cases(Deck& deck) {
   add_sweeps(deck);
   add_extremes(deck);
   add_limits(deck);
+  add_row_scales(deck);
   add_far_offsets(deck);
   add_fused(deck);
   add_repeats(deck);

@@ -27,9 +27,15 @@ class Gemv {
   void multiply(const pg_gemv& op, std::size_t rows, std::span<const MatrixView* const> matrices,
                 std::size_t first, std::size_t end);
 
+  [[nodiscard]] bool is_flat(const pg_gemv& op, std::size_t rows,
+                             std::span<const MatrixView* const> matrices) const;
+  void multiply_flat(const pg_gemv& op, std::size_t rows,
+                     std::span<const MatrixView* const> matrices);
+
   const GemvKernelSet& kernels_;
   ThreadPool& pool_;
-  Scratch<InputBlock> inputs_;  // As PanelJob takes them.
+  Scratch<InputBlock> inputs_;    // As PanelJob takes them.
+  Scratch<std::int32_t> starts_;  // As FlatKernel takes them.
 };
 
 }  // namespace plangate::cpu

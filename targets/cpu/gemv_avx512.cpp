@@ -113,27 +113,109 @@ struct Avx512 {
   }
 
   static void finish(const PanelJob& job, const PanelSums& sums, std::size_t row) {
-    if (job.exact || job.outputs < kPanelRows) return finish_lanes<Avx512>(job, sums, row);
-    const __m512i order = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-    for (std::size_t half = 0; half < 2; ++half) {
-      const __m512 even =
-          _mm512_castps256_ps512(_mm512_cvtepi64_ps(_mm512_load_si512(sums.lanes + 16 * half)));
-      const __m512 odd =
-          _mm512_castps256_ps512(_mm512_cvtepi64_ps(_mm512_load_si512(sums.lanes + 16 * half + 8)));
-      const __m512i exponents = _mm512_cvtepi8_epi32(
-          _mm_loadu_si128(reinterpret_cast<const __m128i*>(job.exponents) + half));
-      const __m512i units = _mm512_slli_epi32(
-          _mm512_add_epi32(exponents, _mm512_set1_epi32(127 - contract::kScaleBits)), 23);
-      const __m512 factors =
-          _mm512_mul_ps(_mm512_castsi512_ps(units), _mm512_set1_ps(job.scales[row]));
-      _mm512_storeu_ps(job.out + row * job.out_stride + 64 * half,
-                       _mm512_mul_ps(_mm512_permutex2var_ps(even, order, odd), factors));
+    const __m512i order = _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11);
+    for (std::size_t first = 0; first < job.outputs; first += 16) {
+      const __m512i even = _mm512_load_si512(sums.lanes + first);
+      const __m512i odd = _mm512_load_si512(sums.lanes + first + 8);
+      write_half(job, row, first, _mm512_permutex2var_epi64(even, order, odd),
+                 _mm512_permutex2var_epi64(even, order + 4, odd));
     }
+  }
+
+  // Writes those of 16 outputs that exist, from their sums in order.
+  static PLANGATE_INLINE void write_half(const PanelJob& job, std::size_t row, std::size_t first,
+                                         __m512i low, __m512i high) {
+    const auto wanted = static_cast<__mmask16>((1U << least(job.outputs - first, 16)) - 1);
+    std::uint8_t* out = job.out + row * job.out_stride + first * (job.exact ? 8 : 4);
+    const bool whole = wanted == 0xffff;  // Masked stores are slow on AMD's cores.
+    if (job.exact) {
+      whole ? _mm512_storeu_si512(out, low) : _mm512_mask_storeu_epi64(out, wanted & 0xff, low);
+      whole ? _mm512_storeu_si512(out + 64, high)
+            : _mm512_mask_storeu_epi64(out + 64, wanted >> 8, high);
+      return;
+    }
+    const __m512i exponents = _mm512_cvtepi8_epi32(
+        _mm_loadu_si128(reinterpret_cast<const __m128i*>(job.exponents + first)));
+    const __m512i units = _mm512_slli_epi32(
+        _mm512_add_epi32(exponents, _mm512_set1_epi32(127 - contract::kScaleBits)), 23);
+    const __m512 values = _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtepi64_ps(low)),
+                                             _mm512_cvtepi64_ps(high), 1) *
+                          (_mm512_castsi512_ps(units) * job.scales[row]);
+    whole ? _mm512_storeu_ps(out, values) : _mm512_mask_storeu_ps(out, wanted, values);
   }
 };
 
+std::int32_t flat_start(const std::int8_t* codes, std::size_t padded_cols) {
+  const __m512i bias = _mm512_set1_epi8(static_cast<char>(kBias<Kind::kI8>));
+  Ints sums[2] = {};
+  std::size_t col = 0;
+  for (; col + 128 <= padded_cols; col += 128) {
+    sums[0] = Avx512::add_dot(sums[0], bias, _mm512_loadu_si512(codes + col));
+    sums[1] = Avx512::add_dot(sums[1], bias, _mm512_loadu_si512(codes + col + 64));
+  }
+  for (; col < padded_cols; col += kColStep)
+    sums[0] = Avx512::add_dot(
+        sums[0], bias,
+        _mm512_zextsi256_si512(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes + col))));
+  return -_mm512_reduce_add_epi32(same_bits<__m512i>(sums[0] + sums[1]));
+}
+
+template <std::size_t Rows>
+void flat_rows(const PanelJob& job, const std::int8_t* codes, const std::int32_t* starts) {
+  Ints dots[Rows][2];
+  unrolled<Rows>(
+      [&](auto row) PLANGATE_INLINE_LAMBDA { dots[row][0] = dots[row][1] = Ints{} + starts[row]; });
+  const std::size_t stride = job.padded_cols;
+  const std::size_t scale_bytes = kTileCols / job.group / 2 * kVectorBytes;
+  const std::uint8_t* weights = job.tiles;
+  for (std::size_t first = 0; first < stride; first += kTileCols, weights += scale_bytes) {
+    const std::uint8_t* end = weights + least(kTileCols, stride - first) * kPanelRows;
+    do {
+      unrolled<4>([&](auto quad) PLANGATE_INLINE_LAMBDA {
+        prefetch_ahead(weights + quad * kVectorBytes);
+        prefetch_ahead(weights + quad * kVectorBytes + 64);
+        const __m512i low = _mm512_loadu_si512(weights + quad * kVectorBytes);
+        const __m512i high = _mm512_loadu_si512(weights + quad * kVectorBytes + 64);
+        unrolled<Rows>([&](auto row) PLANGATE_INLINE_LAMBDA {
+          const __m512i four = _mm512_set1_epi32(four_codes(codes + row * stride + 4 * quad));
+          dots[row][0] = Avx512::add_dot(dots[row][0], low, four);
+          dots[row][1] = Avx512::add_dot(dots[row][1], high, four);
+        });
+      });
+      codes += 16;
+      weights += 4 * kVectorBytes;
+    } while (weights != end);
+  }
+
+  const Group group{.scales = job.tiles + least(kTileCols, stride) * kPanelRows,
+                    .bf16 = job.bf16_scales};
+  alignas(64) float align[kPanelRows];
+  for (std::size_t n = 0; n < kPanelRows; ++n)
+    align[n] = two_to(contract::kScaleBits - job.exponents[n]);
+  const auto product = [](__m256i a, __m256i b) PLANGATE_INLINE_LAMBDA {
+    return _mm512_mul_epi32(_mm512_cvtepu32_epi64(a), _mm512_cvtepu32_epi64(b));
+  };
+  unrolled<2>([&](auto half) PLANGATE_INLINE_LAMBDA {
+    if (16 * half >= job.outputs) return;
+    const __m512i scales = Avx512::aligned_scales(group, half, false, align);
+    unrolled<Rows>([&](auto row) PLANGATE_INLINE_LAMBDA {
+      const auto dot = same_bits<__m512i>(dots[row][half]);
+      Avx512::write_half(
+          job, row, 16 * half, product(_mm512_castsi512_si256(dot), _mm512_castsi512_si256(scales)),
+          product(_mm512_extracti64x4_epi64(dot, 1), _mm512_extracti64x4_epi64(scales, 1)));
+    });
+  });
+}
+
+void run_flat(const PanelJob& job, const std::int8_t* codes, const std::int32_t* starts) {
+  with_count<FlatKernel::kMaxRows>(job.rows,
+                                   [&](auto rows) { flat_rows<rows>(job, codes, starts); });
+}
+
+constexpr FlatKernel kFlat{flat_start, run_flat};
+
 }  // namespace
 
-extern const GemvKernelSet kAvx512Kernels = kernel_set<Avx512>(Isa::kAvx512);
+extern const GemvKernelSet kAvx512Kernels = kernel_set<Avx512>(Isa::kAvx512, &kFlat);
 
 }  // namespace plangate::cpu

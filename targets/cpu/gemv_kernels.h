@@ -47,11 +47,24 @@ struct GemvKernel {
   void (*run)(const PanelJob& job);
 };
 
+// For i8 with one scale in each row of weights, and multipliers that are all 1, as in a
+// convolution. An output is then one 32-bit dot, and codes are read where they lie.
+struct FlatKernel {
+  static constexpr std::size_t kMaxRows = 8;
+  static constexpr std::size_t kMaxInputs = 65536;
+
+  // What a row's dots start from, to cancel the bias of the stored codes.
+  std::int32_t (*start)(const std::int8_t* codes, std::size_t padded_cols);
+  // Does not read job.inputs.
+  void (*run)(const PanelJob& job, const std::int8_t* codes, const std::int32_t* starts);
+};
+
 // One instruction set's row of the table.
 struct GemvKernelSet {
   GemvKernel by_kind[4];
   // Fills in the rest of a block that has its codes.
   void (*prepare)(const Format& format, std::int32_t multiplier, InputBlock& block);
+  const FlatKernel* flat = nullptr;
 };
 
 // Requires an available instruction set.

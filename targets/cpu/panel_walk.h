@@ -123,13 +123,14 @@ void prepare_groups(const Format& format, std::int32_t multiplier, InputBlock& b
 }
 
 template <class Simd>
-constexpr GemvKernelSet kernel_set(Isa isa) {
+constexpr GemvKernelSet kernel_set(Isa isa, const FlatKernel* flat = nullptr) {
   constexpr std::size_t kRows = Simd::kMaxRows;
   return {{{isa, Kind::kT2, kRows, kRows, run_panel<Simd, Kind::kT2>},
            {isa, Kind::kI4, kRows, kRows, run_panel<Simd, Kind::kI4>},
            {isa, Kind::kI4Offset, kRows, kRows, run_panel<Simd, Kind::kI4Offset>},
            {isa, Kind::kI8, kRows, kRows, run_panel<Simd, Kind::kI8>}},
-          prepare_groups<Simd>};
+          prepare_groups<Simd>,
+          flat};
 }
 
 }  // namespace

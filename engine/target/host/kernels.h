@@ -50,6 +50,27 @@ struct FloatPanel {
   std::size_t outputs;  // At most 32.
 };
 
+// Finite activations, at one scale, as one plane with a zero point or as two without.
+struct PlaneCodes {
+  const float* x;
+  std::size_t count;
+  float inverse;  // Of the scale.
+  std::int32_t zero;
+  std::int8_t* high;
+  std::int8_t* low;  // Null for one plane.
+};
+
+// A row of outputs, from its planes' exact sums.
+struct PlaneSums {
+  const std::int64_t* high;
+  const std::int64_t* low;      // Null for one plane.
+  const std::int64_t* offsets;  // What a zero point added, or null.
+  const std::int8_t* exponents;
+  float scale;
+  float* out;
+  std::size_t count;
+};
+
 struct Routing {
   std::size_t experts;
   std::size_t active;
@@ -62,6 +83,9 @@ struct HostKernels {
   // Writes n codes and zeros up to a multiple of 32, and gives the row's scale.
   float (*quantize)(const float* x, std::size_t n, std::int8_t* codes, std::int32_t* multipliers);
   void (*add)(const float* x, const float* y, float* out, std::size_t n);
+  void (*relu)(const float* x, float* out, std::size_t n);
+  // A NaN in either gives NaN.
+  void (*maximum)(const float* x, const float* y, float* out, std::size_t n);
   void (*silu_gate)(const float* gate, const float* x, float* out, std::size_t n);
   void (*sigmoid_gate)(const float* gate, const float* x, float* out, std::size_t n);
   void (*exponentials)(const float* x, float* out, std::size_t n);
@@ -78,6 +102,11 @@ struct HostKernels {
                 float* weights);
   // sum += weight * x, fused.
   void (*accumulate)(float weight, const float* x, float* sum, std::size_t n);
+
+  // NaN if any element is.
+  float (*largest_magnitude)(const float* x, std::size_t n);
+  void (*to_planes)(const PlaneCodes& job);
+  void (*from_planes)(const PlaneSums& job);
 
   void (*to_halves)(const float* x, std::uint16_t* out, std::size_t n);
   // One head for an int8 cache: n codes, and then the two bytes of their scale.

@@ -77,6 +77,19 @@ inline void add(const float* x, const float* y, float* out, std::size_t n) {
   });
 }
 
+inline void relu(const float* x, float* out, std::size_t n) {
+  across(n, [=](std::size_t i, auto lanes) {
+    put(out + i, greater(Floats{}, get(x + i, lanes)), lanes);
+  });
+}
+
+inline void maximum(const float* x, const float* y, float* out, std::size_t n) {
+  across(n, [=](std::size_t i, auto lanes) {
+    const Floats first = get(x + i, lanes);
+    put(out + i, first <= kInfinity ? greater(first, get(y + i, lanes)) : first, lanes);
+  });
+}
+
 inline void silu_gate(const float* gate, const float* x, float* out, std::size_t n) {
   across(n, [=](std::size_t i, auto lanes) {
     put(out + i, silu(get(gate + i, lanes)) * get(x + i, lanes), lanes);

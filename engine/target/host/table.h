@@ -6,6 +6,7 @@
 #include "engine/target/host/delta_math.h"
 #include "engine/target/host/expert_math.h"
 #include "engine/target/host/hadamard_math.h"
+#include "engine/target/host/plane_math.h"
 
 namespace plangate {
 namespace {
@@ -14,6 +15,8 @@ inline constexpr HostKernels kTable{
     .rms_norm = rms_norm,
     .quantize = quantize,
     .add = add,
+    .relu = relu,
+    .maximum = maximum,
     .silu_gate = silu_gate,
     .sigmoid_gate = sigmoid_gate,
     .exponentials = exponentials,
@@ -24,6 +27,9 @@ inline constexpr HostKernels kTable{
     .multiply = multiply,
     .route = route,
     .accumulate = accumulate,
+    .largest_magnitude = largest_magnitude,
+    .to_planes = to_planes,
+    .from_planes = from_planes,
     .to_halves = halves,
     .to_int8 = to_int8,
     .attend = attend,
