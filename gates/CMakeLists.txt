@@ -73,7 +73,7 @@ if(PLANGATE_TESTS)
   add_test(NAME gate.mutants COMMAND plangate mutants)
   plangate_python_tests(cli/commands_test.py cli/cost_test.py cli/draft_test.py cli/hexagon_test.py cli/hub_test.py
     cli/experiment_test.py cli/run_file_test.py
-    cli/graph_test.py cli/hardening_test.py cli/release_test.py cli/shards_test.py
+    cli/graph_test.py cli/hardening_test.py cli/release_test.py cli/release_inputs_test.py cli/shards_test.py
     cli/lease_test.py cli/math_test.py cli/plugins_test.py cli/q4nx_test.py cli/real_model_test.py
     cli/rotation_test.py cli/signing_test.py cli/xdna_test.py ../ci/check_sources_test.py)
 endif()

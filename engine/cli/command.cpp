@@ -92,6 +92,10 @@ void Command::option(const std::string& names, const std::string& type, const st
       ->required(required || names[0] != '-');
 }
 
+void Command::refuse_empty(const std::string& names) {
+  refuse(Reason::kUsage, names + " is empty", "give it a value, or leave it out");
+}
+
 void Command::repeated(const std::string& names, const std::string& type, const std::string& help,
                        const Parser& parse) const {
   const auto take = [parse](const CLI::results_t& values) {

@@ -57,8 +57,11 @@ class Command {
   template <class Text>
   void text(const std::string& names, const std::string& type, const std::string& help, Text& value,
             bool required = false) const {
-    option(
-        names, type, help, [&value](const std::string& given) { value = given; }, required);
+    const auto take = [&value, names, type](const std::string& given) {
+      if (given.empty() && type != "TEXT") refuse_empty(names);
+      value = given;
+    };
+    option(names, type, help, take, required);
   }
   template <NamedEnum Enum, class Holder>
   void choice(const std::string& names, const std::string& help, Holder& value) const {
@@ -72,6 +75,8 @@ class Command {
   }
 
  private:
+  // An unset variable in a script must not pass for an option that was left out.
+  [[noreturn]] static void refuse_empty(const std::string& names);
   CLI::App* app_;
   std::function<int()>* chosen_;
 };

@@ -2,6 +2,7 @@
 // merge, signoff and verify.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
@@ -49,6 +50,17 @@ std::string describe(const Field& predicate) {
     std::vector<std::string> gates;
     for (const Field& gate : subject.at("not_covered").items()) gates.push_back(gate.string());
     if (!gates.empty()) text += fmt::format("  not covered  {} of {}\n", join(gates), pairing);
+    const auto show = [&](const char* label, const std::optional<Field>& settings) {
+      if (settings && !settings->members().empty())
+        text +=
+            fmt::format("  {:<12} {} for {}\n", label, settings->json().dump_compact(), pairing);
+    };
+    show("options", subject.find("options"));
+    show("math bounds", subject.at("thresholds").find("math"));
+    const std::vector<Field> required = subject.at("required").items();
+    if (!subject.at("hashes").find("baseline") &&
+        std::ranges::count(required, "cost", &Field::string) != 0)
+      text += fmt::format("  no baseline  cost of {}\n", pairing);
     if (subject.at("budget").number() < 1)
       text += fmt::format("  budget       {} for {}\n", subject.at("budget").number(), pairing);
   }
@@ -70,6 +82,8 @@ int verify(const ReleaseOptions& options, const Services& services) {
   if (options.trust.empty())
     refuse(Reason::kUsage, "no key is trusted",
            "give the signer's public key with --trust NAME.pub");
+  if (options.plan_file && options.model.empty())
+    refuse(Reason::kUsage, "--plan is checked only with its model", "add --model");
   const Json statement = gates::verify_signoff(options.folder, options.trust);
   const JsonOrigin origin = gates::report_origin(options.folder / gates::kStatementFile);
   const Field predicate = Field(statement, origin).at("predicate");
@@ -77,13 +91,23 @@ int verify(const ReleaseOptions& options, const Services& services) {
   std::string text =
       fmt::format("VERIFIED: {} is as it was signed off on {}; {}", options.folder.string(),
                   predicate.at("date").string(), describe(predicate));
-  const auto add = [&](const std::string& file, const std::vector<std::string>& gated_as) {
+  const auto add = [&](const std::string& file, const char* key,
+                       const std::vector<Field>& matches) {
+    std::vector<std::string> gated_as;
+    for (const Field& subject : matches) {
+      if (std::ranges::count(gated_as, subject.at(key).string()) == 0)
+        gated_as.push_back(subject.at(key).string());
+    }
     checked.push_back(Json::object({{"path", file}, {"gated_as", Json::array(gated_as)}}));
     text += fmt::format("{} is what was gated as {}\n", file, join(gated_as));
   };
-  if (!options.model.empty()) add(options.model, gates::verify_model(predicate, options, services));
+  std::vector<Field> subjects = predicate.at("subjects").items();
+  if (!options.model.empty()) {
+    subjects = gates::verify_model(subjects, options, services);
+    add(options.model, "model", subjects);
+  }
   for (const Path& kernels : options.kernels)
-    add(kernels, gates::verify_kernels(predicate, kernels));
+    add(kernels, "target", gates::verify_kernels(subjects, kernels));
   print(options.json
             ? Json::object(
                   {{"verified", true}, {"checked", checked}, {"predicate", predicate.json()}})

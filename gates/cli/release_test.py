@@ -118,6 +118,7 @@ def test_only_a_waiver_in_date_lets_a_gate_through(plangate, release, settings, 
         (WAIVER.format("kv", "slow", "01/02/2027"), "01/02/2027"),
         (WAIVER.format("kw", "slow", "2027-02-03"), "kw"),
         ("waivers: [{gate: kv, reason: a, expires: 2027-02-03, target: npu}]", "npu"),
+        ("waivers: [{gate: kv, reason: a, expires: 2027-02-03, target: []}]", "target"),
         ("treshold: 1", "treshold"),
     ],
 )

@@ -2,6 +2,7 @@
 #include "gates/cli/subject.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 #include <span>
 #include <string_view>
@@ -9,6 +10,7 @@
 
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
+#include "engine/graph/inference.h"
 #include "engine/graph/pack.h"
 #include "engine/graph/plan_json.h"
 #include "engine/model/routes.h"
@@ -55,12 +57,10 @@ void check_options_have_their_gates(const GateOptions& options,
     refuse(Reason::kUsage, "--counts-only needs a baseline", "give --baseline FILE");
 }
 
-std::string sha256_of(const Path& file) { return minisign::sha256_hex(MappedFile(file).bytes()); }
-std::string sha256_of(const Json& json) { return minisign::sha256_hex(bytes_of(json.dump())); }
+std::string hash_of(const Json& json) { return minisign::sha256_hex(bytes_of(json.dump())); }
 
-Json hashes_of(const Pack& pack) {
-  Json json = Json::object({{"container", sha256_of(pack.container->file().path())},
-                            {"plan", sha256_of(to_json(pack.plan))}});
+Json file_hashes(const Pack& pack) {
+  Json json = Json::object({{"container", Json()}, {"plan", hash_of(to_json(pack.plan))}});
   for (const auto& [key, file] : {std::pair{"config", kConfigFile},
                                   {"plan_file", kPlanFile},
                                   {"tokenizer", kTokenizerFile}}) {
@@ -69,17 +69,32 @@ Json hashes_of(const Pack& pack) {
   return json;
 }
 
+// Of the bytes that are mapped, whatever has since come to have their name.
+Json with_container(Json hashes, const Pack& pack) {
+  hashes["container"] = minisign::sha256_hex(pack.container->file().bytes());
+  return hashes;
+}
+
 Json hashes_of(const graph::Model& model, const Path& path, ThreadPool& pool) {
   const TempFolder folder;
   const bool packed = graph::is_graph_pack(path);
   if (!packed) write_graph_pack(model, {}, folder.path(), pool);
   const Path& pack = packed ? path : folder.path();
-  return Json::object({{"container", sha256_of(pack / kContainerFile)},
-                       {"plan_file", sha256_of(pack / kPlanFile)},
-                       {"plan", sha256_of(to_json(model))}});
+  Json json = Json::object({{"container", sha256_of(pack / kContainerFile)},
+                            {"plan_file", sha256_of(pack / kPlanFile)},
+                            {"plan", hash_of(to_json(model))}});
+  for (const char* key : graph::kExtraGraphKeys) {
+    const Json* file = model.inference.find(key);
+    if (file != nullptr && file->get<std::string>() != nullptr &&
+        !file->get<std::string>()->empty())
+      json[key] = sha256_of(pack / *file->get<std::string>());
+  }
+  return json;
 }
 
 }  // namespace
+
+std::string sha256_of(const Path& file) { return minisign::sha256_hex(MappedFile(file).bytes()); }
 
 GateSubject::GateSubject(const GateOptions& options, const Services& services)
     : options_(options),
@@ -101,6 +116,8 @@ GateSubject::GateSubject(const GateOptions& options, const Services& services)
              "leave them out; bound its quality with an experiment's metrics");
     if (options.only.empty()) gates.emplace_back("edges");
     for (const auto& entry : graph_gates()) applicable.push_back(entry.first);
+    if (graph::is_graph_pack(options.model))
+      file_hashes_ = hashes_of(*graph_, options.model, pool_);
   } else {
     open_language_model();
   }
@@ -118,6 +135,7 @@ GateSubject::GateSubject(const GateOptions& options, const Services& services)
 // A plan asks for the gates of its features.
 void GateSubject::open_language_model() {
   const Policy& policy = model_.emplace(open_model(options_, services_, pool_)).pack.plan.policy;
+  file_hashes_ = file_hashes(model_->pack);
   if (options_.source)
     model_->source = source_of(*options_.source, options_.source_options, services_);
   for (const gates::Gate& gate : gates::all_gates()) {
@@ -132,6 +150,7 @@ void GateSubject::open_language_model() {
 
 void GateSubject::open_target() {
   open_ = target_named(options_.target, options_.target_options(), Hosting::kIsolated);
+  if (is_plugin_path(options_.target)) plugin_hash_ = sha256_of(options_.target);
   for (const Isa isa : cpu::isa_named_by(options_.target) ? available_isas() : std::vector<Isa>()) {
     if (isa != cpu::isa_named_by(options_.target))
       variants_.emplace_back(
@@ -145,6 +164,7 @@ void GateSubject::open_target() {
     target_name_ = target->name();
     basis_ = target->basis();
     code_ = target->code();
+    if (!code_.manifest_sha256.empty()) plugin_hash_.clear();
     if (graph_) {
       for (const graph::Component& component : graph_->components)
         const graph::Executor fits(component, *target, pool_, graph_->max_rows);
@@ -163,8 +183,16 @@ void GateSubject::open_target() {
 }
 
 gates::Result GateSubject::run(const std::string& gate) {
-  if (graph_ && (!graph_gates().contains(gate) || graph_gates().at(gate) != nullptr))
-    return run_on_graph(gate);
+  const bool on_graph =
+      graph_ && (!graph_gates().contains(gate) || graph_gates().at(gate) != nullptr);
+  gates::Result result = on_graph ? run_on_graph(gate) : run_on_model(gate);
+  if (!plugin_hash_.empty() && sha256_of(options_.target) != plugin_hash_)
+    refuse(Reason::kReportsMismatch, options_.target + " changed while it was being gated",
+           "let its build finish, and run the gates again");
+  return result;
+}
+
+gates::Result GateSubject::run_on_model(const std::string& gate) {
   if (!model_) {
     ModelOptions stand_in{.model = "fixture:tiny-dense",
                           .max_rows = graph_.value().max_rows,
@@ -194,21 +222,30 @@ gates::Result GateSubject::run_on_graph(const std::string& gate) {
 }
 
 Json GateSubject::target_json() const {
-  const bool is_library =
-      !options_.target.starts_with("exec:") &&
-      (options_.target.find('/') != std::string::npos || options_.target.ends_with(".so"));
-  return Json::object({{"name", target_name_},
-                       {"basis", basis_},
-                       {"code", code_.to_json()},
-                       {"kernel_set", !code_.manifest_sha256.empty() ? Json(code_.manifest_sha256)
-                                      : is_library ? Json(sha256_of(Path(options_.target)))
-                                                   : Json()}});
+  const std::string& hash = code_.manifest_sha256.empty() ? plugin_hash_ : code_.manifest_sha256;
+  Json json = Json::object({{"name", target_name_},
+                            {"basis", basis_},
+                            {"code", code_.to_json()},
+                            {"kernel_set", hash.empty() ? Json() : Json(hash)}});
+  const Path folder = code_.folder;
+  if (std::error_code absent;
+      std::filesystem::equivalent(folder.parent_path(), Path(options_.model) / "kernels", absent))
+    json["in_pack"] = ("kernels" / folder.filename()).string();
+  return json;
+}
+
+std::string GateSubject::source_stamp() const {
+  if (graph_)
+    return options_.source ? hash_of(model_hashes({.model = *options_.source}, services_)) : "";
+  const std::optional<SourceRef>& source = model_.value().source;
+  return source ? source->identity + source->stamp : "";
 }
 
 Json GateSubject::hashes() const {
   ThreadPool pool(options_.threads);
-  Json json = graph_ ? hashes_of(*graph_, options_.model, pool) : hashes_of(model_.value().pack);
-
+  Json json = !graph_                  ? with_container(file_hashes_, model_.value().pack)
+              : file_hashes_.is_null() ? hashes_of(*graph_, options_.model, pool)
+                                       : file_hashes_;
   const std::initializer_list<std::pair<const char*, Path>> inputs{
       {"baseline", options_.settings.baseline},
       {"draft_baseline", options_.settings.draft_baseline},
@@ -224,8 +261,9 @@ Json GateSubject::hashes() const {
 Json model_hashes(const ModelOptions& options, const Services& services) {
   ThreadPool pool(options.threads);
   const std::optional<graph::Model> model = options.open_graph();
-  return model ? hashes_of(*model, options.model, pool)
-               : hashes_of(open_model(options, services, pool).pack);
+  if (model) return hashes_of(*model, options.model, pool);
+  const Pack pack = open_model(options, services, pool).pack;
+  return with_container(file_hashes(pack), pack);
 }
 
 }  // namespace plangate

@@ -32,7 +32,7 @@ class GateSubject {
 
   // Refuses what the target cannot do. A target that breaks is left for the gates to fail.
   void open_target();
-  // These two require an open target.
+  // These two require an open target. A plug-in that has changed since is refused.
   [[nodiscard]] gates::Result run(const std::string& gate);
   // Its `name`, `basis` and `code`, and the SHA-256 of its `kernel_set` if it has one.
   [[nodiscard]] Json target_json() const;
@@ -40,6 +40,8 @@ class GateSubject {
   [[nodiscard]] const gates::Options& options() const { return settings_; }
   // The SHA-256 of each file that the results depend on.
   [[nodiscard]] Json hashes() const;
+  // Changes with the source that the codec and math gates read, which no hash covers.
+  [[nodiscard]] std::string source_stamp() const;
 
   std::vector<std::string> gates;       // Those to run, in order.
   std::vector<std::string> applicable;  // All that could be.
@@ -47,6 +49,7 @@ class GateSubject {
  private:
   void open_language_model();
 
+  [[nodiscard]] gates::Result run_on_model(const std::string& gate);
   [[nodiscard]] gates::Result run_on_graph(const std::string& gate);
 
   GateOptions options_;
@@ -55,6 +58,8 @@ class GateSubject {
   std::string target_name_;  // As it names itself.
   Basis basis_ = Basis::kMeasured;
   TargetCode code_;
+  std::string plugin_hash_;  // Of one that is in no signed set, and so is loaded by its path.
+  Json file_hashes_;         // Of the small files, as they were when the model was opened.
   TargetOpener open_;
   std::vector<TargetOpener> variants_;
   ThreadPool pool_;
@@ -62,6 +67,7 @@ class GateSubject {
   std::optional<OpenedModel> model_;
 };
 
+[[nodiscard]] std::string sha256_of(const Path& file);
 // Of the pack's files and of the plan in effect, for MODEL as those options open it.
 [[nodiscard]] Json model_hashes(const ModelOptions& options, const Services& services);
 

@@ -21,9 +21,9 @@ namespace plangate {
 namespace {
 
 // A command opens its target many times, and keeps its turn from the first until it ends.
-void hold_lease(const std::string& device, double timeout_seconds) {
+std::map<std::string, Lease>& held_leases() {
   static std::map<std::string, Lease> held;
-  if (!device.empty()) held.try_emplace(device, lease_folder(), device, timeout_seconds);
+  return held;
 }
 
 TargetOpener worker(std::vector<std::string> arguments, const TargetOptions& options,
@@ -83,7 +83,7 @@ TargetOpener find_target(const std::string& spec, const TargetOptions& options, 
     refuse_unused(spec, options);
     return worker({"/bin/sh", "-c", spec.substr(5)}, options, hosting);
   }
-  if (spec.find('/') != std::string::npos || spec.ends_with(".so"))
+  if (is_plugin_path(spec))
     return plugin(std::filesystem::absolute(spec).lexically_normal(), options, hosting);
   refuse(Reason::kTargetUnknown,
          spec == "oracle"
@@ -96,10 +96,19 @@ TargetOpener find_target(const std::string& spec, const TargetOptions& options, 
 
 }  // namespace
 
+void release_leases() { held_leases().clear(); }
+
+bool is_plugin_path(const std::string& spec) {
+  return !spec.starts_with("exec:") && !spec.starts_with("xdna:") &&
+         (spec.find('/') != std::string::npos || spec.ends_with(".so"));
+}
+
 TargetOpener target_named(const std::string& spec, const TargetOptions& options, Hosting hosting) {
   const TargetOpener open = find_target(spec, options, hosting);
   const bool is_xdna = spec == "xdna" || spec.starts_with("xdna:");
-  hold_lease(options.lease.empty() && is_xdna ? "xdna" : options.lease, options.lease_timeout);
+  if (const std::string device = options.lease.empty() && is_xdna ? "xdna" : options.lease;
+      !device.empty())
+    held_leases().try_emplace(device, lease_folder(), device, options.lease_timeout);
   return [open, kernels = options.kernels](TargetSetup setup) {
     if (!kernels.empty()) setup.kernels_dir = kernels;
     return open(setup);

@@ -13,8 +13,12 @@ enum class Hosting {
 };
 
 // The built-in targets, plug-ins and workers, by what --target says. Takes the device's lease, if
-// it has one, for the rest of this process.
+// it has one, until release_leases or the end of this process.
 [[nodiscard]] TargetOpener target_named(const std::string& spec, const TargetOptions& options,
                                         Hosting hosting);
+// Requires that no target with a lease is open.
+void release_leases();
+
+[[nodiscard]] bool is_plugin_path(const std::string& spec);
 
 }  // namespace plangate

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/draft/draft_loop.h"
+#include "engine/target/signed/minisign.h"
 #include "fixtures/prompts.h"
 #include "gates/draft/scripts.h"
 #include "gates/draft/turns.h"
@@ -16,16 +17,27 @@ namespace {
 
 constexpr std::size_t kTokens = 64;
 
-Json figures_in_report(const Path& path) {
+// A policy's report has many subjects. The one that counts is the nearest to this pack.
+Json figures_in_report(const Path& path, const Pack& pack) {
   const Json json = read_json(path);
   const JsonOrigin origin{path.string(), Reason::kFileCorrupt,
                           "give a report.json in which the draft gate ran"};
   const Field root(json, origin);
   root.format_version("plangate.report", 1);
-  for (const Field& gate : root.at("gates").items()) {
-    if (gate.at("name").string() == "draft") return gate.at("figures").json();
-  }
-  refuse(Reason::kBaselineMismatch, path.string() + " has no draft gate", origin.remedy);
+  std::vector<Field> results = root.at("gates").items();
+  std::erase_if(results, [](const Field& gate) { return gate.at("name").string() != "draft"; });
+  if (results.empty())
+    refuse(Reason::kBaselineMismatch, path.string() + " has no draft gate", origin.remedy);
+  if (results.size() == 1) return results.front().at("figures").json();
+  const std::string container = minisign::sha256_hex(pack.container->file().bytes());
+  const auto nearness = [&](const Field& gate) {
+    const std::vector<Field> subjects = root.at("subjects").items();
+    const auto hashes = subjects.at(gate.at("subject").size(0, subjects.size() - 1)).find("hashes");
+    return std::pair{
+        hashes && hashes->string_or("container", "") == container,
+        gate.at("figures").string_or("drafter", "") == name_of(pack.plan.policy.drafter.head)};
+  };
+  return std::ranges::max(results, {}, nearness).at("figures").json();
 }
 
 // With no drafter in the plan, the model's own head, or else n-grams.
@@ -75,8 +87,8 @@ void check_real_drafter(const Context& context, const Pack& pack, Result& result
 
 void draft_gate(const Context& context, Result& result) {
   const Path& earlier = context.options.draft_baseline;
-  const Json baseline = earlier.empty() ? Json() : figures_in_report(earlier);
   const Pack pack = with_a_drafter(context.subject.pack);
+  const Json baseline = earlier.empty() ? Json() : figures_in_report(earlier, pack);
   check_scripted_drafts(context, result);
   if (result.failures.empty() && pack.plan.uses_draft_head()) check_draft_head(context, result);
   if (result.failures.empty()) check_real_drafter(context, pack, result);

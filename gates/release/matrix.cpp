@@ -12,6 +12,7 @@
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
 #include "engine/target/signed/minisign.h"
+#include "gates/cli/targets.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/standing.h"
 
@@ -69,6 +70,37 @@ class Journal {
   std::optional<Descriptor> lock_;
 };
 
+Json thresholds_json(const Options& options) {
+  Json json = Json::object({{"cost_percent", 100 * options.threshold},
+                            {"counts_only", options.counts_only},
+                            {"own_math_bounds", options.math_bounds.has_value()}});
+  if (options.rounds != 0) json["rounds"] = options.rounds;
+  if (const auto& bounds = options.math_bounds)
+    json["math"] = Json::object({{"mean_kld", bounds->mean_kld},
+                                 {"p99_kld", bounds->p99_kld},
+                                 {"top1_agreement", bounds->top1_agreement},
+                                 {"perplexity_ratio", bounds->perplexity_ratio}});
+  return json;
+}
+
+bool is_waived(const ReleasePolicy& policy, const Standing& job) {
+  const JsonOrigin origin = report_origin("the policy");
+  return std::ranges::any_of(policy.waivers, [&](const Json& json) {
+    const Field waiver(json, origin);
+    return covers(waiver, job) && waiver.at("expires").string() >= today();
+  });
+}
+
+void refuse_inputs_in(const Path& folder, const ReleasePolicy& policy) {
+  for (const Pairing& pairing : policy.pairings) {
+    const Path& baseline = pairing.options.settings.draft_baseline;
+    if (std::error_code absent; std::filesystem::equivalent(baseline, folder / kReportFile, absent))
+      refuse(Reason::kOutputExists,
+             baseline.string() + " is a baseline, and the new report would replace it",
+             "copy it elsewhere, or give another --report");
+  }
+}
+
 }  // namespace
 
 Json model_options_json(const ModelOptions& options) {
@@ -100,8 +132,15 @@ void take_model_options(const Field& recorded, ModelOptions& options) {
 
 Matrix::Matrix(ReleasePolicy policy, const Services& services) : policy_(std::move(policy)) {
   for (const Pairing& pairing : policy_.pairings) {
-    for (const std::string& gate :
-         subjects_.emplace_back(std::make_unique<GateSubject>(pairing.options, services))->gates)
+    try {
+      subjects_.push_back(std::make_unique<GateSubject>(pairing.options, services));
+    } catch (const Refusal& refusal) {
+      if (policy_.text.empty()) throw;
+      refuse(refusal.reason(),
+             fmt::format("{} on {}: {}", pairing.model, pairing.target, refusal.detail()),
+             refusal.remedy());
+    }
+    for (const std::string& gate : subjects_.back()->gates)
       jobs_.push_back({subjects_.size() - 1, gate});
   }
 }
@@ -143,9 +182,7 @@ Json Matrix::header(std::size_t subject, bool opened, bool hashed) const {
        {"seed", std::to_string(options.seed)},
        {"budget", options.budget},
        {"tolerance_bits", options.tolerance_bits ? Json(*options.tolerance_bits) : Json()},
-       {"thresholds", Json::object({{"cost_percent", 100 * options.threshold},
-                                    {"counts_only", options.counts_only},
-                                    {"own_math_bounds", options.math_bounds.has_value()}})},
+       {"thresholds", thresholds_json(options)},
        {"required", Json::array(own.gates)},
        {"not_covered", uncovered},
        {"hashes", hashed ? own.hashes() : Json()},
@@ -172,7 +209,10 @@ Json Matrix::run(const Shard& shard, const std::optional<Path>& folder,
        {"shard", shard.count > 1 ? Json::object({{"index", shard.index}, {"count", shard.count}})
                                  : Json()}});
   const std::string run = report.dump_compact();
-  if (folder) check_unsigned(*folder);
+  if (folder) {
+    check_replaceable(*folder, policy_.text);
+    refuse_inputs_in(*folder, policy_);
+  }
   const Journal journal(folder       ? *folder / kWorkFolder
                         : has_policy ? user_cache_home() / "plangate/runs" /
                                            to_hex(hash_bytes(bytes_of(run))) / kWorkFolder
@@ -193,6 +233,8 @@ Json Matrix::run(const Shard& shard, const std::optional<Path>& folder,
     const Json& head = headers.emplace_back(header(subject, !gates.empty() && !refused, hashed));
     if (has_policy && !gates.empty())
       say(fmt::format("\n{} on {}\n", pairing.model, pairing.target));
+    const std::string inputs =
+        hashed ? head.dump_compact() + subjects_[subject]->source_stamp() : "";
     for (const std::string& gate : gates) {
       const auto record = [&](const Result& result) {
         const std::string words =
@@ -207,7 +249,7 @@ Json Matrix::run(const Shard& shard, const std::optional<Path>& folder,
           refused || stopped
               ? record(
                     {gate, refused.value_or("an earlier gate failed, and --fail-fast was given")})
-              : journal.kept_or(head.dump_compact() + gate,
+              : journal.kept_or(inputs + gate,
                                 [&] { return record(subjects_[subject]->run(gate)); });
       Json& entry = results.emplace_back(done["gate"]);
       say(*done["text"].get<std::string>() + (entry.find("resumed") != nullptr
@@ -215,8 +257,10 @@ Json Matrix::run(const Shard& shard, const std::optional<Path>& folder,
                                                   : ""));
       entry["subject"] = subject;
       stopped = stopped || (pairing.options.settings.stop_at_first_failure &&
-                            entry["outcome"] != Json(Outcome::kPass));
+                            entry["outcome"] != Json(Outcome::kPass) &&
+                            !is_waived(policy_, {pairing.model, pairing.target, gate}));
     }
+    if (has_policy) release_leases();
   }
   report["subjects"] = headers;
   report["gates"] = results;

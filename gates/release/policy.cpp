@@ -14,6 +14,8 @@
 #include <utility>
 
 #include "engine/core/yaml_reader.h"
+#include "engine/graph/import/open.h"
+#include "gates/cli/targets.h"
 #include "gates/runner.h"
 
 namespace plangate::gates {
@@ -119,19 +121,25 @@ class Reader {
   [[nodiscard]] Path path_in(const Setting& place) const {
     return (folder_ / place.text()).lexically_normal();
   }
-  // A hub id, a fixture or a built-in target stays as it is.
-  [[nodiscard]] std::string located(const std::string& name) const {
-    return name.find(':') == std::string::npos && is_present(folder_ / name)
-               ? (folder_ / name).string()
-               : name;
+  [[nodiscard]] Path file_in(const Setting& place) const {
+    Path path = path_in(place);
+    if (!is_present(path))
+      place.refuse_here(path.string() + " does not exist",
+                        "give its path from the policy's folder");
+    return path;
+  }
+  // A fixture or a hub id stays as it is. Nothing is looked for in the working folder.
+  [[nodiscard]] std::string located(const std::string& model) const {
+    const bool is_named =
+        is_fixture(model) || (!is_present(folder_ / model) && parse_hub_id(model));
+    return is_named ? model : (folder_ / model).string();
   }
 
   [[nodiscard]] Pairing pair(const Entry& model, const Entry& target) const {
     GateOptions options = machine_;
     options.model = located(model.value);
-    options.target = target.value.find('/') != std::string::npos || target.value.ends_with(".so")
-                         ? located(target.value)
-                         : target.value;
+    options.target =
+        is_plugin_path(target.value) ? (folder_ / target.value).string() : target.value;
     read_model(model.settings, options);
     read_target(target.settings, options);
     if (root_["seed"].has_value()) options.seed = root_["seed"].integer(0, std::int64_t{1} << 53);
@@ -163,7 +171,10 @@ class Reader {
     TargetOptions& target = options.given_target_options;
     if (at["kernels"].has_value()) target.kernels = path_in(at["kernels"]);
     for (const Setting& key : at["trust"].items()) target.trust.push_back(path_in(key));
-    if (at["device"].has_value()) target.device = located(at["device"].text());
+    if (const Setting device = at["device"]; device.has_value())
+      target.device = Path(device.text()).has_extension() || is_present(path_in(device))
+                          ? path_in(device).string()
+                          : device.text();
     if (at["lease"].has_value()) target.lease = at["lease"].text();
     if (at["timeout"].has_value()) target.timeout = at["timeout"].number(0.01, 1e6);
     if (at["max_rows"].has_value()) options.max_rows = at["max_rows"].integer(1, kMaxPrefillRows);
@@ -203,8 +214,8 @@ class Reader {
     if (!item["cost"].has_value() && !item["draft"].has_value())
       item.refuse_here("the baseline names no file", "add `cost` or `draft`");
     Options& settings = found->options.settings;
-    if (item["cost"].has_value()) settings.baseline = path_in(item["cost"]);
-    if (item["draft"].has_value()) settings.draft_baseline = path_in(item["draft"]);
+    if (item["cost"].has_value()) settings.baseline = file_in(item["cost"]);
+    if (item["draft"].has_value()) settings.draft_baseline = file_in(item["draft"]);
     if (item["counts_only"].has_value()) settings.counts_only = item["counts_only"].boolean();
   }
 
@@ -220,15 +231,19 @@ class Reader {
                                 {"reason", item["reason"].text()},
                                 {"expires", date_in(item["expires"])}});
     for (const auto& [key, known] : {std::pair{"model", models}, {"target", targets}}) {
-      if (item[key].has_value() && names_in(item[key], known, key).size() != 0)
-        waiver[key] = item[key].text();
+      if (!item[key].is_written()) continue;
+      if (names_in(item[key], known, key).size() != 1)
+        item[key].reject("one name; leave the key out to cover all");
+      waiver[key] = item[key].items().front().text();
     }
     policy_.waivers.push_back(std::move(waiver));
   }
 
   // A threshold may be set for all, and apply only where its gate runs.
   static void drop_unread_options(GateOptions& options) {
-    if (std::ranges::count(options.only, "math") == 0) options.settings.math_bounds.reset();
+    const auto runs = [&](const char* gate) { return std::ranges::count(options.only, gate) != 0; };
+    if (!runs("math") || graph::is_graph(options.model)) options.settings.math_bounds.reset();
+    if (!options.only.empty() && !runs("math") && !runs("kv")) options.text.reset();
   }
 
   const GateOptions& machine_;

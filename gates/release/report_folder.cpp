@@ -38,16 +38,23 @@ Json shared_part(Json report) {
   return part;
 }
 
-void take_targets(Json& merged, const Field& shard) {
+// `seen` has what ran as each target. Machines may differ in their instruction sets.
+void take_targets(Json& merged, const Field& shard, std::map<std::string, Json>& seen) {
   for (std::size_t i = 0; const Field& subject : shard.at("subjects").items()) {
     Json& known = merged["subjects"].items()[i++]["opened"];
     const auto opened = subject.find("opened");
     if (!opened) continue;
     if (known.is_null()) known = opened->json();
-    if (known["kernel_set"] !=
-        Json(opened->find("kernel_set") ? opened->at("kernel_set").json() : Json()))
-      refuse_merge(fmt::format("{} ran {} with another kernel set than an earlier shard did",
-                               shard.file(), subject.at("target").string()));
+    const std::string& target = subject.at("target").string();
+    const std::string& name = opened->at("name").string();
+    const Json own = Json::object({{"name", name.starts_with("cpu:") ? "cpu" : name},
+                                   {"basis", opened->at("basis").json()},
+                                   {"kernel_set", opened->string_or("kernel_set", "")}});
+    const std::string key =
+        opened->find("in_pack") ? target + "\n" + subject.at("model").string() : target;
+    if (const auto difference = first_difference(seen.try_emplace(key, own).first->second, own))
+      refuse_merge(fmt::format("{} ran {} with another kernel set than an earlier job did: {}",
+                               shard.file(), target, *difference));
   }
 }
 
@@ -66,7 +73,13 @@ void take_cases(const Path& shard, const Path& staged, const Path& folder, Json&
 
 }  // namespace
 
-void check_unsigned(const Path& folder) {
+void check_replaceable(const Path& folder, std::string_view policy) {
+  if (!policy.empty() && is_present(folder / kPolicyFile) && !is_present(folder / kReportFile) &&
+      !is_present(folder / kWorkFolder) && read_file(folder / kPolicyFile) != policy)
+    refuse(
+        Reason::kOutputExists,
+        fmt::format("{} is of no report, and would be replaced", (folder / kPolicyFile).string()),
+        "give another folder");
   if (is_present(folder / kStatementFile))
     refuse(
         Reason::kOutputExists,
@@ -109,6 +122,7 @@ Json merge_reports(std::span<const Path> shards, const Path& folder) {
   Json merged = read_report(shards.front());
   const Json shared = shared_part(merged);
   std::map<std::size_t, std::pair<Json, Path>> results;  // By job.
+  std::map<std::string, Json> targets;
   for (const Path& shard : shards) {
     const Json json = read_report(shard);
     const JsonOrigin origin = report_origin(shard / kReportFile);
@@ -116,7 +130,7 @@ Json merge_reports(std::span<const Path> shards, const Path& folder) {
     if (const auto difference = first_difference(shared, shared_part(json)))
       refuse_merge(fmt::format("{} is not of the same run as {}: {}", shard.string(),
                                shards.front().string(), *difference));
-    take_targets(merged, report);
+    take_targets(merged, report, targets);
     for (std::size_t job = 0; const Standing& each : standings(report)) {
       if (each.result && !results.try_emplace(job, each.result->json(), shard).second)
         refuse_merge(fmt::format("{} is in both {} and {}", each.job(),

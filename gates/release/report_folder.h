@@ -17,8 +17,9 @@ inline constexpr std::string_view kStatementSignatureFile = "signoff.json.minisi
 // There only while a run is unfinished.
 inline constexpr std::string_view kWorkFolder = ".unfinished";
 
-// Refuses a folder that has been signed off, which a new report would spoil.
-void check_unsigned(const Path& folder);
+// Refuses a folder that has been signed off, or whose policy.yaml is neither `policy` nor an
+// earlier report's copy.
+void check_replaceable(const Path& folder, std::string_view policy);
 // So that a run which is killed does not leave an earlier one's verdict.
 void remove_report(const Path& folder);
 // report.json is the last to appear. `policy` is its text, or empty.

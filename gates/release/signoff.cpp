@@ -30,8 +30,6 @@ constexpr std::string_view kPredicateType = "urn:plangate:signoff:v1";
          "restore the file that was signed off, or run the gates and sign off again");
 }
 
-std::string sha256_of(const Path& file) { return minisign::sha256_hex(MappedFile(file).bytes()); }
-
 // By path within the folder. The sign-off's own two files are left out.
 std::map<std::string, std::string> hashes_in(const Path& folder) {
   std::map<std::string, std::string> hashes;
@@ -82,11 +80,15 @@ Json predicate_of(const Field& report) {
        {"not_covered", uncovered}});
 }
 
-// minisign leaves its first line, and its line endings, unsigned. Here no byte may change.
-bool is_as_written(std::string_view signature) {
-  return signature.starts_with("untrusted comment: signature from plangate\n") &&
-         signature.ends_with("=\n") && std::ranges::count(signature, '\n') == 4 &&
-         signature.find('\r') == std::string_view::npos;
+// minisign leaves its first line, its line endings and any blanks in base64 unsigned. Here no byte
+// may change.
+bool is_as_written(const std::string& signature) {
+  const std::vector<std::string> lines = split_list(signature, '\n');
+  return signature.ends_with("=\n") && std::ranges::count(signature, '\n') == 4 &&
+         lines.size() >= 4 &&
+         signature.starts_with("untrusted comment: signature from plangate\n") &&
+         signature.find_first_of("\r\t") == std::string::npos &&
+         std::ranges::count(signature, ' ') == std::ranges::count(lines[0] + lines[2], ' ');
 }
 
 void check_signature(const Path& folder, Bytes statement, std::span<const Path> trusted_keys) {
@@ -105,10 +107,6 @@ void check_signature(const Path& folder, Bytes statement, std::span<const Path> 
   if (verdict.outcome != minisign::Verdict::kGood)
     refuse_altered(folder / kStatementFile,
                    fmt::format("does not match {}: one of the two has changed", file.string()));
-}
-
-void add_once(std::vector<std::string>& list, const std::string& name) {
-  if (std::ranges::count(list, name) == 0) list.push_back(name);
 }
 
 }  // namespace
@@ -164,19 +162,21 @@ Json verify_signoff(const Path& folder, std::span<const Path> trusted_keys) {
   return statement;
 }
 
-std::vector<std::string> verify_model(const Field& predicate, const ModelOptions& given,
-                                      const Services& services) {
-  constexpr std::array<std::pair<const char*, std::string_view>, 5> kParts{
+std::vector<Field> verify_model(std::span<const Field> subjects, const ModelOptions& given,
+                                const Services& services) {
+  constexpr std::array<std::pair<const char*, std::string_view>, 7> kParts{
       {{"container", kContainerFile},
        {"config", kConfigFile},
        {"tokenizer", kTokenizerFile},
        {"plan_file", kPlanFile},
-       {"plan", kPlanFile}}};
+       {"plan", kPlanFile},
+       {"preamble_onnx", "preamble"},
+       {"postamble_onnx", "postamble"}}};
   std::map<std::string, Json> hashed;  // By options.
-  std::vector<std::string> matches;
+  std::vector<Field> matches;
   std::optional<Refusal> unopened;
   std::size_t furthest = 0;  // The first part that differs, of the nearest subject.
-  for (const Field& subject : predicate.at("subjects").items()) {
+  for (const Field& subject : subjects) {
     const std::string key = subject.at("options").json().dump_compact();
     ModelOptions options = given;
     take_model_options(subject.at("options"), options);
@@ -191,7 +191,7 @@ std::vector<std::string> verify_model(const Field& predicate, const ModelOptions
       return subject.at("hashes").string_or(part.first, "") !=
              (hash != nullptr ? *hash->template get<std::string>() : "");
     });
-    if (differing == kParts.end()) add_once(matches, subject.at("model").string());
+    if (differing == kParts.end()) matches.push_back(subject);
     furthest = std::max<std::size_t>(furthest, (differing - kParts.begin()) % kParts.size());
   }
   if (hashed.empty())
@@ -200,18 +200,28 @@ std::vector<std::string> verify_model(const Field& predicate, const ModelOptions
     refuse_altered(
         is_pack(given.model) ? Path(given.model) / kParts.at(furthest).second : Path(given.model),
         fmt::format("is not what was gated: the {} differs", kParts.at(furthest).first));
+  for (const Field& subject : matches) {
+    if (const auto opened = subject.find("opened"); opened && opened->find("in_pack"))
+      static_cast<void>(
+          verify_kernels({&subject, 1}, Path(given.model) / opened->at("in_pack").string()));
+  }
   return matches;
 }
 
-std::vector<std::string> verify_kernels(const Field& predicate, const Path& kernels) {
+std::vector<Field> verify_kernels(std::span<const Field> subjects, const Path& kernels) {
   const Path file = is_folder(kernels) ? kernels / kManifestFile : kernels;
-  std::vector<std::string> matches;
-  for (const std::string hash = sha256_of(file);
-       const Field& subject : predicate.at("subjects").items()) {
+  std::vector<Field> matches;
+  for (const std::string hash = sha256_of(file); const Field& subject : subjects) {
     if (subject.find("opened") && subject.at("opened").string_or("kernel_set", "") == hash)
-      add_once(matches, subject.at("target").string());
+      matches.push_back(subject);
   }
-  if (matches.empty()) refuse_altered(file, "is not of any kernel set that was gated");
+  // A plug-in in a signed set is known by that set's manifest.
+  if (const Path folder = std::filesystem::absolute(kernels).parent_path();
+      matches.empty() && !is_folder(kernels) && is_present(folder / kManifestFile) &&
+      read_file(folder / kManifestFile).find(sha256_of(file)) != std::string::npos)
+    return verify_kernels(subjects, folder);
+  if (matches.empty())
+    refuse_altered(file, "is not of any kernel set that was gated, or not with that model");
   if (!is_folder(kernels)) return matches;
   const Json manifest = read_json(file);
   const JsonOrigin origin{file, Reason::kManifestInvalid, "restore it"};

@@ -18,12 +18,12 @@ Json sign_off(const Path& folder, const minisign::SecretKey& key);
 // statement.
 [[nodiscard]] Json verify_signoff(const Path& folder, std::span<const Path> trusted_keys);
 
-// These refuse files that are not those that were gated, and give the names that they were gated
-// under.
-[[nodiscard]] std::vector<std::string> verify_model(const Field& predicate,
-                                                    const ModelOptions& given,
-                                                    const Services& services);
+// These give those of a statement's subjects that were gated with the files, and refuse if none
+// was.
+[[nodiscard]] std::vector<Field> verify_model(std::span<const Field> subjects,
+                                              const ModelOptions& given, const Services& services);
 // A kernel set's folder, or a plug-in.
-[[nodiscard]] std::vector<std::string> verify_kernels(const Field& predicate, const Path& kernels);
+[[nodiscard]] std::vector<Field> verify_kernels(std::span<const Field> subjects,
+                                                const Path& kernels);
 
 }  // namespace plangate::gates

@@ -20,10 +20,7 @@ bool compares_bits(std::string_view gate) {
 void find_waiver(const Field& report, Standing& standing) {
   const auto policy = report.find("policy");
   for (const Field& waiver : policy ? policy->at("waivers").items() : std::vector<Field>()) {
-    if (waiver.at("gate").string() != standing.gate ||
-        waiver.string_or("model", standing.model) != standing.model ||
-        waiver.string_or("target", standing.target) != standing.target)
-      continue;
+    if (!covers(waiver, standing)) continue;
     if (waiver.at("expires").string() >= today()) {
       standing.waiver = waiver;
       return;
@@ -64,6 +61,12 @@ std::string subject_words(const Field& report) {
 std::string Standing::job() const { return fmt::format("{} of {} on {}", gate, model, target); }
 
 std::string today() { return fmt::format("{:%Y-%m-%d}", fmt::gmtime(std::time(nullptr))); }
+
+bool covers(const Field& waiver, const Standing& job) {
+  return waiver.at("gate").string() == job.gate &&
+         waiver.string_or("model", job.model) == job.model &&
+         waiver.string_or("target", job.target) == job.target;
+}
 
 std::vector<Standing> standings(const Field& report) {
   std::map<std::pair<std::size_t, std::string>, Field> results;
@@ -116,8 +119,9 @@ void conclude(Json& report) {
                           return each.result && (each.gate == "kernels" || each.gate == "forward");
                         });
   if (subjects.size() != 1) return;
-  for (const char* key : {"model", "target", "tolerance_bits", "seed", "budget"})
-    report[key] = *subjects.front().json().find(key);
+  for (const char* key : {"model", "target", "seed", "budget"})
+    report[key] = subjects.front().at(key).json();
+  report["tolerance_bits"] = tolerant ? subjects.front().at("tolerance_bits").json() : Json();
   const auto opened = subjects.front().find("opened");
   if (!opened) return;
   report["target"] = opened->at("name").json();

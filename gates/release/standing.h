@@ -31,6 +31,8 @@ struct Standing {
 
 // In UTC, as 2027-01-31. A waiver holds through the day on which it expires.
 [[nodiscard]] std::string today();
+// Whether the waiver names that job, be it in date or not.
+[[nodiscard]] bool covers(const Field& waiver, const Standing& job);
 // In the order of the jobs. Refuses results that are repeated, or of no required gate.
 [[nodiscard]] std::vector<Standing> standings(const Field& report);
 // Sets `verdict` and `bit_exact`, and for a report of one model and target, the keys that name
