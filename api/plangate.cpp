@@ -119,14 +119,14 @@ struct Graph::State {
   State(const ModelOptions& options, const GraphOptions& given)
       : model(graph::open_graph(options.model)),
         component(model.component(given.component)),
-        settings(settings_for(given)),
+        settings(settings_for(given, options.model)),
         pool(options.threads),
         target(all_services().target(options.target, options.target_options())(
             {pool, nullptr, Path(options.model) / "kernels"})),
         session(component, settings, *target, pool, model.max_rows) {}
 
-  [[nodiscard]] graph::Inference settings_for(const GraphOptions& given) const {
-    graph::Inference own = graph::read_inference(given.config, model.inference);
+  [[nodiscard]] graph::Inference settings_for(const GraphOptions& given, const Path& pack) const {
+    graph::Inference own = graph::read_inference(given.config, model.inference, pack);
     if (given.handle_all)
       own.dequantize = own.transpose = own.postamble = own.preamble = *given.handle_all;
     return own;

@@ -36,6 +36,12 @@ void Comparison::add_errors(std::span<const float> reference, std::span<const fl
   by_size_.resize(std::size_t{1} << (31 - kDroppedBits));
   count_ += static_cast<double>(reference.size());
   for (std::size_t i = 0; i < reference.size(); ++i) {
+    // A masked logit is no error, if both sides mask it.
+    if (std::isnan(reference[i]) ? std::isnan(output[i])
+                                 : std::isinf(reference[i]) && output[i] == reference[i]) {
+      ++by_size_[0];
+      continue;
+    }
     const double error = double{output[i]} - reference[i];
     const double square = error * error;
     signal_ += double{reference[i]} * reference[i];

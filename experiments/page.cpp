@@ -105,7 +105,10 @@ std::string report_page(const Field& report, std::span<const std::string> compon
   const bool alike = !report.at("components_differ").boolean();
   for (const std::string& component : components.first(alike ? 1 : components.size())) {
     const std::string title = alike ? join(components, " and ") : component;
-    const std::optional<Field> mix = report.at("sensitivity").find(component);
+    std::optional<Field> mix;
+    for (const std::string& each : components) {
+      if (!mix && (alike || each == component)) mix = report.at("sensitivity").find(each);
+    }
     if (mix)
       body += tag("h2", "Mixed precision in " + title) + mix_chart(*mix) +
               section(sensitivity_table(*mix, title, 10));

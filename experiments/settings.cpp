@@ -221,7 +221,12 @@ class Reader {
     resolver_.take(weight["granularity"], grain,
                    [&](const Setting& place) { return kGrains.at(place.index_in(kGrains)); });
     value.group = grain == "CHANNEL" ? 0 : kind_of(value.scheme) == Kind::kI4 ? 32 : 128;
-    if (const Setting size = weight["group_size"].winner(); value.group == 0 && size.is_written())
+    const auto rank = [&](const char* key) {
+      const Places places = weight[key];
+      return std::ranges::find_if(places.each, &Setting::has_value) - places.each.begin();
+    };
+    if (const Setting size = weight["group_size"].winner();
+        value.group == 0 && rank("group_size") <= rank("granularity"))
       resolver_.object(size, "CHANNEL granularity has one scale for a row, and so no group_size",
                        "remove group_size, or use granularity: GROUP");
     if (value.group != 0) {
@@ -264,7 +269,7 @@ class Reader {
     resolver_.record(mixed.key, value.greedy ? Json("GREEDY") : Json(), winner);
     if (value.greedy || is_static(value.scheme) || !facts_.language_model)
       sampling(places["calibration"], value.calibration);
-    if (!facts_.language_model) {
+    if (!facts_.language_model || (!facts_.model_known && places["edges"].winner().is_written())) {
       if (InputFormat{input_of(value.scheme)}.planes() == 2)
         value.input_buffer = value.output_buffer = graph::BufferType::kFloat32;
       resolver_.choice(places["edges"]["input"], value.input_buffer);
@@ -316,7 +321,7 @@ class Reader {
           entry["model"].has_value() ? checkpoint(entry["model"]) : Checkpoint();
       resolver_.record(key + ".model", model.name, entry["model"]);
       Checkpoint baseline{"INPUT_MODEL"};
-      resolver_.take({key + ".baseline", {detail_["evaluate"]["baseline"], entry["baseline"]}},
+      resolver_.take({key + ".baseline", {entry["baseline"], detail_["evaluate"]["baseline"]}},
                      baseline.name, [&](const Setting& place) {
                        baseline = checkpoint(place);
                        return std::string(baseline.name);

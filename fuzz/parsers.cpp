@@ -74,7 +74,8 @@ void plan(Bytes bytes) {
 void manifest(Bytes bytes) {
   static const minisign::SecretKey key = [] {
     minisign::generate_keys(scratch() / "key");
-    file_of(bytes_of(std::string_view("a design")), "set/design.txt");
+    file_of(MappedFile(Path(PLANGATE_SOURCE_DIR) / "fixtures/kernel-sets/v1/design.txt").bytes(),
+            "set/design.txt");
     return minisign::read_secret_key(scratch() / "key.key", std::nullopt);
   }();
   file_of(bytes, "set/manifest.json");

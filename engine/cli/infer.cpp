@@ -119,7 +119,7 @@ int infer(const InferOptions& options, const Services& services) {
            "Face model's graphs");
   const Model model = given ? *given : open_graph(options.model);
   const graph::Component& component = model.component(options.component);
-  Inference settings = read_inference(options.config, model.inference);
+  Inference settings = read_inference(options.config, model.inference, options.model);
   if (options.input_factor) settings.input_factor = options.input_factor;
   if (!options.output_scales.empty()) settings.output_scales = options.output_scales;
   if (!component.is_quantised() && !options.target.starts_with("cpu") && options.target != "oracle")

@@ -53,7 +53,9 @@ Json Inference::to_json() const {
                        {std::string(kFlags[3]), preamble},
                        {std::string(kTable), use_table},
                        {"preamble_onnx", preamble_graph.string()},
-                       {"postamble_onnx", postamble_graph.string()}});
+                       {"postamble_onnx", postamble_graph.string()},
+                       {std::string(kIntraThreads), postamble_threads},
+                       {std::string(kInterThreads), postamble_ops_at_once}});
 }
 
 Json read_inference_block(const Setting& block, const Path& folder) {
@@ -70,7 +72,7 @@ Json read_inference_block(const Setting& block, const Path& folder) {
   for (const std::string_view key : {kIntraThreads, kInterThreads}) {
     if (block[key].has_value()) json[key] = block[key].integer(1, 1024);
   }
-  for (const char* key : {"preamble_onnx", "postamble_onnx"}) {
+  for (const char* key : kExtraGraphKeys) {
     if (!block[key].has_value()) continue;
     const Path path =
         block[key].text().empty() ? Path() : std::filesystem::absolute(folder / block[key].text());
@@ -105,6 +107,8 @@ Inference resolve_inference(std::span<const Json> blocks) {
     result.postamble_graph = block.string_or("postamble_onnx", result.postamble_graph.string());
     if (const auto threads = block.find(kIntraThreads))
       result.postamble_threads = threads->size(1, 1024);
+    if (const auto ops = block.find(kInterThreads))
+      result.postamble_ops_at_once = ops->size(1, 1024);
   }
   for (std::size_t i = 0; result.postamble && i < 2; ++i) {
     if (!std::exchange(*flags.at(i), true))
@@ -121,7 +125,12 @@ Inference resolve_inference(std::span<const Json> blocks) {
   return result;
 }
 
-Inference read_inference(const Path& file, const Json& packed) {
+Inference read_inference(const Path& file, Json packed, const Path& pack) {
+  for (const char* key : kExtraGraphKeys) {
+    const std::string* name =
+        packed.find(key) != nullptr ? packed[key].get<std::string>() : nullptr;
+    if (name != nullptr && !name->empty()) packed[key] = (pack / *name).string();
+  }
   std::vector<Json> blocks{packed};
   Inference overrides;
   if (!file.empty()) read_layers(file, blocks, overrides, 0);

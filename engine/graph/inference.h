@@ -2,6 +2,7 @@
 // The `inference:` block: who does what at the body's edges. docs/graphs.md has each key.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -12,6 +13,9 @@
 
 namespace plangate::graph {
 
+// The keys that name a graph of the user's.
+inline constexpr std::array kExtraGraphKeys{"preamble_onnx", "postamble_onnx"};
+
 struct Inference {
   bool dequantize = true;  // And depad.
   bool transpose = true;
@@ -21,6 +25,7 @@ struct Inference {
   Path preamble_graph;
   Path postamble_graph;
   std::size_t postamble_threads = 4;
+  std::size_t postamble_ops_at_once = 4;  // At most.
   // Overrides of the embedded scales. The input's is a reciprocal.
   std::optional<double> input_factor;
   std::vector<double> output_scales;
@@ -34,6 +39,6 @@ struct Inference {
 // `blocks` are the most general first: a pack's, a template's, a task's.
 [[nodiscard]] Inference resolve_inference(std::span<const Json> blocks);
 // A task's file, over its `template`, over the pack's block. An empty path is no file.
-[[nodiscard]] Inference read_inference(const Path& file, const Json& packed);
+[[nodiscard]] Inference read_inference(const Path& file, Json packed, const Path& pack);
 
 }  // namespace plangate::graph

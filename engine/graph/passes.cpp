@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "engine/graph/passes.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -8,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -53,10 +56,60 @@ std::size_t absorb_into_matrices(
   return places;
 }
 
-// A copy of a constant, each of whose rows is changed by its channel's number.
-std::size_t add_changed(Component& component, std::size_t id, Floats by,
+// A grouped convolution ends in a concat of its parts' channels. An op on that is moved onto each
+// part, whose matrix op can then absorb it.
+void move_onto_parts(Component& component, const std::function<bool(const Node&)>& absorbable) {
+  const std::vector<std::size_t> uses = count_uses(component);
+  std::set<std::size_t> products;
+  std::map<std::size_t, Node> joins;  // By output.
+  std::vector<Node> nodes;
+  for (Node node : component.nodes) {
+    const auto is_product = [&](std::size_t id) { return products.contains(id) && uses[id] == 1; };
+    const std::size_t channels = last_extent(component.shape(node.output));
+    const Data by = node.op == Op::kBinary ? component.values[node.inputs[1]].data : nullptr;
+    const bool by_channel =
+        by && by->size() == channels && last_extent(component.shape(node.inputs[1])) == channels;
+    if (node.op == Op::kMatrix) products.insert(node.output);
+    if (node.op == Op::kConcat && node.axis + 1 == component.shape(node.output).size() &&
+        std::ranges::all_of(node.inputs, is_product))
+      joins.emplace(node.output, node);
+    if ((node.op == Op::kUnary || by_channel) && absorbable(node) &&
+        joins.contains(node.inputs[0]) && uses[node.inputs[0]] == 1 &&
+        component.shape(node.inputs[0]) == component.shape(node.output)) {
+      Node join = joins.at(node.inputs[0]);
+      for (std::size_t first = 0; std::size_t & part : join.inputs) {
+        const Shape shape = component.shape(part);
+        const std::string name = fmt::format("{}[{}:]", component.values[node.output].name, first);
+        Node& own = nodes.emplace_back(node);
+        own.inputs[0] = part;
+        if (by) {
+          own.inputs[1] = component.values.size();
+          component.values.push_back({.name = name + ":by",
+                                      .shape = {shape.back()},
+                                      .data = std::make_shared<const std::vector<float>>(
+                                          by->data() + first, by->data() + first + shape.back())});
+        }
+        first += shape.back();
+        own.output = component.values.size();
+        component.values.push_back(
+            {.name = name, .shape = shape, .channels_last = component.values[part].channels_last});
+        part = own.output;
+      }
+      join.output = node.output;
+      node = joins[node.output] = join;
+    }
+    nodes.push_back(node);
+  }
+  component.nodes = std::move(nodes);
+  drop_unused(component);
+}
+
+// A copy of a constant, each of whose rows is changed by its channel's number. One that several
+// layers share is named after `user`.
+std::size_t add_changed(Component& component, std::size_t id, std::size_t user, Floats by,
                         const std::function<float(float, float)>& change) {
   Value value = component.values[id];
+  if (count_uses(component)[id] > 1) value.name += "@" + component.values[user].name;
   std::vector<float> data = *data_of(value);
   const std::size_t width = data.size() / value.shape.front();
   for (std::size_t i = 0; i < data.size(); ++i)
@@ -196,6 +249,8 @@ std::size_t fold_constants(Component& component, const HostOps& host) {
 }
 
 std::size_t fold_batch_norms(Component& component, const HostOps& /*host*/) {
+  move_onto_parts(component,
+                  [](const Node& node) { return node.fn >= Fn::kAdd && node.fn <= Fn::kDiv; });
   return absorb_into_matrices(component, [&](Node& matrix, const Node& node, std::size_t other) {
     if (other == kNone || matrix.inputs.size() > 3 || node.fn > Fn::kDiv ||
         !component.values[matrix.inputs[2]].data)
@@ -210,8 +265,8 @@ std::size_t fold_batch_norms(Component& component, const HostOps& /*host*/) {
       return fn == Fn::kAdd ? a + b : fn == Fn::kSub ? a - b : fn == Fn::kMul ? a * b : a / b;
     };
     if (node.fn >= Fn::kMul)
-      matrix.inputs[1] = add_changed(component, matrix.inputs[1], *by, change);
-    matrix.inputs[2] = add_changed(component, matrix.inputs[2], *by, change);
+      matrix.inputs[1] = add_changed(component, matrix.inputs[1], node.output, *by, change);
+    matrix.inputs[2] = add_changed(component, matrix.inputs[2], node.output, *by, change);
     return true;
   });
 }
@@ -228,10 +283,15 @@ std::size_t fuse_residuals(Component& component, const HostOps& /*host*/) {
 
 // A sigmoid is left for the postamble, where its input would otherwise be rounded after it.
 std::size_t fuse_activations(Component& component, const HostOps& /*host*/) {
-  return absorb_into_matrices(component, [](Node& matrix, const Node& node, std::size_t /*other*/) {
-    matrix.fn = node.fn;
+  const auto fusable = [](const Node& node) {
     return node.fn == Fn::kRelu || node.fn == Fn::kGelu || node.fn == Fn::kSilu;
-  });
+  };
+  move_onto_parts(component, fusable);
+  return absorb_into_matrices(component,
+                              [&](Node& matrix, const Node& node, std::size_t /*other*/) {
+                                matrix.fn = node.fn;
+                                return fusable(node);
+                              });
 }
 
 }  // namespace plangate::graph

@@ -64,6 +64,7 @@ double kl_divergence(std::span<const float> reference, std::span<const float> ot
   double sum = 0;
   for (std::size_t i = 0; i < reference.size(); ++i) {
     const double log_p = reference[i] - reference_partition;
+    if (std::isinf(log_p)) continue;
     sum += std::exp(log_p) * (log_p - (other[i] - other_partition));
   }
   return sum;

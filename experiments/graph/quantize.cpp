@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -24,6 +28,7 @@ using graph::Port;
 
 constexpr std::size_t kProbedSamples = 2;
 constexpr std::size_t kCheckedSamples = 8;
+constexpr float kLargestOrdinary = 1e8;  // Masks use -1e9 and beyond for minus infinity.
 
 // A component with its ranges found, and its edges set.
 class Calibrated {
@@ -33,14 +38,13 @@ class Calibrated {
       : component(floats), floats_(floats), ranges_(floats.values.size()) {
     CpuGraph cpu(floats, pool);
     cpu.session.executor().observer = [&](const Node& node, graph::Floats values) {
-      ranges_[node.output].cover(values);
+      cover(node.output, values);
     };
     const std::vector<std::size_t> samples = data.choose(floats, mixing.calibration);
     Progress progress("calibrating " + floats.name);
     for (std::size_t done = 0; const std::size_t sample : samples) {
       const graph::Tensors inputs = data.inputs(model, floats, sample);
-      for (std::size_t i = 0; i < inputs.size(); ++i)
-        ranges_[floats.inputs[i].value].cover(inputs[i]);
+      for (std::size_t i = 0; i < inputs.size(); ++i) cover(floats.inputs[i].value, inputs[i]);
       static_cast<void>(cpu.run(inputs));
       progress.update(++done, samples.size());
     }
@@ -56,6 +60,13 @@ class Calibrated {
                                         {&component.output_edges, mixing.output_buffer}}) {
       for (Port& edge : *edges) {
         edge.buffer = floats.values[edge.value].integer ? BufferType::kFloat32 : buffer;
+        if (edge.buffer == BufferType::kInt8 && is_like_a_mask(edge.value)) {
+          notice(
+              fmt::format("warning: the edge {} of {} stays in float32, as int8 would not hold a "
+                          "mask or a constant",
+                          edge.name, floats.name));
+          edge.buffer = BufferType::kFloat32;
+        }
         if (edge.buffer == BufferType::kInt8) embed(edge.value, InputScheme::kI8Static);
       }
     }
@@ -64,8 +75,14 @@ class Calibrated {
   [[nodiscard]] graph::Storage storage(const Node& node, Scheme scheme) const {
     return {kind_of(scheme), format(node.inputs[0], input_of(scheme))};
   }
-  // Shows what a widened layer's input really gets, unless an edge has the same value.
-  void widen(const Node& node, Scheme scheme) {
+  // Shows what a widened layer's input really gets, unless an edge or a narrow layer has the same
+  // value.
+  void widen(const Node& node, Scheme scheme, const Mix& mix) {
+    for (const Node& other : component.nodes) {
+      if (other.op == Op::kMatrix && other.inputs[0] == node.inputs[0] &&
+          !mix.widened.contains(component.values[other.inputs[1]].name))
+        return;
+    }
     const auto is_edge = [&](const std::vector<Port>& edges) {
       return std::ranges::count(edges, node.inputs[0], &Port::value) != 0;
     };
@@ -77,6 +94,19 @@ class Calibrated {
   graph::Component component;
 
  private:
+  void cover(std::size_t id, graph::Floats values) {
+    ranges_[id].cover(values);
+    if (!std::ranges::all_of(values,
+                             [](float value) { return std::abs(value) <= kLargestOrdinary; }))
+      unbounded_.insert(id);
+  }
+  // Whether calibration says nothing of its range: it was infinite, or always zero. A mask is one
+  // or the other, as the samples are padded or not.
+  [[nodiscard]] bool is_like_a_mask(std::size_t id) const {
+    return !floats_.values[id].quant &&
+           (unbounded_.contains(id) || ranges_[id].low == ranges_[id].high);
+  }
+
   // Parameters that the source graph came with are kept.
   [[nodiscard]] InputFormat format(std::size_t id, InputScheme scheme) const {
     const std::optional<graph::Quant>& given = floats_.values[id].quant;
@@ -90,6 +120,7 @@ class Calibrated {
 
   const graph::Component& floats_;
   std::vector<Range> ranges_;
+  std::set<std::size_t> unbounded_;
 };
 
 // Any mix takes each matrix from one of two packs.
@@ -197,7 +228,7 @@ Json quantize_graphs(const Setup& setup, const graph::Model& floats, const Datas
       const bool wide = mix.widened.contains(component.values[node.inputs[1]].name);
       storages[{component.name, node.inputs[1]}] =
           calibrated.storage(node, wide ? widened(mixing.scheme) : mixing.scheme);
-      if (wide) calibrated.widen(node, widened(mixing.scheme));
+      if (wide) calibrated.widen(node, widened(mixing.scheme), mix);
     }
     result.components[i] = calibrated.component;
   }

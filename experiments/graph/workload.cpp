@@ -2,16 +2,19 @@
 #include <fmt/core.h>
 
 #include <cstddef>
-#include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "engine/core/hash.h"
+#include "engine/core/output.h"
 #include "engine/graph/import/open.h"
+#include "engine/graph/inference.h"
 #include "engine/graph/pack.h"
 #include "engine/graph/passes.h"
+#include "engine/graph/plan_json.h"
 #include "experiments/graph/steps.h"
 #include "experiments/metrics.h"
 
@@ -28,16 +31,17 @@ class Graphs final : public Workload {
         calibration_(setup.folder, setup.meta.calibration, 1),
         evaluation_(setup.folder, setup.meta.evaluation, 2) {}
 
+  // Of what was imported, since a graph's weights may be in files of any name.
   [[nodiscard]] std::string model_stamp() const override {
-    // An ONNX file's weights may be in any file beside it.
-    const bool has_siblings = source_.extension() == ".onnx";
+    const graph::Model model = graph::open_graph(source_);
     Hasher hasher;
-    for (const Path& file : list_folder(is_folder(source_) ? source_ : source_.parent_path())) {
-      const bool counts =
-          is_folder(source_) || file.filename() == source_.filename() ||
-          (has_siblings && file.filename().string().starts_with(source_.stem().string()));
-      if (counts && std::filesystem::is_regular_file(file)) hasher.add(MappedFile(file).bytes());
+    hasher.add(bytes_of(to_json(model).dump_compact()));
+    for (const graph::Component& component : model.components) {
+      for (const graph::Value& value : component.values) {
+        if (value.is_constant()) hasher.add(bytes_of(*data_of(value)));
+      }
     }
+    for (const auto& entry : extra_graphs()) hasher.add(MappedFile(entry.second).bytes());
     return to_hex(hasher.finish()) + setup_.settings.inference.dump_compact();
   }
   [[nodiscard]] std::string calibration_stamp() const override { return calibration_.stamp(); }
@@ -62,9 +66,15 @@ class Graphs final : public Workload {
       refuse(Reason::kExperimentInvalid,
              fmt::format("the model's components are now {}", join(model.component_names())),
              "create the experiment again");
+    model.inference = setup_.settings.inference;
+    for (const auto& [key, file] : extra_graphs()) {
+      const Path name = Path(key.substr(0, key.find('_'))).replace_extension(file.extension());
+      write_file(pack / name, MappedFile(file).bytes());
+      static_cast<void>(graph::open_graph(pack / name));  // It must not need files beside it.
+      model.inference[key] = name.string();
+    }
     if (stage == Stage::kGraphQuantize)
       return Json::object({{"mixed", quantize_graphs(setup_, model, calibration_, pack)}});
-    model.inference = setup_.settings.inference;
     Json facts = stage == Stage::kGraphOptimize ? Json::object({{"rewrites", optimize(model)}})
                                                 : Json::object();
     write_graph_pack(model, {}, pack, setup_.pool);
@@ -80,6 +90,7 @@ class Graphs final : public Workload {
     container->verify(setup_.pool);
     Json layers = Json::object();
     Json shapes = Json::object();
+    Json edges = Json::object();
     for (const graph::Component& component : model.components) {
       Json::Array own;
       for (const graph::Value& value : component.values) {
@@ -98,10 +109,15 @@ class Graphs final : public Workload {
         for (const graph::Port& port : *ports)
           shapes[component.name + "." + port.name] = Json::array(component.shape(port));
       }
+      for (const auto* ports : {&component.input_edges, &component.output_edges}) {
+        for (const graph::Port& port : *ports)
+          edges[component.name + "." + port.name] = port.buffer;
+      }
     }
     return Json::object({{"bytes", container->file().bytes().size()},
                          {"components_differ", model.components.size() > 1},
                          {"shapes", shapes},
+                         {"edges", edges},
                          {"layers", layers}});
   }
 
@@ -119,6 +135,17 @@ class Graphs final : public Workload {
   }
 
  private:
+  // Those that the `inference:` block names, by key. Each pack has its own copy.
+  [[nodiscard]] std::map<std::string, Path> extra_graphs() const {
+    std::map<std::string, Path> files;
+    for (const char* key : graph::kExtraGraphKeys) {
+      const Json* file = setup_.settings.inference.find(key);
+      if (file != nullptr && !file->get<std::string>()->empty())
+        files[key] = *file->get<std::string>();
+    }
+    return files;
+  }
+
   Json::Array optimize(graph::Model& model) const {
     const graph::HostOps host(host_kernels(best_isa()), setup_.pool);
     Json::Array rewrites;

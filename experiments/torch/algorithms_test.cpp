@@ -50,7 +50,16 @@ class OnABlock : public testing::Test {
  protected:
   static constexpr Size kLength = 16;
 
-  [[nodiscard]] Block fresh() const { return {candidate, 0, kLength}; }
+  // The fixture's weights are ternary, which plain rounding already suits.
+  [[nodiscard]] Block fresh() const {
+    Block block(candidate, 0, kLength);
+    at::manual_seed(2);
+    for (const std::string& name : block.matrices) {
+      Tensor& weights = block.weights.at(name);
+      weights = at::randn_like(weights) * weights.std();
+    }
+    return block;
+  }
   // Of the block's output, with its changes' codes or else those nearest.
   [[nodiscard]] double error_once_rounded(Block block) const {
     for (const std::string& name : block.matrices)

@@ -199,6 +199,13 @@ def test_pages_are_self_contained_and_keep_text_as_text(plangate, experiment, tm
     assert "<b>" not in page and "http:" not in page and "src=" not in page
 
 
+def test_an_entrys_own_baseline_wins(plangate, experiment):
+    bound = "evaluate: [{model: output_model, metric: SNR, baseline: INPUT_MODEL, min: {SNR: 90}}]"
+    detail = "{evaluate: {baseline: OUTPUT_MODEL}}"
+    folder = experiment(gq("W4-A8_dynamic"), rest=bound, detail=detail)
+    assert plangate("experiment", "run", folder, status=1)["verdict"] == "fail"
+
+
 def test_stored_samples_still_open(plangate):
     folder = plangate.root / "fixtures/experiments/v1"
     assert plangate("experiment", "validate", folder)["valid"]

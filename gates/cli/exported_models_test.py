@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Models that PyTorch exports, against PyTorch. ci/models runs these, with its own packages."""
 
+import shutil
 import sys
 
 import numpy as np
@@ -60,6 +61,20 @@ ZOO = {
     "empty_row": lambda: attend(torch.ones(9, 9).triu(1).bool()),
     "added_mask": lambda: attend(torch.randn(9, 9), scale=0.3),
     "tied": tied,
+    "unbatched": lambda: module(
+        lambda m, x: F.adaptive_avg_pool2d(F.max_pool2d(m.c(x[0]), 2), 1), c=nn.Conv2d(4, 6, 3)
+    ),
+    "copy": lambda: module(lambda _, x: (t := (x * 2).transpose(1, 2)).contiguous().relu_() + t),
+    "reshaped_copy": lambda: module(
+        lambda _, x: (t := (x * 2).transpose(1, 2)).reshape(-1).relu_() + t.flatten()
+    ),
+    "asked_copy": lambda: module(lambda _, x: (y := x * 2).to(x.dtype, copy=True).relu_() + y),
+    "view_as": lambda: module(lambda _, x: (y := x * 2).view_as(x).relu_() + y),
+    "changed_input": lambda: module(lambda _, x: x.relu_() * 2),
+    "dtypes": lambda: module(lambda _, x: (x * 3).cumsum(1, dtype=torch.int64).diff(2) * 0.5),
+    "flags": lambda: module(
+        lambda _, x: ((x * 3).long() & (x > 0).diff(prepend=x[..., :1] > 1)) * 0.5
+    ),
     "in_place": lambda: module(lambda _, x: (y := x * 2).add_(x, alpha=3).relu_() + y),
     "moves": lambda: module(lambda _, x: x.permute(0, 2, 3, 1)[:, 1::3, -4:].repeat(2, 1, 1, 2)[1]),
     "index": lambda: module(lambda _, x: x[:, torch.tensor([[0], [-1]]), :, torch.tensor([1, 9])]),
@@ -87,6 +102,81 @@ def experiment(plangate, folder, model, *flags, evaluate="{model: output_model, 
     steps = "steps: [graph_optimize, graph_quantize: {scheme: W8-A8}]"
     (folder / "run.yaml").write_text(f"version: 1.0\n{steps}\nevaluate: [{evaluate}]")
     return [row["value"] for row in plangate("experiment", "run", folder)["evaluate"]]
+
+
+def exported(path, model, *inputs):
+    torch.export.save(torch.export.export(model.eval(), inputs), path)
+    return path
+
+
+def block(groups):
+    norm = nn.BatchNorm2d(80)
+    for each in (norm.weight, norm.bias, norm.running_mean):
+        nn.init.normal_(each)
+    return nn.Sequential(nn.Conv2d(80, 80, 3, groups=groups), norm, nn.ReLU())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: block(80), lambda: module(lambda m, x: m.b(x) - m.b(x * x), b=block(1))],
+    ids=["depthwise", "called twice"],
+)
+def test_norms_and_activations_are_folded(plangate, run, tmp_path, make):
+    model, x = make().eval(), torch.randn(1, 80, 5, 5)
+    graph = exported(tmp_path / "m.pt2", model, x)
+    plangate("experiment", "create", graph, "--steps", "go", "-o", tmp_path / "e")
+    plangate("experiment", "run", tmp_path / "e")
+    plan = (tmp_path / "e/output/plan.json").read_text()
+    assert '"unary"' not in plan and '"relu"' in plan
+    assert (run(tmp_path / "e/output", {"input": x}) - model(x)).abs().max() < 1e-4
+
+
+@pytest.mark.parametrize("hidden", [0, -torch.inf])
+def test_a_mask_survives_whatever_calibration_saw(plangate, tmp_path, hidden):
+    class Masked(nn.Linear):
+        def forward(self, x, mask):
+            return F.linear(x @ x.transpose(1, 2), self.weight).add(mask).softmax(-1) @ x
+
+    x = torch.rand(64, 6, 4) * 2 - 1
+
+    def samples(value):
+        mask = torch.zeros(64, 1, 6).index_fill(2, torch.tensor([3, 4, 5]), value)
+        return {"input": x, "mask": mask}
+
+    safetensors.save_file(samples(hidden), tmp_path / "seen")
+    safetensors.save_file(samples(-torch.inf), tmp_path / "unseen")
+    graph = exported(tmp_path / "m.pt2", Masked(6, 6), *(each[:1] for each in samples(0).values()))
+    data = ["--calibration", tmp_path / "seen", "--evaluation", tmp_path / "unseen"]
+    assert experiment(plangate, tmp_path / "e", graph, *data)[0] > 20
+
+
+def test_masked_logits_are_no_error(plangate, tmp_path):
+    hide = torch.tensor([True, False, False])
+    model = module(lambda m, x: m.l(x).relu().masked_fill(hide, -torch.inf), l=nn.Linear(8, 3))
+    graph = exported(tmp_path / "m.pt2", model, torch.randn(4, 8))
+    metrics = "{model: output_model, metric: [SNR, KLD]}"
+    snr, kld = experiment(plangate, tmp_path / "e", graph, evaluate=metrics)
+    assert snr > 20 and kld < 0.01
+
+
+def test_a_pack_keeps_and_runs_the_users_own_ambles(plangate, run, tmp_path):
+    layer, x = nn.Linear(8, 3), torch.randn(2, 8)
+    (tmp_path / "m/deep").mkdir(parents=True)
+    exported(tmp_path / "m/deep/body.pt2", nn.Linear(8, 3), x)
+    listed = '{"format": "plangate.graphs", "version": 1, "components": {"main": "deep/body.pt2"}}'
+    (tmp_path / "m/graphs.json").write_text(listed)
+    folder = tmp_path / "e"
+    plangate("experiment", "create", tmp_path / "m", "--steps", "go", "-o", folder)
+    exported(folder / "pre.pt2", nn.Tanh(), x)
+    exported(folder / "post.pt2", nn.Softmax(1), torch.randn(2, 3))
+    with (folder / "run.yaml").open("a") as file:
+        file.write("\ninference: {preamble_onnx: pre.pt2, postamble_onnx: post.pt2}")
+    plangate("experiment", "run", folder)
+    exported(tmp_path / "m/deep/body.pt2", layer, x)
+    plangate("experiment", "run", folder)
+    moved = shutil.copytree(folder / "output", tmp_path / "moved")
+    shutil.rmtree(folder)
+    assert (run(moved, {"input": x}) - layer(x.tanh()).softmax(1)).abs().max() < 1e-5
 
 
 def test_a_cnn_on_digits_loses_under_a_point(plangate, tmp_path):

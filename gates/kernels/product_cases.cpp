@@ -343,11 +343,11 @@ void add_product_cases(Deck& deck) {
   add_sweeps(deck);
   add_extremes(deck);
   add_limits(deck);
-  add_row_scales(deck);
   add_far_offsets(deck);
   add_fused(deck);
   add_repeats(deck);
   if (deck.serves(OpKind::kLmHead)) add_heads(deck);
+  add_row_scales(deck);
 }
 
 }  // namespace plangate::gates

@@ -59,7 +59,7 @@ std::vector<Provocation> experiment_provocations(Workshop& w) {
       {Reason::kInferenceInvalid,
        [&w] {
          static_cast<void>(graph::read_inference(
-             w.file("inference: {handle_all: true, handle_transpose: true}"), Json::object()));
+             w.file("inference: {handle_all: true, handle_transpose: true}"), Json::object(), {}));
        }},
       {Reason::kInputInvalid,
        [&w] {

@@ -36,8 +36,20 @@ Ref converted(Call c, const Ref& x) {
                                 : c.b.unary(Fn::kTrunc, x);
 }
 
-Window window_of(Call c, bool pools) {
-  const Ref x = c.self();
+// For an operator on that many spatial axes, whose input may have no batch.
+std::function<Ref(Call)> batched(std::size_t axes,
+                                 const std::function<Ref(Call, const Ref&)>& lower) {
+  return [=](Call c) {
+    const Ref x = c.self();
+    return x.axes.size() == axes + 1 ? c.b.squeeze(lower(c, c.b.unsqueeze(x, 0)), {0})
+                                     : lower(c, x);
+  };
+}
+
+// An operator's `dtype` applies to its operand.
+Ref operand(Call c) { return c.has("dtype") ? converted(c, c.self()) : c.self(); }
+
+Window window_of(Call c, const Ref& x, bool pools) {
   Window window{.dilation = c.b.pair(c.integers("dilation"), x, 1)};
   if (pools) window.kernel = c.b.pair(c.integers("kernel_size"), x, 1);
   window.stride =
@@ -124,9 +136,19 @@ Ref difference(Call c) {
   std::vector<Ref> parts{c.self()};
   if (c.has("prepend")) parts.insert(parts.begin(), c.tensor("prepend"));
   if (c.has("append")) parts.push_back(c.tensor("append"));
-  const Ref x = c.b.concat(parts, axis);
-  c.b.support(c.integer("n", 1) == 1, "of a higher order");
-  return converted(c, c.b.binary(Fn::kSub, c.b.slice(x, axis, 1, kFar), c.b.slice(x, axis, 0, -1)));
+  Ref x = c.b.concat(parts, axis);
+  for (std::int64_t order = c.integer("n", 1); order > 0; --order)
+    x = converted(c, c.b.binary(Fn::kSub, c.b.slice(x, axis, 1, kFar), c.b.slice(x, axis, 0, -1)));
+  return c.integer("n", 1) == 0 ? c.self() : x;
+}
+
+// An integer mask and booleans, which keep only its lowest bit.
+Ref and_with_a_flag(Call c) {
+  Builder& b = c.b;
+  b.support(c.takes_booleans, "on integers alone");
+  const Ref product = b.binary(Fn::kMul, c.self(), c.tensor("other"));
+  return b.binary(Fn::kSub, product,
+                  b.binary(Fn::kMul, b.unary(Fn::kFloor, b.binary(Fn::kMul, product, 0.5)), 2));
 }
 
 Ref padded(Call c) {
@@ -278,8 +300,11 @@ void add_arithmetic(Table& t) {
                 : c.b.negation(c.self());
     };
   };
-  t.add({"__and__", "bitwise_and", "logical_and"}, logical(Fn::kMin));
+  t.add({"__and__", "bitwise_and", "logical_and"},
+        [=](Call c) { return c.gives_booleans ? logical(Fn::kMin)(c) : and_with_a_flag(c); });
   t.add({"__or__", "bitwise_or", "logical_or"}, logical(Fn::kMax));
+  t.add({"__xor__", "bitwise_xor", "logical_xor"},
+        [=](Call c) { return c.b.negation(logical(Fn::kEqual)(c)); });
   t.add({"bitwise_not", "logical_not"}, logical(std::nullopt));
   t.add({"where"}, [](Call c) {
     return c.b.where(c.tensor("condition"), c.tensor("self"), c.tensor("other"));
@@ -309,7 +334,8 @@ void add_arithmetic(Table& t) {
     return c.has("max") ? c.b.binary(Fn::kMin, raised, c.tensor("max")) : raised;
   });
   const auto reduced = [](Fn fn) {
-    return [fn](Call c) { return c.b.reduce(fn, c.self(), c.integers("dim"), c.flag("keepdim")); };
+    return
+        [fn](Call c) { return c.b.reduce(fn, operand(c), c.integers("dim"), c.flag("keepdim")); };
   };
   t.add({"sum"}, reduced(Fn::kAdd));
   t.add({"amax"}, reduced(Fn::kMax));
@@ -321,15 +347,20 @@ void add_arithmetic(Table& t) {
     return c.b.negation(
         c.b.reduce(Fn::kMax, c.b.negation(c.self()), c.integers("dim"), c.flag("keepdim")));
   });
-  t.add({"cumsum"}, [](Call c) { return c.b.along(Op::kCumSum, c.self(), c.integer("dim")); });
+  t.add({"cumsum"}, [](Call c) { return c.b.along(Op::kCumSum, operand(c), c.integer("dim")); });
   t.add({"diff"}, difference);
 }
 
 void add_layers(Table& t) {
   t.add({"softmax", "_softmax"},
         [](Call c) { return c.b.along(Op::kSoftmax, c.self(), c.integer("dim")); });
-  t.add({"linear"},
-        [](Call c) { return c.b.linear(c.self(), c.tensor("weight"), c.optional("bias")); });
+  t.add({"linear"}, [](Call c) {
+    const Ref weight = c.tensor("weight");
+    return c.b.reshape(
+        c.b.linear(c.self(), weight.axes.size() == 1 ? c.b.unsqueeze(weight, 0) : weight,
+                   c.optional("bias")),
+        c.result);
+  });
   t.add({"mm", "bmm", "matmul"},
         [](Call c) { return c.b.matmul(c.self(), c.tensor(c.has("mat2") ? "mat2" : "other")); });
   t.add({"addmm"}, [](Call c) {
@@ -338,11 +369,13 @@ void add_layers(Table& t) {
         c.tensor("mat1"), weight,
         c.number("beta", 1) == 0 ? std::nullopt : Builder::Optional(scaled(c, c.self(), "beta")));
   });
-  t.add({"conv1d", "conv2d", "convolution"}, [](Call c) {
+  const auto convolve = [](Call c, const Ref& x) {
     c.b.support(!c.flag("transposed"), "transposed");
-    return c.b.convolve(c.self(), c.tensor("weight"), c.optional("bias"), window_of(c, false),
+    return c.b.convolve(x, c.tensor("weight"), c.optional("bias"), window_of(c, x, false),
                         c.b.shape_from({c.integer("groups", 1)}).front());
-  });
+  };
+  t.add({"conv1d", "convolution"}, batched(1, convolve));
+  t.add({"conv2d"}, batched(2, convolve));
   t.add({"batch_norm", "_native_batch_norm_legit_no_training"}, [](Call c) {
     c.b.support(!c.flag("training"), "in training mode");
     return c.b.batch_norm(c.self(), c.optional("weight"), c.optional("bias"),
@@ -353,18 +386,24 @@ void add_layers(Table& t) {
         c.self(), c.b.axis(-std::ssize(c.integers("normalized_shape")), c.self().axes.size()),
         c.optional("weight"), c.optional("bias"), c.number("eps", 1e-5));
   });
-  t.add({"max_pool1d", "max_pool2d", "max_pool2d_with_indices"}, [](Call c) {
-    return c.b.pool(Fn::kMax, c.self(), window_of(c, true), c.flag("ceil_mode"));
-  });
-  t.add({"avg_pool1d", "avg_pool2d"}, [](Call c) {
+  const auto max_pool = [](Call c, const Ref& x) {
+    return c.b.pool(Fn::kMax, x, window_of(c, x, true), c.flag("ceil_mode"));
+  };
+  const auto average_pool = [](Call c, const Ref& x) {
     c.b.support(!c.has("divisor_override"), "with a divisor");
-    Window window = window_of(c, true);
+    Window window = window_of(c, x, true);
     window.counts_padding = c.flag("count_include_pad", true);
-    return c.b.pool(Fn::kAdd, c.self(), window, c.flag("ceil_mode"));
-  });
-  t.add({"adaptive_avg_pool1d", "adaptive_avg_pool2d", "_adaptive_avg_pool2d"}, [](Call c) {
-    return c.b.adaptive_pool(Fn::kAdd, c.self(), c.b.shape_from(c.integers("output_size")));
-  });
+    return c.b.pool(Fn::kAdd, x, window, c.flag("ceil_mode"));
+  };
+  const auto adaptive_pool = [](Call c, const Ref& x) {
+    return c.b.adaptive_pool(Fn::kAdd, x, c.b.shape_from(c.integers("output_size")));
+  };
+  t.add({"max_pool1d"}, batched(1, max_pool));
+  t.add({"max_pool2d", "max_pool2d_with_indices"}, batched(2, max_pool));
+  t.add({"avg_pool1d"}, batched(1, average_pool));
+  t.add({"avg_pool2d"}, batched(2, average_pool));
+  t.add({"adaptive_avg_pool1d"}, batched(1, adaptive_pool));
+  t.add({"adaptive_avg_pool2d", "_adaptive_avg_pool2d"}, batched(2, adaptive_pool));
   t.add({"scaled_dot_product_attention"}, attention);
 }
 

@@ -43,6 +43,7 @@ class AtenCall {
   const Shape result;
   const bool gives_integers;
   bool gives_booleans = false;
+  bool takes_booleans = false;  // As any of its tensors.
 
  private:
   struct Argument {

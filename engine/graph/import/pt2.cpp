@@ -95,6 +95,37 @@ void find_obstacles(const Field& graph, Obstacles& found) {
   }
 }
 
+// Zero along an axis of one element, where a stride means nothing.
+Shape strides_in(const Field& meta) {
+  const Shape sizes = sizes_in(meta.at("sizes"));
+  Shape strides = sizes_in(meta.at("strides"));
+  strides.resize(sizes.size());
+  for (std::size_t i = 0; i < sizes.size(); ++i) strides[i] = sizes[i] == 1 ? 0 : strides[i];
+  return strides;
+}
+
+bool is_contiguous(const Field& meta) {
+  const Shape sizes = sizes_in(meta.at("sizes"));
+  const Shape strides = strides_in(meta);
+  for (std::size_t i = sizes.size(), step = 1; i-- > 0; step *= sizes[i]) {
+    if (sizes[i] != 1 && strides[i] != step) return false;
+  }
+  return true;
+}
+
+// Whether PyTorch's result shares its input's memory. Some operators copy only when they must.
+bool gives_a_view(std::string_view name, const AtenCall& call, const Field& from, const Field& to) {
+  constexpr auto kViews = names(
+      "_unsafe_view", "alias", "broadcast_to", "chunk", "detach", "dropout", "expand", "expand_as",
+      "feature_dropout", "numpy_T", "permute", "select", "slice", "split", "split_with_sizes",
+      "squeeze", "t", "transpose", "unbind", "unflatten", "unsqueeze", "view", "view_as");
+  if (name == "reshape" || name == "reshape_as" || name == "flatten")
+    return is_contiguous(from) || !is_contiguous(to);
+  if (name == "contiguous" || name == "to" || name == "type_as")
+    return !call.flag("copy") && type_of(from) == type_of(to) && strides_in(from) == strides_in(to);
+  return std::ranges::count(kViews, name) != 0;
+}
+
 // Runs one graph's nodes through the builder.
 class Scope {
  public:
@@ -151,10 +182,14 @@ class Scope {
         b_, node, [this](const std::string& name) { return find(name); },
         sizes_in(meta(outputs.front()).at("sizes")), is_integer(type));
     arguments.gives_booleans = type == "BOOL";
-    const std::vector<Ref> made = aten_operators().at(target.name)(arguments);
     const std::vector<std::string> inputs = tensor_names_in(node.at("inputs"));
-    const bool shares = !inputs.empty() && bound_.contains(inputs.front()) &&
-                        (target.in_place || gives_a_view(target.name, inputs.front(), type));
+    arguments.takes_booleans = std::ranges::any_of(
+        inputs, [&](const std::string& name) { return type_of(meta(name)) == "BOOL"; });
+    const std::vector<Ref> made = aten_operators().at(target.name)(arguments);
+    const bool shares =
+        !inputs.empty() && bound_.contains(inputs.front()) &&
+        (target.in_place ||
+         gives_a_view(target.name, arguments, meta(inputs.front()), meta(outputs.front())));
     if (target.in_place && shares) overwrite(inputs.front(), made.at(0));
     for (std::size_t i = 0; i < std::min(made.size(), outputs.size()); ++i) {
       const Shape recorded = sizes_in(meta(outputs[i]).at("sizes"));
@@ -164,15 +199,6 @@ class Scope {
       b_.value(made[i]).integer = is_integer(type);
       bind(outputs[i], made[i], shares ? inputs.front() : "");
     }
-  }
-
-  [[nodiscard]] bool gives_a_view(std::string_view name, const std::string& input,
-                                  std::string_view type) const {
-    constexpr auto kViews =
-        names("alias", "chunk", "contiguous", "detach", "dropout", "expand", "flatten", "permute",
-              "reshape", "select", "slice", "split", "split_with_sizes", "squeeze", "t",
-              "transpose", "unbind", "unflatten", "unsqueeze", "view");
-    return std::ranges::count(kViews, name) != 0 || (name == "to" && type_of(meta(input)) == type);
   }
 
   // Other names for the very same tensor follow it. Other views of it can no longer be used.
@@ -222,8 +248,9 @@ class Reader {
     bind_inputs(signature, scope);
     scope.run();
     for (const Field& spec : signature.at("output_specs").items()) {
+      // What a run leaves in a buffer or an input is dropped: each starts from what was stored.
+      if (!spec.find("user_output")) continue;
       b_.at("the signature", "an output");
-      b_.support(spec.find("user_output").has_value(), "that updates a buffer or an input");
       for (const std::string& name : tensor_names(spec.at("user_output").at("arg")))
         b_.output(name, scope.find(name));
     }
