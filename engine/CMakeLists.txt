@@ -58,7 +58,7 @@ plangate_library(graph
   graph/import/builder_math.cpp graph/import/onnx.cpp graph/import/onnx_operators.cpp
   graph/import/open.cpp graph/import/pt2.cpp graph/import/zip.cpp
   USES plangate_import plangate_model plangate_onnx plangate_yaml PkgConfig::images)
-plangate_hot_sources(graph/host_ops.cpp)
+plangate_hot_sources(graph/host_ops.cpp graph/matrix_op.cpp graph/session.cpp)
 # Tables of small lambdas, which compile in a third of the time this way.
 set_property(SOURCE graph/import/aten.cpp graph/import/onnx_operators.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
 plangate_library(cli

@@ -34,8 +34,15 @@ class Samples:
 
 
 def peer_models(graph: Path, sample: Any, folder: Path) -> list[Path]:
-    module = torch.export.load(graph).module()
-    module.train = lambda *_: module  # An exported module refuses to change its mode.
+    program = torch.export.load(graph)
+    exported, keywords = program.module(), list(program.example_inputs[1])
+    exported.train = lambda *_: exported  # An exported module refuses to change its mode.
+
+    def forward(self: Any, x: Any) -> Any:
+        return self.inner(**{keywords[0]: x}) if keywords else self.inner(x)
+
+    module = type("Positional", (torch.nn.Module,), {"forward": forward})()
+    module.inner = exported
     torch.onnx.export(module, (sample,), folder / "plain.onnx", input_names=["input"], dynamo=False)
     quantization.quant_pre_process(folder / "plain.onnx", folder / "fused.onnx", True)
     models = []

@@ -30,6 +30,8 @@ class Executor {
 
   Observer observer;
 
+  [[nodiscard]] const HostOps& host() const { return host_; }
+
  private:
   void plan_memory();
 

@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <utility>
 
@@ -15,6 +16,20 @@
 #include "engine/target/op.h"
 
 namespace plangate::graph {
+
+namespace {
+
+// A first layer's runs are so short that a call to memcpy would cost more than the copy.
+template <class T>
+T* copy_run(const T* from, std::size_t count, T* to) {
+  constexpr std::size_t kPiece = 16 / sizeof(T);
+  if (count < kPiece || count > 2 * kPiece) return std::copy_n(from, count, to);
+  std::memcpy(to, from, 16);
+  std::memcpy(to + count - kPiece, from + count - kPiece, 16);
+  return to + count;
+}
+
+}  // namespace
 
 struct MatrixOps::Job {
   // Writes the inputs of one row: for a convolution, [kernel rows][kernel columns][channels].
@@ -31,12 +46,15 @@ struct MatrixOps::Job {
     const bool in_one_run = window.dilation[1] == 1 && left >= 0 &&
                             window.place(1, column, window.kernel[1] - 1) < width;
     const T* image = x + line / to[1] * from[1] * from[2] * channels;
-    for (std::size_t ky = 0; ky < window.kernel[0]; ++ky) {
-      const std::int64_t y = window.place(0, line % to[1], ky);
+    // In locals, since the compiler must assume that a store of bytes changes any member.
+    const std::size_t run = window.kernel[1] * channels;
+    const std::size_t taps = window.kernel[0];
+    const auto step = static_cast<std::int64_t>(window.dilation[0]);
+    std::int64_t y = window.place(0, line % to[1], 0);
+    for (std::size_t ky = 0; ky < taps; ++ky, y += step) {
       const bool inside = y >= 0 && y < height;
       if (inside && in_one_run) {
-        patch =
-            std::copy_n(image + (y * width + left) * channels, window.kernel[1] * channels, patch);
+        patch = copy_run(image + (y * width + left) * channels, run, patch);
         continue;
       }
       for (std::size_t kx = 0; kx < window.kernel[1]; ++kx) {
@@ -57,6 +75,18 @@ struct MatrixOps::Job {
   std::size_t cols = matrix.view.layout.cols;
   std::size_t outputs = matrix.view.layout.rows;
   std::size_t rows = elements(to) / outputs;
+  std::size_t padded_cols = round_up(cols, kColStep);
+  std::size_t groups = ceil_div(cols, contract::kActivationGroup);
+  std::size_t whole_stride = round_up(elements(from), kColStep);  // Between the input's planes.
+  // With one plane and no zero point, gemv's own float is the contract's.
+  bool exact = matrix.input.planes() == 2 || matrix.input.zero_point != 0;
+};
+
+struct MatrixOps::Launch {
+  std::size_t first = 0;
+  std::size_t rows = 0;
+  float* scales = nullptr;
+  PlaneSums sums{};
 };
 
 MatrixOps::MatrixOps(const Component& component, const HostOps& host, Target& target,
@@ -114,10 +144,7 @@ void MatrixOps::run(const Node& node, std::span<const float* const> in, float* o
                 component_.shape(node.output),
                 in,
                 out};
-  if (!is_quantised(job.matrix.view.layout.format.kind)) return in_floats(job);
-  const float scale = job.matrix.input.is_static() ? quantize_whole(job) : 0;
-  for (std::size_t first = 0; first < job.rows; first += max_rows_)
-    on_target(job, first, std::min(max_rows_, job.rows - first), scale);
+  is_quantised(job.matrix.view.layout.format.kind) ? on_target(job) : in_floats(job);
 }
 
 void MatrixOps::in_floats(const Job& job) {
@@ -145,7 +172,7 @@ void MatrixOps::in_floats(const Job& job) {
 
 float MatrixOps::quantize_whole(const Job& job) {
   const std::size_t count = elements(job.from);
-  const std::size_t stride = round_up(count, kColStep);
+  const std::size_t stride = job.whole_stride;
   std::int8_t* codes = whole_.reserve(2 * stride);
   std::atomic<bool> finite = true;
   host_.in_runs(stride / kColStep, kColStep, [&](std::size_t begin, std::size_t end) {
@@ -158,72 +185,92 @@ float MatrixOps::quantize_whole(const Job& job) {
   return finite ? job.matrix.input.scale : std::numeric_limits<float>::quiet_NaN();
 }
 
-void MatrixOps::on_target(const Job& job, std::size_t first, std::size_t rows, float static_scale) {
-  const Matrix& matrix = job.matrix;
-  const InputFormat& format = matrix.input;
-  const std::size_t padded = round_up(job.cols, kColStep);
-  const std::size_t groups = ceil_div(job.cols, contract::kActivationGroup);
-  const std::size_t whole_stride = round_up(elements(job.from), kColStep);
-  std::int8_t* codes = codes_.reserve(format.planes() * rows * padded);
-  std::int32_t* multipliers = multipliers_.reserve(rows * groups);
-  float* scales = scales_.reserve(rows);
-  float* patches = patches_.reserve(format.is_static() ? 0 : rows * job.cols);
-  std::fill_n(multipliers, rows * groups, 1);
-  std::fill_n(scales, rows, static_scale);
-  host_.in_runs(
-      rows, format.is_static() ? ceil_div(job.cols, 4) : job.cols,
-      [&](std::size_t begin, std::size_t end) {
-        for (std::size_t row = begin; row < end; ++row) {
-          std::int8_t* own = codes + row * padded;
-          for (std::size_t plane = 0; format.is_static() && plane < format.planes();
-               ++plane, own += rows * padded) {
-            job.gather(whole_.data() + plane * whole_stride, first + row,
-                       static_cast<std::int8_t>(format.zero_point), own);
-            std::fill(own + job.cols, own + padded, 0);
-          }
-          if (format.is_static()) continue;
-          float* patch = patches + row * job.cols;
-          job.gather(job.in[0], first + row, 0.0F, patch);
-          scales[row] =
-              format.is_default()
-                  ? host_.kernels.quantize(patch, job.cols, own, multipliers + row * groups)
-                  : to_planes(host_.kernels, format, {patch, job.cols}, own, rows * padded);
-        }
-      });
+// One launch's outputs are delivered in the same tasks that gather the next one's inputs.
+void MatrixOps::on_target(const Job& job) {
+  const InputFormat& format = job.matrix.input;
+  const std::size_t most = std::min(max_rows_, job.rows);
+  codes_.reserve(format.planes() * most * job.padded_cols);
+  patches_.reserve(format.is_static() ? 0 : most * job.cols);
+  sums_.reserve(job.exact ? format.planes() * most * job.outputs : 0);
+  std::fill_n(multipliers_.reserve(most * job.groups), most * job.groups, 1);
+  std::fill_n(scales_.reserve(2 * most), 2 * most, format.is_static() ? quantize_whole(job) : 0);
+  const std::size_t row_cost = job.outputs + (format.is_static() ? job.cols / 4 : job.cols);
+  Launch done;
+  for (std::size_t first = 0; first < job.rows + most; first += most) {
+    Launch next{first, std::min(most, job.rows - std::min(first, job.rows)),
+                scales_.data() + first / most % 2 * most};
+    host_.in_runs(std::max(done.rows, next.rows), row_cost,
+                  [&](std::size_t begin, std::size_t end) {
+                    if (begin < done.rows) deliver(job, done, begin, std::min(end, done.rows));
+                    gather_codes(job, next, begin, std::min(end, next.rows));
+                  });
+    if (next.rows == 0) return;
+    submit(job, next);
+    next.sums = plane_sums(format, job.matrix.view, job.matrix.zero_point_sums, sums_.data(),
+                           job.exact ? next.rows : 0);
+    done = next;
+  }
+}
 
-  // With one plane and no zero point, gemv's own float is the contract's.
-  const bool exact = format.planes() == 2 || format.zero_point != 0;
-  std::int64_t* sums = sums_.reserve(exact ? format.planes() * rows * job.outputs : 0);
+void MatrixOps::gather_codes(const Job& job, const Launch& launch, std::size_t begin,
+                             std::size_t end) {
+  const InputFormat& format = job.matrix.input;
+  const std::size_t plane_stride = launch.rows * job.padded_cols;
+  for (std::size_t row = begin; row < end; ++row) {
+    std::int8_t* codes = codes_.data() + row * job.padded_cols;
+    if (!format.is_static()) {
+      float* patch = patches_.data() + row * job.cols;
+      job.gather(job.in[0], launch.first + row, 0.0F, patch);
+      launch.scales[row] =
+          format.is_default()
+              ? host_.kernels.quantize(patch, job.cols, codes,
+                                       multipliers_.data() + row * job.groups)
+              : to_planes(host_.kernels, format, {patch, job.cols}, codes, plane_stride);
+      continue;
+    }
+    for (std::size_t plane = 0; plane < format.planes(); ++plane, codes += plane_stride) {
+      job.gather(whole_.data() + plane * job.whole_stride, launch.first + row,
+                 static_cast<std::int8_t>(format.zero_point), codes);
+      std::fill(codes + job.cols, codes + job.padded_cols, 0);
+    }
+  }
+}
+
+void MatrixOps::submit(const Job& job, const Launch& launch) {
+  const std::size_t planes = job.matrix.input.planes();
+  const std::size_t rows = launch.rows;
   std::array<pg_op, 2> ops{};
   std::array<pg_receipt, 2> receipts{};
-  for (std::size_t plane = 0; plane < format.planes(); ++plane) {
+  for (std::size_t plane = 0; plane < planes; ++plane) {
     ops.at(plane) = make_op(
         OpKind::kGemv, rows,
         rows <= kMaxDecodeRows ? plangate::Component::kDecode : plangate::Component::kPrefill,
         Role::kFfnIn, static_cast<int>(&job.node - component_.nodes.data()));
-    ops.at(plane).gemv = {.cols = static_cast<std::uint32_t>(job.cols),
-                          .matrix_count = 1,
-                          .exact = exact ? 1U : 0U,
-                          .outputs = {static_cast<std::uint32_t>(job.outputs)},
-                          .matrices = {matrix.handle.get()},
-                          .codes = codes + plane * rows * padded,
-                          .multipliers = multipliers,
-                          .scales = scales,
-                          .out = {exact ? static_cast<void*>(sums + plane * rows * job.outputs)
-                                        : job.out + first * job.outputs}};
+    ops.at(plane).gemv = {
+        .cols = static_cast<std::uint32_t>(job.cols),
+        .matrix_count = 1,
+        .exact = job.exact ? 1U : 0U,
+        .outputs = {static_cast<std::uint32_t>(job.outputs)},
+        .matrices = {job.matrix.handle.get()},
+        .codes = codes_.data() + plane * rows * job.padded_cols,
+        .multipliers = multipliers_.data(),
+        .scales = launch.scales,
+        .out = {job.exact ? static_cast<void*>(sums_.data() + plane * rows * job.outputs)
+                          : job.out + launch.first * job.outputs}};
   }
-  target_.submit(std::span(ops).first(format.planes()), std::span(receipts).first(format.planes()));
-  for (const pg_receipt& receipt : std::span(receipts).first(format.planes())) {
+  target_.submit(std::span(ops).first(planes), std::span(receipts).first(planes));
+  for (const pg_receipt& receipt : std::span(receipts).first(planes)) {
     if (receipt.fell_back == 0)
-      counts += {1, rows, matrix.view.layout.bytes(), receipt.kernel_rows};
+      counts += {1, rows, job.matrix.view.layout.bytes(), receipt.kernel_rows};
   }
-  host_.in_runs(rows, job.outputs, [&](std::size_t begin, std::size_t end) {
-    for (std::size_t row = begin; exact && row < end; ++row)
-      from_planes(host_.kernels, format, matrix.view, matrix.zero_point_sums,
-                  sums + row * job.outputs, rows * job.outputs, scales[row],
-                  job.out + (first + row) * job.outputs);
-    finish(job, first + begin, first + end);
-  });
+}
+
+void MatrixOps::deliver(const Job& job, const Launch& launch, std::size_t begin,
+                        std::size_t end) const {
+  for (std::size_t row = begin; job.exact && row < end; ++row)
+    from_planes(host_.kernels, launch.sums, row, launch.scales[row],
+                job.out + (launch.first + row) * job.outputs);
+  finish(job, launch.first + begin, launch.first + end);
 }
 
 void MatrixOps::finish(const Job& job, std::size_t first, std::size_t end) const {

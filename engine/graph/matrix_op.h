@@ -32,11 +32,16 @@ class MatrixOps {
     Owned handle;
   };
   struct Job;
+  struct Launch;
 
   void in_floats(const Job& job);
   // Gives the scale of all its rows.
   float quantize_whole(const Job& job);
-  void on_target(const Job& job, std::size_t first, std::size_t rows, float static_scale);
+  void on_target(const Job& job);
+  // These three take the rows of one launch in turn. `begin` and `end` count from its first.
+  void gather_codes(const Job& job, const Launch& launch, std::size_t begin, std::size_t end);
+  void submit(const Job& job, const Launch& launch);
+  void deliver(const Job& job, const Launch& launch, std::size_t begin, std::size_t end) const;
   void finish(const Job& job, std::size_t first, std::size_t end) const;
 
   const Component& component_;

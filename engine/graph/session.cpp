@@ -187,9 +187,19 @@ void Session::enter(std::size_t edge) {
     const Quant quant = component_.values[port.value].quant.value();
     const float inverse =
         settings_.input_factor ? static_cast<float>(*settings_.input_factor) : 1 / quant.scale;
-    for (float& value : values)
-      value = static_cast<float>(code_of(value, inverse, quant.zero_point) - quant.zero_point) *
-              quant.scale;
+    const HostOps& host = executor_.host();
+    host.in_runs(values.size(), 1, [&](std::size_t first, std::size_t end) {
+      const std::span<float> own = values.subspan(first, end - first);
+      std::vector<std::int8_t> codes(own.size());
+      if (std::isfinite(host.kernels.largest_magnitude(own.data(), own.size()))) {
+        host.kernels.to_planes({own.data(), own.size(), inverse, quant.zero_point, codes.data()});
+      } else {
+        for (std::size_t i = 0; i < own.size(); ++i)
+          codes[i] = code_of(own[i], inverse, quant.zero_point);
+      }
+      for (std::size_t i = 0; i < own.size(); ++i)
+        own[i] = static_cast<float>(codes[i] - quant.zero_point) * quant.scale;
+    });
   }
 }
 

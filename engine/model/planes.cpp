@@ -61,12 +61,23 @@ std::vector<std::int64_t> zero_point_sums(const InputFormat& input, const Matrix
   return sums;
 }
 
-void from_planes(const HostKernels& kernels, const InputFormat& format, const MatrixView& matrix,
-                 std::span<const std::int64_t> offsets, const std::int64_t* sums,
-                 std::size_t stride, float scale, float* out) {
-  kernels.from_planes({sums, format.planes() == 2 ? sums + stride : nullptr,
-                       offsets.empty() ? nullptr : offsets.data(), exponents_of(matrix), scale, out,
-                       matrix.layout.rows});
+PlaneSums plane_sums(const InputFormat& format, const MatrixView& matrix,
+                     std::span<const std::int64_t> offsets, const std::int64_t* sums,
+                     std::size_t rows) {
+  return {.high = sums,
+          .low = format.planes() == 2 ? sums + rows * matrix.layout.rows : nullptr,
+          .offsets = offsets.empty() ? nullptr : offsets.data(),
+          .exponents = exponents_of(matrix),
+          .count = matrix.layout.rows};
+}
+
+void from_planes(const HostKernels& kernels, PlaneSums launch, std::size_t row, float scale,
+                 float* out) {
+  launch.high += row * launch.count;
+  if (launch.low != nullptr) launch.low += row * launch.count;
+  launch.scale = scale;
+  launch.out = out;
+  kernels.from_planes(launch);
 }
 
 }  // namespace plangate

@@ -22,10 +22,12 @@ float to_planes(const HostKernels& kernels, const InputFormat& format, std::span
 [[nodiscard]] std::vector<std::int64_t> zero_point_sums(const InputFormat& input,
                                                         const MatrixView& matrix);
 
-// One row of outputs, from its planes' sums, which are `stride` apart. `offsets` are
-// zero_point_sums.
-void from_planes(const HostKernels& kernels, const InputFormat& format, const MatrixView& matrix,
-                 std::span<const std::int64_t> offsets, const std::int64_t* sums,
-                 std::size_t stride, float scale, float* out);
+// Of a launch, whose sums are [planes][rows][outputs]. `offsets` are zero_point_sums.
+[[nodiscard]] PlaneSums plane_sums(const InputFormat& format, const MatrixView& matrix,
+                                   std::span<const std::int64_t> offsets, const std::int64_t* sums,
+                                   std::size_t rows);
+// One row of its outputs.
+void from_planes(const HostKernels& kernels, PlaneSums launch, std::size_t row, float scale,
+                 float* out);
 
 }  // namespace plangate

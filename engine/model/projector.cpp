@@ -112,10 +112,10 @@ void Projector::submit(Role role) {
     const Runtime::Timed timed(runtime_, role, OpKind::kGemv);
     const Weight& matrix = *sums.matrix;
     const std::size_t width = matrix.view.layout.rows;
+    const PlaneSums launch = plane_sums(matrix.input, matrix.view, matrix.zero_point_sums,
+                                        sums.planes.data(), sums.rows);
     runtime_.pool.for_each(sums.rows, [&](std::size_t row, std::size_t /*thread*/) {
-      from_planes(runtime_.kernels, matrix.input, matrix.view, matrix.zero_point_sums,
-                  sums.planes.data() + row * width, sums.rows * width, sums.scales[row],
-                  sums.out + row * width);
+      from_planes(runtime_.kernels, launch, row, sums.scales[row], sums.out + row * width);
     });
   }
   discard();

@@ -53,9 +53,9 @@ bool has_row_scales(const MatrixView& matrix) {
 // Makes the jobs of one of a launch's matrices, but for their inputs.
 class PanelJobs {
  public:
+  PanelJobs() = default;
   PanelJobs(const pg_gemv& op, std::size_t index, const MatrixView& matrix)
-      : matrix_(matrix),
-        panel_bytes_(matrix.layout.panel_bytes()),
+      : panel_bytes_(matrix.layout.panel_bytes()),
         element_(op.exact != 0 ? sizeof(std::int64_t) : sizeof(float)),
         first_{.tiles = matrix.data,
                .exponents = reinterpret_cast<const std::int8_t*>(
@@ -66,6 +66,7 @@ class PanelJobs {
                .scales = op.scales,
                .out = static_cast<std::uint8_t*>(op.out[index]),
                .out_stride = matrix.layout.rows * element_,
+               .outputs = matrix.layout.rows,
                .exact = op.exact != 0} {}
 
   [[nodiscard]] PanelJob at(std::size_t panel, std::size_t row, std::size_t rows) const {
@@ -75,16 +76,15 @@ class PanelJobs {
     job.scales += row;
     job.rows = rows;
     job.out += row * job.out_stride + panel * kPanelRows * element_;
-    job.outputs = std::min(kPanelRows, matrix_.layout.rows - panel * kPanelRows);
+    job.outputs = std::min(kPanelRows, first_.outputs - panel * kPanelRows);
     __builtin_prefetch(job.exponents + 128);
     return job;
   }
 
  private:
-  const MatrixView& matrix_;
-  std::size_t panel_bytes_;
-  std::size_t element_;
-  PanelJob first_;
+  std::size_t panel_bytes_ = 0;
+  std::size_t element_ = 0;
+  PanelJob first_{};
 };
 
 }  // namespace
@@ -130,19 +130,21 @@ void Gemv::multiply(const pg_gemv& op, std::size_t rows,
   const std::size_t task_panels =
       ceil_div(kTaskBytes, panel_bytes * ceil_div(rows, kernel.tile_rows));
   std::array<std::size_t, PG_MAX_MATRICES + 1> first_task{};
-  for (std::size_t i = first; i < end; ++i)
+  std::array<PanelJobs, PG_MAX_MATRICES> jobs{};
+  for (std::size_t i = first; i < end; ++i) {
     first_task[i + 1] = first_task[i] + ceil_div(matrices[i]->layout.panels(), task_panels);
+    jobs[i] = {op, i, *matrices[i]};
+  }
 
   pool_.for_each(first_task[end], [&](std::size_t task, std::size_t /*thread*/) {
     std::size_t i = first;
     while (task >= first_task[i + 1]) ++i;
-    const MatrixView& matrix = *matrices[i];
-    const std::size_t panels = matrix.layout.panels();
+    const std::size_t panels = matrices[i]->layout.panels();
     const std::size_t begin = (task - first_task[i]) * task_panels;
-    const PanelJobs jobs(op, i, matrix);
+
     for (std::size_t panel = begin; panel < std::min(panels, begin + task_panels); ++panel) {
       for (std::size_t row = 0; row < rows; row += kernel.max_rows) {
-        PanelJob job = jobs.at(panel, row, std::min(kernel.max_rows, rows - row));
+        PanelJob job = jobs[i].at(panel, row, std::min(kernel.max_rows, rows - row));
         job.inputs = inputs_.data() + row * blocks;
         kernel.run(job);
       }

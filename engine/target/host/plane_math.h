@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "engine/target/host/row_math.h"
 
@@ -30,28 +31,39 @@ inline void to_planes(const PlaneCodes& job) {
   });
 }
 
-inline void from_planes(const PlaneSums& job) {
-  // Unsigned, since a faulty target's sums may be anything.
-  using Bits = std::uint64_t __attribute__((vector_size(8 * kWidth)));
-  using Longs = std::int64_t __attribute__((vector_size(8 * kWidth)));
-  across(job.count, [=](std::size_t i, auto lanes) {
-    Bits sums{};
-    Bits other{};
-    __builtin_memcpy(&sums, job.high + i, lanes * sizeof(std::int64_t));
-    if (job.low != nullptr) {
-      __builtin_memcpy(&other, job.low + i, lanes * sizeof(std::int64_t));
-      sums = (sums << 8) + other;
-    }
-    if (job.offsets != nullptr) {
-      __builtin_memcpy(&other, job.offsets + i, lanes * sizeof(std::int64_t));
-      sums -= other;
-    }
+template <class HalfFloats, std::size_t... Lane>
+PLANGATE_INLINE Floats joined(HalfFloats low, HalfFloats high,
+                              std::index_sequence<Lane...> /*lanes*/) {
+  return __builtin_shufflevector(low, high, Lane...);
+}
+
+inline void from_planes(const PlaneSums& given) {
+  // A vector holds half as many sums as floats. They are unsigned, since a faulty target's may be
+  // anything.
+  constexpr std::size_t kHalf = kWidth / 2;
+  using Bits = std::uint64_t __attribute__((vector_size(4 * kWidth)));
+  using Longs = std::int64_t __attribute__((vector_size(4 * kWidth)));
+  using HalfFloats = float __attribute__((vector_size(2 * kWidth)));
+  const PlaneSums job = given;
+  const auto sums_at = [&](std::size_t i, auto count) PLANGATE_INLINE_LAMBDA {
+    const auto read = [&](const std::int64_t* from) PLANGATE_INLINE_LAMBDA {
+      Bits bits{};
+      __builtin_memcpy(&bits, from + i, count * sizeof(std::int64_t));
+      return bits;
+    };
+    Bits sums = read(job.high);
+    if (job.low != nullptr) sums = (sums << 8) + read(job.low);
+    if (job.offsets != nullptr) sums -= read(job.offsets);
+    return __builtin_convertvector(same_bits<Longs>(sums), HalfFloats);
+  };
+  across(job.count, [&](std::size_t i, auto lanes) PLANGATE_INLINE_LAMBDA {
+    const HalfFloats low = sums_at(i, least(lanes, kHalf));
+    const HalfFloats high = lanes > kHalf ? sums_at(i + kHalf, lanes - kHalf) : HalfFloats{};
     Chars exponents{};
     __builtin_memcpy(&exponents, job.exponents + i, lanes);
-    const auto units =
-        same_bits<Floats>(same_bits<Words>(to_ints(exponents) + (127 - contract::kScaleBits)) << 23);
-    put(job.out + i,
-        __builtin_convertvector(__builtin_convertvector(sums, Longs), Floats) * (units * job.scale),
+    const auto units = same_bits<Floats>(
+        same_bits<Words>(to_ints(exponents) + (127 - contract::kScaleBits)) << 23);
+    put(job.out + i, joined(low, high, std::make_index_sequence<kWidth>()) * (units * job.scale),
         lanes);
   });
 }
