@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view kStyle = R"(
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2em auto; max-width: 76em; padding: 0 1em; color: #1c2128; background: #fff; }
 h2 { margin-top: 1.6em; border-bottom: 1px solid #d0d7de; }
-.scroll, pre { overflow-x: auto; }
+.scroll, pre { overflow-x: auto; margin-bottom: 1em; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .2em .8em; text-align: left; vertical-align: top; border-bottom: 1px solid #e6eaef; }
 th { background: #f6f8fa; }
@@ -46,6 +46,20 @@ struct Axis {
   double low = std::numeric_limits<double>::infinity();
   double high = -std::numeric_limits<double>::infinity();
 };
+
+// Round numbers on the axis, about five of them.
+std::vector<double> ticks_of(const Axis& axis) {
+  const double span = axis.high - axis.low;
+  if (!std::isnormal(span / 100)) return {axis.low};
+  const double unit = std::pow(10, std::floor(std::log10(span / 2)));
+  const double step = unit * (span > 12 * unit ? 5 : span > 6 * unit ? 2 : 1);
+  std::vector<double> ticks;
+  for (int i = 0; i < 8; ++i) {
+    const double tick = (std::ceil(axis.low / step) + i) * step;
+    if (tick <= axis.high) ticks.push_back(tick);
+  }
+  return ticks;
+}
 
 Markup text_at(double x, double y, std::string_view text, const char* anchor,
                const char* colour = "#57606a") {
@@ -128,12 +142,8 @@ Markup chart(const std::vector<Series>& series, std::string_view x_label,
   const auto y_of = [&](double y) { return 270 - 220 * ys.share(y); };
   Markup marks = line_through("70,30 70,290 620,290", "#8c959f") +
                  text_at(345, 326, x_label, "middle") + text_at(4, 16, y_label, "start");
-  for (const double share : {0.0, 0.25, 0.5, 0.75, 1.0}) {
-    const double x = xs.low + share * (xs.high - xs.low);
-    const double y = ys.low + share * (ys.high - ys.low);
-    marks += text_at(x_of(x), 306, number(x), "middle") +
-             text_at(64, y_of(y) + 4, fmt::format("{:.3g}", y), "end");
-  }
+  for (const double x : ticks_of(xs)) marks += text_at(x_of(x), 306, number(x), "middle");
+  for (const double y : ticks_of(ys)) marks += text_at(64, y_of(y) + 4, number(y), "end");
   for (std::size_t i = 0; i < finite.size(); ++i) {
     const char* colour = kColours.at(i % kColours.size());
     std::string path;

@@ -131,19 +131,28 @@ void conclude(Json& report) {
 std::string verdict_line(const Field& report) {
   const std::string& verdict = report.at("verdict").string();
   const std::vector<Standing> all = standings(report);
-  std::vector<std::string> failed;
+  std::vector<std::string> failed;  // Of the subject in hand.
+  std::vector<std::string> failures;
   std::size_t waived = 0;
   std::size_t ran = 0;
   for (const Standing& each : all) {
     if (each.result && !each.is_clear() && each.status != "within_tolerance")
-      failed.push_back(report.find("policy") ? each.job() : each.gate);
+      failed.push_back(each.gate);
+    const bool ends_its_subject =
+        &each == &all.back() || (&each)[1].model != each.model || (&each)[1].target != each.target;
+    if (ends_its_subject && !failed.empty()) {
+      failures.push_back(report.find("policy")
+                             ? Standing{each.model, each.target, join(failed)}.job()
+                             : join(failed));
+      failed.clear();
+    }
     waived += each.waiver ? 1 : 0;
     ran += each.result ? 1 : 0;
   }
   const std::string subject = subject_words(report);
   if (!verdict.starts_with("pass"))
     return fmt::format("{}: {} did not pass {}\n", verdict == "fail" ? "FAIL" : "INCONCLUSIVE",
-                       subject, join(failed));
+                       subject, join(failures, "; "));
   std::string share = report.number_or("budget", 1) < 1
                           ? fmt::format(", at a budget of {}", report.at("budget").number())
                           : "";
