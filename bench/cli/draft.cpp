@@ -66,15 +66,16 @@ Timed time_decoding(Engine& engine, const Target& target, std::size_t count,
 int draft(const DraftOptions& options, const Services& services) {
   options.require_one_prompt("--prompt and --prompt-file");
   ThreadPool pool(options.threads);
-  const Pack pack = open_model(options, services, pool).pack;
-  const Drafting& settings = pack.plan.policy.drafter;
+  Pack pack = open_model(options, services, pool).pack;
+  Drafting& settings = pack.plan.policy.drafter;
   const bool scripted = options.scripted >= 0;
-  if (scripted == (settings.head != DraftSource::kNone))
+  if (scripted ? options.draft.value_or(DraftSource::kNone) != DraftSource::kNone
+               : settings.head == DraftSource::kNone)
     refuse(Reason::kUsage, "exactly one drafter is needed",
-           "give --draft ngram, --draft mtp, or --draft none with --scripted P");
-  if (settings.verify_rows > pack.plan.policy.decode_rows)
-    refuse(Reason::kUsage, "verification needs more rows than the plan's decode pass has",
-           "lower --verify-rows");
+           "give --draft ngram, --draft mtp or --scripted P");
+  // A script drafts as n-grams do, with no head to load.
+  if (scripted) settings.head = DraftSource::kNgram;
+  check_drafter(pack.plan);
   const std::vector<Token> prompt = options.encode(load_tokenizer(pack.folder));
   const auto target = services.target(
       options.target, options.target_options())({pool, &pack.plan, pack.folder / "kernels"});

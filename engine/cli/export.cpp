@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
+#include "engine/cli/outputs.h"
 #include "engine/core/progress.h"
 #include "engine/export/gguf_export.h"
 #include "engine/import/open.h"
@@ -22,6 +23,7 @@ struct ExportOptions : ModelOptions {
 };
 
 int export_model(const ExportOptions& options, const Services& services) {
+  check_not_an_input(options.output, {options.model});
   std::error_code ignored;
   if (std::filesystem::is_regular_file(options.output, ignored) && !options.force)
     refuse(Reason::kOutputExists, options.output.string() + " exists",

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
+#include "engine/cli/outputs.h"
 #include "engine/core/progress.h"
 #include "engine/graph/import/open.h"
 #include "engine/graph/samples.h"
@@ -112,6 +113,7 @@ std::string to_text(const Json& json) {
 }
 
 int infer(const InferOptions& options, const Services& services) {
+  check_not_an_input(options.output, {options.model, options.input, options.config});
   const std::optional<Model> given = options.open_graph();
   if (!given && !is_present(options.model))
     refuse(Reason::kFileMissing, options.model + " does not exist",

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
+#include "engine/cli/outputs.h"
 #include "engine/cli/prompt_options.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
@@ -70,6 +71,7 @@ int run(const RunOptions& options, const Services& services) {
   if (!options.ignore_eos) settings.stop_tokens = model.stop_tokens;
   std::optional<OutputFile> logits;
   if (options.logits) {
+    check_not_an_input(*options.logits, {options.model, options.prompt_file.value_or("")});
     logits.emplace(*options.logits);
     settings.on_prompt_logits = [&](std::span<const float> rows) { append_logits(*logits, rows); };
   }

@@ -37,7 +37,8 @@ Bytes header_of(const MappedFile& file) {
   }
   refuse(Reason::kFormatUnknown,
          fmt::format("{} is neither safetensors nor GGUF", file.path().string()),
-         "give a pack, a Hugging Face folder or id, a GGUF file or fixture:NAME");
+         "a model is a pack, a Hugging Face folder or id, a GGUF file or fixture:NAME; a graph's "
+         "inputs are safetensors or images");
 }
 
 }  // namespace

@@ -130,7 +130,8 @@ void Repository::refuse_lack(std::string_view what) const {
   const std::string detail = fmt::format("the cache {} lacks {} of {}, and {}",
                                          settings_.cache.string(), what, id_, unreachable_);
   if (settings_.offline)
-    refuse(Reason::kHubOffline, detail, "unset HF_HUB_OFFLINE, or give the path of a local copy");
+    refuse(Reason::kHubOffline, detail,
+           "if it is a local path, none such exists; if it is a hub id, unset HF_HUB_OFFLINE");
   refuse_download(detail);
 }
 

@@ -161,6 +161,10 @@ void graft_draft_head(const Path& path, Source& source) {
 }  // namespace
 
 Path model_root(const Path& path) {
+  if (is_present(path / "run.yaml") && !is_present(path / kConfigFile))
+    refuse(Reason::kFormatUnknown, path.string() + " is an experiment, and not a model",
+           fmt::format("give its pack, {}, which `plangate experiment run` makes",
+                       (path / "output").string()));
   if (is_folder(path))
     return is_present(path / kConfigFile) || is_pack(path) ? path : only_gguf_in(path);
   if (is_gguf(MappedFile(path))) return path;

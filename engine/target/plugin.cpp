@@ -2,11 +2,13 @@
 #include "engine/target/plugin.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <fmt/core.h>
 
 #include <span>
 #include <utility>
 
+#include "engine/core/files.h"
 #include "engine/target/op.h"
 
 namespace plangate {
@@ -17,6 +19,20 @@ constexpr std::uint32_t kStepOps = PG_BIT(PG_ATTN_STEP) | PG_BIT(PG_GDN_STEP);
 [[noreturn]] void refuse_caps(std::string_view name, std::string_view problem) {
   refuse(Reason::kPluginCaps, fmt::format("target {} has false caps: {}", name, problem),
          "make its caps say just what it implements");
+}
+
+// The loader maps segments without checking that the file has them, and would die of a short one.
+void check_whole(const Path& library) {
+  const MappedFile file(library);
+  if (!text_of(file.bytes()).starts_with(ELFMAG "\2")) return;
+  const auto header = load<Elf64_Ehdr>(file.slice(0, sizeof(Elf64_Ehdr), "its ELF header").data());
+  const Bytes table =
+      file.slice(header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr), "its table of segments");
+  for (std::size_t at = 0; at < table.size(); at += sizeof(Elf64_Phdr)) {
+    const auto segment = load<Elf64_Phdr>(&table[at]);
+    if (segment.p_type == PT_LOAD)
+      static_cast<void>(file.slice(segment.p_offset, segment.p_filesz, "a segment"));
+  }
 }
 
 class PluginTarget final : public Target {
@@ -119,6 +135,7 @@ void check_versions(std::uint64_t abi, std::uint64_t contract, std::string_view 
 }
 
 const pg_api& load_plugin(const Path& library) {
+  if (is_present(library)) check_whole(library);
   void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
     const std::string why = dlerror();

@@ -98,3 +98,27 @@ def test_a_yaml_bomb_is_refused_under_a_memory_cap(plangate, tmp_path):
         plangate, resource.RLIMIT_AS, 512 << 20, "gate", "--policy", tmp_path / "bomb.yaml"
     )
     assert refused["name"] == "policy-invalid"
+
+
+def test_a_truncated_plugin_is_refused(plangate, tmp_path):
+    whole = (plangate.build / "targets/examples/libexample_gemv_only.so").read_bytes()
+    (tmp_path / "short.so").write_bytes(whole[:5000])
+    for command in (["run", "--ids", 1], ["gate"]):
+        flags = ["fixture:tiny-dense", "--target", tmp_path / "short.so"]
+        assert plangate.refused(*command, *flags) == "file-truncated"
+
+
+def test_no_output_replaces_an_input(plangate, tmp_path):
+    graphs = shutil.copytree(plangate.root / "fixtures/graphs", tmp_path / "graphs")
+    pack = shutil.copytree(plangate.root / "fixtures/packs/v1-i8", tmp_path / "pack")
+    (tmp_path / "summary.md").write_text("mine")
+    infer = ["infer", graphs / "small.onnx", "--input", graphs / "small.safetensors", "--output"]
+    for command in (
+        [*infer, graphs / "small.onnx"],
+        [*infer, graphs / "small.safetensors"],
+        ["run", pack, "--ids", 1, "--logits", pack / "model.q4nx"],
+        ["inspect", pack, "--tensor", "model.norm.weight", "--to", pack / "plan.json"],
+        ["export", pack, "--force", "-o", pack / "model.q4nx"],
+        ["gate", pack, "--only", "plan", "--report", tmp_path],
+    ):
+        assert plangate.refused(*command) == "output-exists"

@@ -146,6 +146,20 @@ def test_a_policys_report_is_a_draft_baseline_for_each_model(plangate, policy, t
     assert "counts against the baseline" in json.dumps(plangate(*flags)["gates"][1]["coverage"])
 
 
+def test_a_stale_cost_baseline_fails_only_its_gate(plangate, policy, tmp_path):
+    flags = ["--target", "xdna-model", "--only", "cost", "--save-baseline", tmp_path / "cost.json"]
+    plangate("gate", "fixture:tiny-dense", *flags)
+    rest = f"models: [{{model: {MODEL}, name: m}}]\ntargets: [xdna-model]\ngates: [plan]\n"
+    report = plangate(
+        *policy(rest + "baselines: [{model: m, target: xdna-model, cost: cost.json}]"), status=1
+    )
+    assert [gate["outcome"] for gate in report["gates"]] == ["pass", "fail"]
+
+
+def test_a_misspelt_target_is_refused_and_not_skipped(plangate, policy):
+    assert plangate.refused(*policy(f"models: [{MODEL}]\ntargets: [cpuu]")) == "policy-invalid"
+
+
 def test_fail_fast_goes_past_a_waived_gate(plangate, policy):
     rest = f"models: [{MODEL}]\ntargets: [./absent.so, cpu]\ngates: [plan]\n"
     rest += "waivers: [{gate: plan, target: ./absent.so, reason: no board, expires: 2999-01-01}]"

@@ -170,16 +170,18 @@ void GateSubject::open_target() {
         const graph::Executor fits(component, *target, pool_, graph_->max_rows);
     }
     if (pack == nullptr) return;
-    if (const gates::Options& given = settings_; !given.baseline.empty()) {
-      const gates::CostBaseline baseline = gates::load_baseline(given.baseline);
-      if (!given.counts_only)
-        check_comparable(baseline, gates::cost_identity(*pack, *target, pool_.size()),
-                         given.baseline);
-    }
+    if (!settings_.baseline.empty())
+      cost_identity_ = gates::cost_identity(*pack, *target, pool_.size());
     check_target_fits(pack->plan, *target, 1);
   } catch (const Refusal& refusal) {
     if (!is_target_fault(refusal.reason())) throw;
   }
+}
+
+void GateSubject::check_baseline() const {
+  if (cost_identity_.is_null()) return;
+  const gates::CostBaseline baseline = gates::load_baseline(settings_.baseline);
+  if (!settings_.counts_only) check_comparable(baseline, cost_identity_, settings_.baseline);
 }
 
 gates::Result GateSubject::run(const std::string& gate) {

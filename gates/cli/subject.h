@@ -32,6 +32,8 @@ class GateSubject {
 
   // Refuses what the target cannot do. A target that breaks is left for the gates to fail.
   void open_target();
+  // Refuses a cost baseline that was timed on something else, as the cost gate would much later.
+  void check_baseline() const;
   // These two require an open target. A plug-in that has changed since is refused.
   [[nodiscard]] gates::Result run(const std::string& gate);
   // Its `name`, `basis` and `code`, and the SHA-256 of its `kernel_set` if it has one.
@@ -59,7 +61,8 @@ class GateSubject {
   Basis basis_ = Basis::kMeasured;
   TargetCode code_;
   std::string plugin_hash_;  // Of one that is in no signed set, and so is loaded by its path.
-  Json file_hashes_;         // Of the small files, as they were when the model was opened.
+  Json cost_identity_;
+  Json file_hashes_;  // Of the small files, as they were when the model was opened.
   TargetOpener open_;
   std::vector<TargetOpener> variants_;
   ThreadPool pool_;

@@ -67,6 +67,7 @@ void refuse_unused(const std::string& spec, const TargetOptions& options) {
 }
 
 TargetOpener find_target(const std::string& spec, const TargetOptions& options, Hosting hosting) {
+  check_target_name(spec);
   if (const auto isa = cpu::isa_named_by(spec)) {
     require_isa(*isa);
     return [isa](const TargetSetup& setup) { return cpu::open_target(*isa, setup.pool); };
@@ -79,12 +80,20 @@ TargetOpener find_target(const std::string& spec, const TargetOptions& options, 
   if (spec == "xdna-model") return xdna::model_target(options);
   if (spec == "xdna" || spec.starts_with("xdna:"))
     return xdna::device_target(spec == "xdna" ? "" : spec.substr(5), options);
-  if (spec.starts_with("exec:") && spec.size() > 5) {
+  if (spec.starts_with("exec:")) {
     refuse_unused(spec, options);
     return worker({"/bin/sh", "-c", spec.substr(5)}, options, hosting);
   }
-  if (is_plugin_path(spec))
-    return plugin(std::filesystem::absolute(spec).lexically_normal(), options, hosting);
+  return plugin(std::filesystem::absolute(spec).lexically_normal(), options, hosting);
+}
+
+}  // namespace
+
+void check_target_name(const std::string& spec) {
+  if (cpu::isa_named_by(spec) || spec == "hexagon" || spec == "xdna-model" || spec == "xdna" ||
+      spec.starts_with("xdna:") || (spec.starts_with("exec:") && spec.size() > 5) ||
+      is_plugin_path(spec))
+    return;
   refuse(Reason::kTargetUnknown,
          spec == "oracle"
              ? "the oracle is what targets are checked against, so it cannot be the target here"
@@ -93,8 +102,6 @@ TargetOpener find_target(const std::string& spec, const TargetOptions& options, 
                      "./libmine.so, or exec:COMMAND",
                      join(enum_names(Isa{}))));
 }
-
-}  // namespace
 
 void release_leases() { held_leases().clear(); }
 

@@ -20,5 +20,7 @@ enum class Hosting {
 void release_leases();
 
 [[nodiscard]] bool is_plugin_path(const std::string& spec);
+// Refuses a name that stands for no target, whether or not this machine could open it.
+void check_target_name(const std::string& spec);
 
 }  // namespace plangate

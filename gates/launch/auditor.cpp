@@ -42,7 +42,6 @@ void Auditor::run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) {
   inner().submit(ops, receipts);
   for (auto& [op, launch] : chosen) {
     ++checking_.seed;
-    ++audited_;
     fill_expected(launch, checking_, pool_);
     if (auto mismatch = compare_launch(launch, *op, state_of(*op)); mismatch && !finding_)
       finding_ = {std::move(launch), *std::move(mismatch)};

@@ -33,7 +33,6 @@ class Auditor final : public ForwardingTarget {
 
   void load_block(const pg_block& block, std::span<pg_handle> handles) override;
 
-  [[nodiscard]] std::size_t audited() const { return audited_; }
   // The first launch that was wrong.
   [[nodiscard]] const std::optional<Finding>& finding() const { return finding_; }
 
@@ -46,7 +45,7 @@ class Auditor final : public ForwardingTarget {
   Checking checking_;
   ThreadPool& pool_;
   std::map<pg_handle, SharedTensor> tensors_;
-  std::size_t audited_ = 0;
+
   std::optional<Finding> finding_;
 };
 

@@ -160,6 +160,8 @@ Json::Array Matrix::list() const {
 std::optional<std::string> Matrix::open_target(std::size_t subject) {
   try {
     subjects_[subject]->open_target();
+    // Under a policy it fails the cost gate alone, which may be waived.
+    if (policy_.text.empty()) subjects_[subject]->check_baseline();
     return std::nullopt;
   } catch (const Refusal& refusal) {
     if (policy_.text.empty()) throw;

@@ -71,6 +71,13 @@ class Reader {
           "use a newer plangate");
     const std::vector<Entry> models = entries("models", "model");
     const std::vector<Entry> targets = entries("targets", "target");
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      try {
+        check_target_name(targets[i].value);
+      } catch (const Refusal& refusal) {
+        root_["targets"].items()[i].refuse_here(refusal.detail(), refusal.remedy());
+      }
+    }
     for (const Entry& model : models) {
       const std::vector<std::string> own = names_in(model.settings["targets"], targets, "target");
       for (const Entry& target : targets) {

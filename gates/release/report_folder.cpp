@@ -74,12 +74,15 @@ void take_cases(const Path& shard, const Path& staged, const Path& folder, Json&
 }  // namespace
 
 void check_replaceable(const Path& folder, std::string_view policy) {
-  if (!policy.empty() && is_present(folder / kPolicyFile) && !is_present(folder / kReportFile) &&
-      !is_present(folder / kWorkFolder) && read_file(folder / kPolicyFile) != policy)
-    refuse(
-        Reason::kOutputExists,
-        fmt::format("{} is of no report, and would be replaced", (folder / kPolicyFile).string()),
-        "give another folder");
+  const auto keep = [&](const Path& file) {
+    if (is_present(file) && !is_present(folder / kReportFile) && !is_present(folder / kWorkFolder))
+      refuse(Reason::kOutputExists, file.string() + " is of no report, and would be replaced",
+             "give another folder");
+  };
+  for (const Form& form : kForms) keep(folder / form.file);
+  if (const Path file = folder / kPolicyFile;
+      !policy.empty() && is_present(file) && read_file(file) != policy)
+    keep(file);
   if (is_present(folder / kStatementFile))
     refuse(
         Reason::kOutputExists,

@@ -17,8 +17,8 @@ inline constexpr std::string_view kStatementSignatureFile = "signoff.json.minisi
 // There only while a run is unfinished.
 inline constexpr std::string_view kWorkFolder = ".unfinished";
 
-// Refuses a folder that has been signed off, or whose policy.yaml is neither `policy` nor an
-// earlier report's copy.
+// Refuses a folder that has been signed off, or in which a report would replace files that are not
+// an earlier one's.
 void check_replaceable(const Path& folder, std::string_view policy);
 // So that a run which is killed does not leave an earlier one's verdict.
 void remove_report(const Path& folder);

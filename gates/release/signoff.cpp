@@ -135,6 +135,9 @@ Json sign_off(const Path& folder, const minisign::SecretKey& key) {
 }
 
 Json verify_signoff(const Path& folder, std::span<const Path> trusted_keys) {
+  if (!is_folder(folder))
+    refuse(Reason::kFileMissing, "there is no folder " + folder.string(),
+           "give the folder that --report wrote");
   for (const std::string_view name : {kStatementFile, kStatementSignatureFile}) {
     if (!is_present(folder / name))
       refuse(Reason::kSignoffUntrusted, fmt::format("{} does not exist", (folder / name).string()),

@@ -16,7 +16,7 @@
 namespace plangate::graph {
 
 // The codes of TensorProto's types.
-enum OnnxType { kOnnxFloat = 1, kOnnxUint8 = 2, kOnnxInt8 = 3, kOnnxBool = 9 };
+enum OnnxType { kOnnxUint8 = 2, kOnnxInt8 = 3 };
 // As safetensors names it.
 [[nodiscard]] std::string_view onnx_type_name(std::int64_t type);
 
