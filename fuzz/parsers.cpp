@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <memory>
@@ -52,8 +53,10 @@ void read_some_of(const TensorFiles& files) {
   }
 }
 
+// An input of even length is followed by zeros, so that a header alone can describe a whole model.
 void gguf(Bytes bytes) {
   const Path path = file_of(bytes);
+  if (bytes.size() % 2 == 0) std::filesystem::resize_file(path, bytes.size() + (1 << 22));
   read_some_of(Gguf(path).tensors());
   if (std::optional<TokenizerSpec> spec = open_source(path).tokenizer())
     const Tokenizer checked(*std::move(spec));
