@@ -147,7 +147,7 @@ class Reader {
     for (const Setting& level : {run, detail}) check_components(level["components"]);
     for (const std::string& component : facts_.components) {
       const Places places{
-          name + "." + component,
+          fmt::format("{}.{}", name, component),
           {detail["components"][component], run["components"][component], detail, run}};
       if (advanced) {
         settings_.tuning[component] = tuning(places);

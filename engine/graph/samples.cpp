@@ -21,7 +21,8 @@ InputList inputs_of(const Component& component) {
 const SafeTensor& tensor_for(const SafetensorsFile& file, const std::string& component,
                              const InputList& inputs, std::size_t i) {
   const std::string& name = inputs[i].first;
-  for (const std::string& each : {component + "." + name, name, i == 0 ? "input" : name}) {
+  for (const std::string& each :
+       {fmt::format("{}.{}", component, name), name, i == 0 ? "input" : name}) {
     if (const SafeTensor* found = file.find(each)) return *found;
   }
   std::vector<std::string> held;

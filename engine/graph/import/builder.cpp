@@ -318,7 +318,7 @@ Ref Builder::slice(const Ref& x, std::int64_t along, std::int64_t start, std::in
   const std::int64_t offset = place(start) * steps[which];
   steps[which] *= count > 1 ? step : 1;
   to[which] = count;
-  const Ref result{strided(x, to, steps, offset).id, x.axes};
+  Ref result{strided(x, to, steps, offset).id, x.axes};
   value(result).channels_last = x.axes == kFromNhwc;
   return result;
 }
