@@ -3,7 +3,7 @@
 
 #include <fmt/core.h>
 
-#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>) && !defined(XXH_INLINE_ALL)
 #include <xxh_x86dispatch.h>  // Redirects the calls below to AVX2 or AVX-512 at run time.
 #else
 #include <xxhash.h>
