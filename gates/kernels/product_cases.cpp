@@ -214,7 +214,7 @@ void add_row_scales(Deck& deck) {
       });
     }
     if (format.group != 128 || format.scale != ScaleType::kF16) continue;
-    // Either side of where a whole dot stops fitting 32 bits.
+    // The largest whole dot: `add` cuts both widths to the most that i8 and the target allow.
     const Fill lowest{Codes::kAllLowest, Scales::kLargest, true};
     for (const std::size_t cols : {65536, 140000})
       add(deck, "one scale for a row", {format, 8, 3, cols, lowest, lowest});
