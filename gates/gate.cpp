@@ -12,8 +12,6 @@
 namespace plangate::gates {
 namespace {
 
-constexpr double kShrinkSeconds = 8;
-
 std::string describe_case(const Shrunk& shrunk) {
   const Case& smallest = shrunk.smallest;
   const Launch& launch = smallest.launches[shrunk.fault->launch];
@@ -74,15 +72,22 @@ std::size_t Result::cases() const {
   return total;
 }
 
+std::size_t Result::target_cases() const {
+  std::size_t total = 0;
+  for (const auto& [family, row] : coverage)
+    total += row.tests.value_or(tests) == Tested::kTarget ? row.run : 0;
+  return recorded_only ? 0 : total;
+}
+
 void attach_replay(const Options& options, const TargetOpener& open, ThreadPool& pool,
-                   std::vector<Launch> history, Failure& failure) {
+                   std::vector<Launch> history, Failure& failure, std::size_t /*repeat*/) {
   if (options.cases_dir.empty()) return;
   Shrunk shrunk{{.launches = {history.back()}, .tolerance_bits = options.tolerance_bits}};
   if (failure.refusal == Reason::kWorkerTimeout) {
     failure.shrunk = "not shrunk, since every try would wait for the time-out";
     fill_expected(shrunk.smallest.launches.back(), {}, pool);
   } else {
-    shrunk = shrink(std::move(history), options.tolerance_bits, open, pool, kShrinkSeconds);
+    shrunk = shrink(std::move(history), options.tolerance_bits, open, pool, options.shrink_seconds);
     failure.shrunk = shrunk.fault ? describe_case(shrunk)
                                   : "the fault did not show again, so the case is saved as it was";
     if (failure.mismatch && (!shrunk.steady || shrunk.smallest.launches.size() > 1)) {

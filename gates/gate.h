@@ -46,6 +46,7 @@ struct Options {
   double budget = 1;
   std::optional<int> tolerance_bits;
   Path cases_dir;  // Empty to neither shrink nor save failing launches.
+  double shrink_seconds = 8;
   bool stop_at_first_failure = false;
 
   Path draft_baseline;  // An earlier report.
@@ -99,9 +100,14 @@ struct Failure {
   Path replay;
 };
 
+// What a case can find fault with.
+enum class Tested { kTarget, kPack, kPlangate };
+constexpr auto enum_names(Tested /*unused*/) { return names("target", "pack", "plangate"); }
+
 struct Coverage {
   std::size_t run = 0;
   std::size_t planned = 0;
+  std::optional<Tested> tests;  // If it is not what the rest of the gate tests.
 };
 
 struct Result {
@@ -110,6 +116,10 @@ struct Result {
     Coverage& row = coverage[family];
     row.planned = std::max(row.planned, ++row.run);
   }
+  void count(const std::string& family, Tested instead) {
+    count(family);
+    coverage[family].tests = instead;
+  }
   void fail(std::string place, std::string message) {
     failures.push_back({std::move(place), std::move(message)});
   }
@@ -117,6 +127,8 @@ struct Result {
   void fail(std::string place, const Mismatch& mismatch);
 
   [[nodiscard]] std::size_t cases() const;
+  // Those that ran on the target, and were checked.
+  [[nodiscard]] std::size_t target_cases() const;
   // A gate that ran no case has not passed.
   [[nodiscard]] Outcome outcome() const {
     if (!failures.empty()) return Outcome::kFail;
@@ -127,7 +139,10 @@ struct Result {
 
   std::string name;
   std::string summary;
-  std::string undecided;  // If set, why noise left the gate inconclusive.
+  std::string undecided;  // If set, why the gate is inconclusive.
+  Tested tests = Tested::kTarget;
+  bool recorded_only = false;       // It took figures, and had nothing to hold them to.
+  std::vector<std::string> claims;  // What it took on the target's word.
   std::map<std::string, Coverage> coverage;
   std::vector<std::string> notes;
   std::vector<Failure> failures;
@@ -136,8 +151,9 @@ struct Result {
 };
 
 // Shrinks the launches, whose last submission failed, and saves them for the failure to point at.
+// A `repeat` above 1 is how often they may have to run before the fault shows.
 void attach_replay(const Options& options, const TargetOpener& open, ThreadPool& pool,
-                   std::vector<Launch> history, Failure& failure);
+                   std::vector<Launch> history, Failure& failure, std::size_t repeat = 1);
 inline void attach_replay(const Context& context, std::vector<Launch> history, Failure& failure) {
   attach_replay(context.options, context.subject.open_target, context.pool, std::move(history),
                 failure);

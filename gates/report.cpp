@@ -26,13 +26,19 @@ std::string shell_word(const std::string& word) {
 Json to_json(const Result& result) {
   Json::Array coverage;
   for (const auto& [family, row] : result.coverage)
-    coverage.push_back(
-        Json::object({{"family", family}, {"run", row.run}, {"planned", row.planned}}));
+    coverage.push_back(Json::object({{"family", family},
+                                     {"run", row.run},
+                                     {"planned", row.planned},
+                                     {"tests", row.tests.value_or(result.tests)}}));
   Json::Array failures;
   for (const Failure& failure : result.failures) failures.push_back(to_json(failure));
   return Json::object({{"name", result.name},
                        {"outcome", result.outcome()},
                        {"cases", result.cases()},
+                       {"tests", result.tests},
+                       {"target_cases", result.target_cases()},
+                       {"recorded_only", result.recorded_only},
+                       {"claims", Json::array(result.claims)},
                        {"seconds", std::round(result.seconds * 1000) / 1000},
                        {"summary", result.summary},
                        {"coverage", coverage},

@@ -15,12 +15,13 @@ constexpr std::array kGates{
     Gate{"plan",
          "Derivation is repeatable and agrees with the config and the container; every op that "
          "runs has an executor.",
-         plan_gate},
+         plan_gate, Tested::kPack},
     Gate{"codec",
          "Checksums hold, two decoders agree, and each tensor equals its source or has the error "
          "that it states.",
-         codec_gate},
-    Gate{"refusals", "A real bad input provokes each refusal name.", refusals_gate},
+         codec_gate, Tested::kPack},
+    Gate{"refusals", "A real bad input provokes each refusal name.", refusals_gate,
+         Tested::kPlangate},
     Gate{"kernels", "Each op of the target, and the host's math, equals the oracle byte for byte.",
          kernels_gate},
     Gate{"forward",
@@ -30,7 +31,7 @@ constexpr std::array kGates{
     Gate{"invariance",
          "The bits do not depend on threads, instruction set, chunking, fusion, residency, "
          "snapshots or earlier requests.",
-         invariance_gate, true, true},
+         invariance_gate, Tested::kTarget, true, true},
     Gate{"launches",
          "Submissions, launches, rows and bytes, by role and executor, are those that the plan "
          "predicts.",
@@ -38,27 +39,27 @@ constexpr std::array kGates{
     Gate{"draft",
          "Tokens, logits and state with any drafter equal plain decoding's, and a draft head's "
          "logits equal the oracle's. It runs when the plan has a drafter.",
-         draft_gate, false, true},
+         draft_gate, Tested::kTarget, false, true},
     Gate{"kv",
          "An int8 KV cache is within a mean KL divergence of 1e-3 of an f16 one, on float weights. "
          "It runs when the plan has one.",
-         kv_gate, false, true},
+         kv_gate, Tested::kPack, false, true},
     Gate{"edges",
          "Every valid combination of a graph's `inference:` flags decodes to the same result, and "
          "table and formula to the same bits. It runs for a graph.",
          [](const Context& /*context*/, Result& result) {
            result.summary = "only a graph has edges";
          },
-         false},
+         Tested::kPlangate, false},
     Gate{
         "math",
         "The exact oracle is close to the float oracle on the source's weights: tightly in floats, "
         "and within its scheme's bounds as packed. It runs when asked for.",
-        math_gate, false, true},
+        math_gate, Tested::kPack, false, true},
     Gate{"cost",
          "Each role's time, fitted as fixed + rows x per_row, and its counts are no worse than a "
          "baseline's. It runs when asked for.",
-         cost_gate, false},
+         cost_gate, Tested::kTarget, false},
 };
 
 void run_on_each_component(const Gate& gate, const Context& context, Result& result) {
@@ -103,7 +104,9 @@ Result run_gate(const Gate& gate, const Context& context) {
 }
 
 Result run_timed(std::string_view name, const std::function<void(Result&)>& body) {
-  Result result{.name = std::string(name)};
+  const auto* const row = std::ranges::find(kGates, name, &Gate::name);
+  Result result{.name = std::string(name),
+                .tests = row == kGates.end() ? Tested::kPlangate : row->tests};
   const Stopwatch clock;
   try {
     body(result);

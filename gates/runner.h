@@ -14,6 +14,7 @@ struct Gate {
   std::string_view name;
   std::string_view proves;
   void (*run)(const Context&, Result&);
+  Tested tests = Tested::kTarget;
   bool by_default = true;
   bool by_component = false;  // It takes all passes to be alike, so runs on each component alone.
 };

@@ -17,6 +17,7 @@ namespace plangate {
   X(kFileUnreadable, "file-unreadable", "A path exists but cannot be read as a file.") \
   X(kFileEmpty, "file-empty", "A file has no bytes.") \
   X(kFileTruncated, "file-truncated", "A file is shorter than its header says.") \
+  X(kFileTooLarge, "file-too-large", "A file is past the limit on size for its kind.") \
   X(kFileCorrupt, "file-corrupt", "A file's header holds impossible values.") \
   X(kLfsPointer, "lfs-pointer", "A git-lfs pointer stands in place of a file.") \
   X(kWebPage, "web-page", "A web page was saved in place of a file.") \
@@ -61,7 +62,8 @@ namespace plangate {
   X(kKernelMissing, "kernel-missing", "The plan needs an op, chunk kind or cache type that the target lacks.") \
   X(kTargetLimit, "target-limit", "The plan or a launch is past one of the target's limits.") \
   X(kTargetFailed, "target-failed", "A target reported an error.") \
-  X(kTargetOverrun, "target-overrun", "A target wrote outside its outputs.") \
+  X(kTargetOverrun, "target-overrun", "A target wrote outside its outputs, or read outside its inputs.") \
+  X(kTargetFloatMode, "target-float-mode", "A target left its caller's floating-point modes changed.") \
   X(kPluginLoad, "plugin-load", "A plug-in is not a shared library that loads here.") \
   X(kPluginSymbol, "plugin-symbol", "A plug-in lacks its entry point, a required function, or a symbol that it uses.") \
   X(kPluginAbi, "plugin-abi", "A plug-in or worker has another ABI or contract version.") \

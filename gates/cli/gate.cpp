@@ -142,6 +142,8 @@ void add_gate_command(const Command& program, const Services& services) {
   command.real("--budget", "Scales the work: 0.05 for a slow target, 10 for a soak (default 1)",
                options->settings.budget, 0.0001, 1000);
   command.flag("--fail-fast", "Stop at the first failure", options->settings.stop_at_first_failure);
+  command.real("--shrink-seconds", "How long to look for a smaller failing case (default 8)",
+               options->settings.shrink_seconds, 0, 1e6);
   command.flag("--coverage", "List what ran of each family of cases", options->coverage);
   command.flag("--tolerance",
                "Accept float32 rounding, within bounds derived from the operands; never bit-exact",

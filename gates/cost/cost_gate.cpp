@@ -171,6 +171,7 @@ void cost_gate(const Context& context, Result& result) {
       counts_of(samples), levels_of(pack.plan, samples),
       *result.figures["tokens_per_second"].get<double>()};
   if (options.baseline.empty()) {
+    result.recorded_only = true;
     result.notes.emplace_back(
         "these are figures only: give --baseline to hold them to an earlier run");
   } else {
