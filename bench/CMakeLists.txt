@@ -1,6 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-plangate_library(bench limits.cpp peer.cpp row.cpp statistics.cpp timer.cpp cli/bench.cpp
-  cli/draft.cpp cli/estimate.cpp cost/fit.cpp
+plangate_library(bench . cli cost EXCEPT kernels_benchmark.cpp
   USES plangate_cli plangate_fixtures plangate_hexagon plangate_xdna)
 
 if(PLANGATE_TESTS)

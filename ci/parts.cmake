@@ -1,10 +1,35 @@
 # SPDX-License-Identifier: Apache-2.0
 # Helpers for declaring the project's libraries and tests.
 
-# plangate_library(NAME SOURCES... [USES TARGETS...]) declares plangate_NAME.
+# Adds sources to TARGET. An entry is a file, or a folder that stands for its .cpp files other than
+# tests, files for one instruction set, and those under EXCEPT.
+# The files of a folder compile as one unit, which reads their headers once and so takes about half
+# the time. A file with options of its own stays apart, and ci/lint reads every file alone.
+function(plangate_sources target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "EXCEPT")
+  set(sources "")
+  foreach(entry ${arg_UNPARSED_ARGUMENTS})
+    if(IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${entry})
+      file(GLOB entry RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${entry}/*.cpp)
+      list(FILTER entry EXCLUDE REGEX "_(test|scalar|avx2|avx512|dotprod|i8mm)\\.cpp$")
+    endif()
+    list(APPEND sources ${entry})
+  endforeach()
+  list(REMOVE_ITEM sources "" ${arg_EXCEPT})
+  target_sources(${target} PRIVATE ${sources})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${PLANGATE_UNITY} UNITY_BUILD_MODE GROUP)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "of_${folder}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
+# plangate_library(NAME SOURCES... [EXCEPT FILES...] [USES TARGETS...]) declares plangate_NAME.
 function(plangate_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES")
-  add_library(plangate_${name} STATIC ${arg_UNPARSED_ARGUMENTS})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "EXCEPT;USES")
+  add_library(plangate_${name} STATIC)
+  plangate_sources(plangate_${name} ${arg_UNPARSED_ARGUMENTS} EXCEPT ${arg_EXCEPT})
   target_include_directories(plangate_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(plangate_${name} PUBLIC ${arg_USES})
 endfunction()
@@ -22,7 +47,7 @@ function(plangate_isa_sources target stem)
   # scalar build of the same source keeps them.
   list(APPEND avx2 $<$<CONFIG:Sanitize>:-fno-sanitize-address-use-after-scope>
     "$<$<CONFIG:Sanitize>:-fno-sanitize=null,alignment,object-size,pointer-overflow,vptr>")
-set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
   # GCC 12 warns of its own header's _mm512_undefined.
   list(APPEND avx512 -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   set(dotprod -march=armv8.2-a+dotprod)
@@ -48,6 +73,7 @@ function(plangate_tests name)
   endif()
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES")
   add_executable(${name}_test ${arg_UNPARSED_ARGUMENTS})
+  set_target_properties(${name}_test PROPERTIES UNITY_BUILD ${PLANGATE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   # Tests spend their time in the libraries, and compile in half the time without optimisation.
   target_compile_options(${name}_test PRIVATE -O0)
@@ -64,7 +90,7 @@ function(plangate_python_tests)
   foreach(file ${ARGN})
     cmake_path(GET file STEM name)
     add_test(NAME python.${name}
-      COMMAND ${PLANGATE_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+      COMMAND ${PLANGATE_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${file})
     set_tests_properties(python.${name} PROPERTIES COST 100
       ENVIRONMENT PLANGATE=$<TARGET_FILE:plangate>
       SKIP_REGULAR_EXPRESSION "\n([0-9]+ passed, )?[0-9]+ skipped in")

@@ -8,12 +8,7 @@ foreach(name Calibration Evaluation)
 endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/default_texts.inc CONTENT "@texts@" @ONLY)
 
-plangate_library(experiments
-  cli.cpp folder.cpp greedy.cpp metrics.cpp page.cpp runner.cpp scheme.cpp settings.cpp tables.cpp
-  graph/dataset.cpp graph/evaluate.cpp graph/extract.cpp graph/quantize.cpp graph/workload.cpp
-  llm/assemble.cpp llm/candidate.cpp llm/equalize.cpp llm/evaluate.cpp llm/folds.cpp llm/grid.cpp
-  llm/mixed.cpp llm/profile.cpp llm/texts.cpp llm/tuning_job.cpp llm/workload.cpp
-  USES plangate_bench plangate_cpu plangate_yaml)
+plangate_library(experiments . graph llm USES plangate_bench plangate_cpu plangate_yaml)
 target_include_directories(plangate_experiments PRIVATE ${PROJECT_BINARY_DIR}/generated)
 configure_file(../scripts/extract_model.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/extract_model.py COPYONLY)
 plangate_hot_sources(llm/grid.cpp)
@@ -22,8 +17,7 @@ set_property(SOURCE llm/grid.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-m
 plangate_tests(experiments experiments_test.cpp USES plangate_experiments)
 
 if(TARGET plangate_float_oracle)
-  plangate_library(tuning torch/algorithms.cpp torch/block.cpp torch/tune.cpp
-    USES plangate_experiments plangate_float_oracle)
+  plangate_library(tuning torch USES plangate_experiments plangate_float_oracle)
   target_compile_options(plangate_tuning PRIVATE -O0)
   if(PLANGATE_TESTS)
     # One test for all its cases, as libtorch is slow to start.

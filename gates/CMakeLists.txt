@@ -1,28 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
-plangate_library(gates
-  codec_gate.cpp forward_gate.cpp gate.cpp invariance_gate.cpp kv_gate.cpp launches_gate.cpp
-  plan_gate.cpp report.cpp runner.cpp transcript.cpp cli/services.cpp cli/subject.cpp cli/targets.cpp
-  graph/edges_gate.cpp graph/graph_gates.cpp graph/math_gate.cpp
-  refusals/device_cases.cpp refusals/experiment_cases.cpp
-  refusals/refusals_gate.cpp refusals/source_cases.cpp
-  refusals/target_cases.cpp
-  kernels/host_cases.cpp kernels/kernels_gate.cpp kernels/make.cpp kernels/product_cases.cpp
-  kernels/buffer_cases.cpp kernels/step_cases.cpp
-  launch/auditor.cpp launch/case_file.cpp launch/expect.cpp launch/launch.cpp launch/mismatch.cpp
-  launch/rig.cpp launch/shrink.cpp
-  refusals/release_cases.cpp
-  release/matrix.cpp release/page.cpp release/policy.cpp release/report_folder.cpp release/signoff.cpp
-  release/standing.cpp release/summaries.cpp
-  cost/baseline.cpp cost/cost_gate.cpp cost/sampler.cpp
-  draft/draft_gate.cpp draft/scripts.cpp
-  math/baseline.cpp math/closeness.cpp math/math_gate.cpp
-  mutants/draft_mutants.cpp mutants/product_mutants.cpp mutants/rotation_mutants.cpp
-  mutants/state_mutants.cpp mutants/tamperer.cpp mutants/trial.cpp
+set(commands cli/gate.cpp cli/lease.cpp cli/main.cpp cli/mutants.cpp cli/new_target.cpp
+  cli/reference.cpp cli/release.cpp cli/replay.cpp)
+plangate_library(gates . cli cost draft graph kernels launch math mutants refusals release
+  EXCEPT ${commands} cli/logits_main.cpp cli/torch_main.cpp testing.cpp
   USES plangate_cpu plangate_experiments plangate_oracle)
 
-add_executable(plangate
-  cli/gate.cpp cli/lease.cpp cli/main.cpp cli/mutants.cpp cli/new_target.cpp cli/reference.cpp
-  cli/release.cpp cli/replay.cpp)
+add_executable(plangate)
+plangate_sources(plangate ${commands})
 add_executable(plangate::program ALIAS plangate)
 target_include_directories(plangate PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(plangate PRIVATE plangate_gates)
@@ -35,7 +19,8 @@ if(TARGET plangate_float_oracle)
   add_dependencies(plangate plangate-torch)
 endif()
 
-plangate_tests(gates gates_test.cpp USES plangate_gates)
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cpp)
+plangate_tests(gates ${tests} USES plangate_gates)
 if(PLANGATE_TESTS)
   plangate_library(testing testing.cpp
     USES plangate_fixtures plangate_model plangate_cpu GTest::gtest_main)
@@ -71,9 +56,8 @@ if(PLANGATE_TESTS)
   set_tests_properties(gate.hexagon gate.hexagon.dense gate.hexagon.draft PROPERTIES COST 200
     SKIP_REGULAR_EXPRESSION "refused \\[target-unavailable\\]")
   add_test(NAME gate.mutants COMMAND plangate mutants)
-  plangate_python_tests(cli/commands_test.py cli/cost_test.py cli/draft_test.py cli/hexagon_test.py cli/hub_test.py
-    cli/experiment_test.py cli/run_file_test.py
-    cli/graph_test.py cli/hardening_test.py cli/release_test.py cli/release_inputs_test.py cli/shards_test.py
-    cli/lease_test.py cli/math_test.py cli/plugins_test.py cli/q4nx_test.py cli/real_model_test.py
-    cli/rotation_test.py cli/signing_test.py cli/xdna_test.py ../ci/check_sources_test.py)
+  file(GLOB tests CONFIGURE_DEPENDS cli/*_test.py ../ci/*_test.py)
+  # It needs PyTorch, which ci/models installs.
+  list(FILTER tests EXCLUDE REGEX exported_models_test)
+  plangate_python_tests(${tests})
 endif()

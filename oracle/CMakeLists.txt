@@ -1,15 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
-plangate_library(oracle
-  exact/graph.cpp exact/math.cpp exact/matrix.cpp exact/oracle.cpp exact/references.cpp
-  exact/steps.cpp
-  USES plangate_graph)
+plangate_library(oracle exact USES plangate_graph)
 plangate_hot_sources(exact/matrix.cpp)
 
 find_library(PLANGATE_TORCH_LIBRARY torch_cpu)
 find_library(PLANGATE_C10_LIBRARY c10)
 find_path(PLANGATE_TORCH_HEADERS ATen/ATen.h)
 if(PLANGATE_TORCH_LIBRARY AND PLANGATE_C10_LIBRARY AND PLANGATE_TORCH_HEADERS)
-  plangate_library(float_oracle torch/float_oracle.cpp torch/graph.cpp torch/layers.cpp
+  plangate_library(float_oracle torch
     USES plangate_graph ${PLANGATE_TORCH_LIBRARY} ${PLANGATE_C10_LIBRARY})
   target_include_directories(plangate_float_oracle SYSTEM PUBLIC ${PLANGATE_TORCH_HEADERS})
   # Its time is spent inside libtorch, whose headers compile twice as fast this way.

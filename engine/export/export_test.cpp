@@ -20,7 +20,7 @@ namespace {
 
 using testing::Packed;
 
-constexpr std::array<Token, 5> kTokens{3, 299, 17, 256, 4};
+constexpr std::array<Token, 5> kExportTokens{3, 299, 17, 256, 4};
 
 // Packs, exports and packs again. Gives the number of tensors of each GGUF type.
 std::map<std::string, std::size_t> round_trip(const Source& source, WeightChoice weights,
@@ -32,7 +32,7 @@ std::map<std::string, std::size_t> round_trip(const Source& source, WeightChoice
   const Source read_back = open_source(folder.path() / "m");
   Packed second(read_back, {weights == WeightChoice::kFloat ? weights : WeightChoice::kAuto});
   EXPECT_TRUE(second.pack.container->lossless());
-  EXPECT_EQ(second.logits(kTokens), first.logits(kTokens));
+  EXPECT_EQ(second.logits(kExportTokens), first.logits(kExportTokens));
   return types;
 }
 

@@ -16,7 +16,7 @@
 namespace plangate {
 namespace {
 
-enum PieceType { kUnknown = 2, kControl = 3, kUserDefined = 4 };
+enum PieceType { kUnknownPiece = 2, kControlPiece = 3, kUserPiece = 4 };
 
 // One protobuf message: numbers and byte strings by field number, in order.
 class Message {
@@ -107,9 +107,9 @@ TokenizerSpec read_sentencepiece(const Path& file) {
     spec.pieces.emplace_back(piece.string(1));
     spec.scores.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(piece.number(2, 0))));
     if (!std::isfinite(spec.scores.back())) model.fail();
-    if (type == kUnknown) spec.unknown = id;
-    if (type == kUnknown || type == kControl || type == kUserDefined)
-      spec.added.push_back({id, type != kUserDefined});
+    if (type == kUnknownPiece) spec.unknown = id;
+    if (type == kUnknownPiece || type == kControlPiece || type == kUserPiece)
+      spec.added.push_back({id, type != kUserPiece});
   }
   if (const std::uint64_t bos = trainer.number(41, 1); bos < spec.pieces.size())
     spec.before = {static_cast<Token>(bos)};

@@ -9,7 +9,7 @@
 namespace plangate {
 namespace {
 
-bool is_product(OpKind op) { return op == OpKind::kGemv || op == OpKind::kLmHead; }
+bool multiplies(OpKind op) { return op == OpKind::kGemv || op == OpKind::kLmHead; }
 
 // Every need of a pass of that component's most rows.
 std::vector<KernelNeed> needs_of_pass(const KernelTable& table, const Plan& plan,
@@ -53,7 +53,7 @@ std::string cost_of_widening(const KernelTable& table, const std::vector<KernelN
 
 std::string KernelNeed::describe() const {
   const std::string head = fmt::format("{} at {} rows", name_of(op), rows);
-  return is_product(op) ? fmt::format("{}, for {} of {} inputs and {} outputs", head,
+  return multiplies(op) ? fmt::format("{}, for {} of {} inputs and {} outputs", head,
                                       plangate::describe(format), inputs, outputs)
                         : head;
 }

@@ -32,7 +32,7 @@ int merge(const ReleaseOptions& options) {
   return report.at("verdict").string().starts_with("pass") ? kDone : kNotPassed;
 }
 
-std::string describe(const Field& predicate) {
+std::string describe_statement(const Field& predicate) {
   const std::vector<Field> waived = predicate.at("waived").items();
   std::string text = fmt::format(
       "{} required gates passed, and {} were waived, under {}\n",
@@ -74,7 +74,7 @@ int sign_off(const ReleaseOptions& options) {
   print(options.json ? statement.dump()
                      : fmt::format("signed off {} with key {}: {}", options.folder.string(),
                                    minisign::to_text(key.id),
-                                   describe(Field(statement, origin).at("predicate"))));
+                                   describe_statement(Field(statement, origin).at("predicate"))));
   return kDone;
 }
 
@@ -90,7 +90,7 @@ int verify(const ReleaseOptions& options, const Services& services) {
   Json::Array checked;
   std::string text =
       fmt::format("VERIFIED: {} is as it was signed off on {}; {}", options.folder.string(),
-                  predicate.at("date").string(), describe(predicate));
+                  predicate.at("date").string(), describe_statement(predicate));
   const auto add = [&](const std::string& file, const char* key,
                        const std::vector<Field>& matches) {
     std::vector<std::string> gated_as;

@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-plangate_library(xdna_model model/array.cpp model/core.cpp model/descriptor.cpp model/program.cpp
-  USES plangate_devices)
+plangate_library(xdna_model model USES plangate_devices)
 plangate_hot_sources(model/core.cpp)
-plangate_library(xdna buffers.cpp cost_model.cpp host.cpp xdna_target.cpp USES plangate_xdna_model)
+plangate_library(xdna . EXCEPT xrt_driver.cpp USES plangate_xdna_model)
 plangate_tests(xdna model/model_test.cpp USES plangate_xdna_model)
 
 function(plangate_xrt_module name)

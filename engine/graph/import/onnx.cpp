@@ -24,9 +24,9 @@ bool is_integer(std::int64_t type) {
   return onnx_type_name(type).find('F') == std::string_view::npos;
 }
 
-class Reader {
+class OnnxReader {
  public:
-  Reader(const onnx::ModelProto& model, const Path& path, const std::string& name)
+  OnnxReader(const onnx::ModelProto& model, const Path& path, const std::string& name)
       : graph_(model.graph()), path_(path), b_(name, path) {
     for (const onnx::OperatorSetIdProto& set : model.opset_import())
       opset_ = is_standard(set.domain()) ? set.version() : opset_;
@@ -187,7 +187,7 @@ Component read_onnx(Bytes file, const Path& path, const std::string& name) {
     refuse(Reason::kFormatUnknown,
            fmt::format("{} is neither a whole ONNX model nor a .pt2 archive", path.string()),
            "export the model again; `plangate run` takes language models");
-  return Reader(model, path, name).read();
+  return OnnxReader(model, path, name).read();
 }
 
 std::vector<std::string> onnx_operators() {

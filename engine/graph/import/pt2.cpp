@@ -21,12 +21,12 @@ namespace {
 
 constexpr std::size_t kSchemaMajor = 8;
 // By the archive's own dtype codes.
-constexpr auto kTypes = names("?", "U8", "I8", "I16", "I32", "I64", "F16", "F32", "F64", "C32",
-                              "C64", "C128", "BOOL", "BF16");
+constexpr auto kScalarTypes = names("?", "U8", "I8", "I16", "I32", "I64", "F16", "F32", "F64",
+                                    "C32", "C64", "C128", "BOOL", "BF16");
 
 std::string_view type_of(const Field& meta) {
   const std::size_t code = meta.at("dtype").size();
-  return kTypes.at(code < kTypes.size() ? code : 0);
+  return kScalarTypes.at(code < kScalarTypes.size() ? code : 0);
 }
 
 bool is_integer(std::string_view type) { return type.find('F') == std::string_view::npos; }
@@ -217,9 +217,9 @@ class Scope {
   std::map<std::string, Binding> bound_;
 };
 
-class Reader {
+class ProgramReader {
  public:
-  Reader(Bytes archive, const std::string& origin, const std::string& name)
+  ProgramReader(Bytes archive, const std::string& origin, const std::string& name)
       : origin_{origin, Reason::kGraphInvalid, "export the model again"},
         entries_(read_zip(archive, origin)),
         b_(name, origin) {}
@@ -338,7 +338,7 @@ class Reader {
 }  // namespace
 
 Component read_pt2(Bytes archive, const std::string& origin, const std::string& name) {
-  return Reader(archive, origin, name).read();
+  return ProgramReader(archive, origin, name).read();
 }
 
 std::vector<std::string> pt2_operators() {
