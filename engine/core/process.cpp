@@ -19,10 +19,21 @@
 
 namespace plangate {
 
-Process::Process(const std::vector<std::string>& arguments) {
+namespace {
+
+// The keeper leads the child's process group. It reads the child's id, in case that makes a group
+// of its own, and then waits for the end of its input. PR_SET_PDEATHSIG would not do: it misses
+// the children of scripts, and fires when the thread that started the child ends.
+constexpr const char* kKeeperScript =
+    "trap '' HUP INT TERM; exec 2>&-; read -r child; read -r _; "
+    "kill -s KILL -- ${child:+$child -$child} 0";
+
+// In process group `group`, or in a new one if that is 0. Gives an error number.
+int spawn_on_socket(const std::vector<std::string>& arguments, int group, Descriptor& socket,
+                    int& pid) {
   std::array<int, 2> ends{-1, -1};
-  int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0 ? 0 : errno;
-  socket_ = Descriptor(ends[0]);
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return errno;
+  socket = Descriptor(ends[0]);
   const Descriptor child_end(ends[1]);
   std::vector<char*> argv;
   argv.reserve(arguments.size() + 1);
@@ -36,14 +47,36 @@ Process::Process(const std::vector<std::string>& arguments) {
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  if (error == 0) error = posix_spawnp(&pid_, argv[0], &actions, &attributes, argv.data(), environ);
+  posix_spawnattr_setpgroup(&attributes, group);
+  const int error = posix_spawnp(&pid, argv[0], &actions, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) {
-    refuse(error == ENOENT ? Reason::kFileMissing : Reason::kFileUnreadable,
-           fmt::format("cannot start {}: {}", arguments[0], std::strerror(error)),
-           "check that the program is there, and that you may run it");
+  return error;
+}
+
+[[noreturn]] void refuse_start(const std::string& program, int error) {
+  refuse(error == ENOENT ? Reason::kFileMissing : Reason::kFileUnreadable,
+         fmt::format("cannot start {}: {}", program, std::strerror(error)),
+         "check that the program is there, and that you may run it");
+}
+
+}  // namespace
+
+// The keeper comes first, so the child is never without one.
+Process::Process(const std::vector<std::string>& arguments) {
+  if (const int error = spawn_on_socket({"/bin/sh", "-c", kKeeperScript}, 0, lifeline_, keeper_))
+    refuse_start("/bin/sh", error);
+  if (const int error = spawn_on_socket(arguments, keeper_, socket_, pid_)) {
+    kill_group();
+    refuse_start(arguments[0], error);
   }
+  const std::string line = fmt::format("{}\n", pid_);
+  send(lifeline_.get(), line.data(), line.size(), MSG_NOSIGNAL);
+}
+
+void Process::kill_group() const {
+  kill(-keeper_, SIGKILL);
+  waitpid(keeper_, nullptr, 0);
 }
 
 Process::~Process() { stop(2); }
@@ -88,6 +121,7 @@ std::string Process::stop(double seconds) {
                                 ended.si_pid == 0 && clock.seconds() < seconds;)
       usleep(300);
     kill(-pid_, SIGKILL);
+    kill_group();
     int status = 0;
     waitpid(pid_, &status, 0);
     status_ = status;

@@ -12,7 +12,8 @@
 
 namespace plangate {
 
-// A child with its standard input and output on one socket. It and its children end with this.
+// A child with its standard input and output on one socket. It and its children end with this
+// object, or with this process, however that ends.
 class Process {
  public:
   // Refuses a program that cannot be started.
@@ -36,8 +37,11 @@ class Process {
 
  private:
   [[nodiscard]] bool wait_for(short events, double seconds) const;
+  void kill_group() const;
 
   Descriptor socket_;
+  Descriptor lifeline_;  // The keeper's input. It kills the child's group when this closes.
+  int keeper_ = 0;
   int pid_ = 0;
   std::optional<int> status_;
 };
