@@ -88,7 +88,8 @@ def test_contexts_weights_and_lists_are_made_once(plangate, kernels, fake, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("fault", "name"), [("hang", "device-timeout"), ("error", "target-failed")]
+    ("fault", "name"),
+    [("hang", "device-timeout"), ("error", "target-failed"), ("lost", "target-failed")],
 )
 def test_a_devices_faults_are_refusals(plangate, kernels, fake, fault, name):
     assert plangate.refused("run", TINY, "--ids", 1, *fake, *kernels([16, 128], fault)) == name

@@ -54,7 +54,8 @@ class Driver {
   class List {
    public:
     virtual ~List() = default;
-    // Runs them in order. False if they have not ended in time.
+    // Runs them in order. False if they have not ended in time. After that, or an exception, the
+    // device may still be using the list and its buffers.
     virtual bool execute(std::chrono::milliseconds patience) = 0;
   };
 

@@ -26,7 +26,8 @@ constexpr std::size_t kMostLists = 1024;
 // A row of sums must be within the stride of a shim's descriptor.
 constexpr std::uint32_t kMostOutputs = 1 << 19;
 
-// What the device may still be using after a time-out, and so can never be freed.
+// What the device may still be using after a list has failed or timed out, and so can never be
+// freed.
 struct Resources {
   std::unique_ptr<Driver> driver;
   std::map<std::vector<pg_handle>, std::unique_ptr<Driver::Buffer>> weights;
@@ -121,7 +122,7 @@ class XdnaTarget final : public Target {
   }
 
   void run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) override {
-    if (!held_) refuse_timeout();
+    if (lost_) throw Refusal(*lost_);
     try {
       std::vector<Job> jobs;
       for (std::size_t i = 0; i < ops.size(); ++i) add_jobs(ops[i], jobs, receipts[i]);
@@ -141,10 +142,7 @@ class XdnaTarget final : public Target {
     } catch (const Refusal&) {
       throw;
     } catch (const std::exception& error) {
-      refuse(
-          Reason::kTargetFailed,
-          fmt::format("the device of target {} reported: {}", name(), error.what()),
-          "see the kernel log (dmesg), and check each kernel's file and name against the manifest");
+      throw failure(error);
     }
   }
 
@@ -209,11 +207,16 @@ class XdnaTarget final : public Target {
     if (held_->lists.size() > kMostLists) held_->lists.clear();
     std::unique_ptr<Driver::List>& list = held_->lists[key];
     if (!list) list = held_->driver->list(setup_.path_of ? setup_.path_of(file) : file, runs);
-    if (!list->execute(std::chrono::milliseconds(std::llround(1000 * setup_.timeout_seconds)))) {
-      static auto& abandoned = *new std::vector<std::unique_ptr<Resources>>();
-      abandoned.push_back(std::move(held_));
-      refuse_timeout();
+    bool finished = false;
+    try {
+      finished =
+          list->execute(std::chrono::milliseconds(std::llround(1000 * setup_.timeout_seconds)));
+    } catch (const std::exception& error) {
+      // The model has stopped by now. A device that reports an error may not have.
+      if (setup_.model) throw;
+      abandon(failure(error));
     }
+    if (!finished) abandon(timeout());
     if (!setup_.model) return;
     const Device& device = *setup_.model;
     clock_ +=
@@ -222,11 +225,26 @@ class XdnaTarget final : public Target {
     for (const Driver::Run& each : runs) clock_ += Program(each.shape, device).seconds(device);
   }
 
-  [[noreturn]] void refuse_timeout() const {
-    refuse(Reason::kDeviceTimeout,
-           fmt::format("the device of target {} did not finish a list of launches in {} s", name(),
-                       setup_.timeout_seconds),
-           "look for a kernel that hangs, or raise --timeout");
+  // Every later submission gets the same refusal.
+  [[noreturn]] void abandon(const Refusal& why) {
+    static auto& abandoned = *new std::vector<std::unique_ptr<Resources>>();
+    abandoned.push_back(std::move(held_));
+    lost_ = why;
+    throw Refusal(why);
+  }
+
+  [[nodiscard]] Refusal failure(const std::exception& error) const {
+    return {
+        Reason::kTargetFailed,
+        fmt::format("the device of target {} reported: {}", name(), error.what()),
+        "see the kernel log (dmesg), and check each kernel's file and name against the manifest"};
+  }
+
+  [[nodiscard]] Refusal timeout() const {
+    return {Reason::kDeviceTimeout,
+            fmt::format("the device of target {} did not finish a list of launches in {} s", name(),
+                        setup_.timeout_seconds),
+            "look for a kernel that hangs, or raise --timeout"};
   }
 
   HostSetup setup_;
@@ -237,6 +255,7 @@ class XdnaTarget final : public Target {
   std::map<pg_handle, Tensor> tensors_;
   pg_handle last_handle_ = 0;
   std::unique_ptr<Resources> held_ = std::make_unique<Resources>();
+  std::optional<Refusal> lost_;  // Once `held_` has been abandoned.
   double clock_ = 0;
   std::optional<std::string> last_file_;
 };

@@ -130,6 +130,7 @@ std::cv_status runlist::wait(const std::chrono::milliseconds& timeout) {
       require(timeout.count() != 0, "this wait would never end");
       return std::cv_status::timeout;
     }
+    require(kernel.fault != "lost", "the wait failed, and the device is still running");
     const auto memory = [&](std::size_t index) { return runs_[i]->arguments.at(index).lock(); };
     if (kernel.fault == "error" || !memory(0) || !memory(1) || !memory(2) ||
         memory(0)->device.size() < kernel.shape.layout().bytes() ||

@@ -4,8 +4,8 @@
 // sync shows.
 //
 // Its "ELF" is JSON: {"kernels": {NAME: {kind, group, scale, rows, inputs, panels, fault}}}, where
-// a fault is "hang" or "error". With FAKE_XRT_LOG set, it appends a line there for each costly
-// call.
+// a fault is "hang", "error" or "lost" (an error while the list goes on running). With FAKE_XRT_LOG
+// set, it appends a line there for each costly call.
 #pragma once
 
 #include <chrono>
