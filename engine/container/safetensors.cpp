@@ -28,6 +28,13 @@ Bytes header_of(const MappedFile& file) {
   const auto length = load<std::uint64_t>(file.slice(0, 8, "the header's length").data());
   if (length <= kMaxHeaderBytes && (start.size() == 8 || start[8] == '{'))
     return file.slice(8, length, "the header");
+  // Text that has a brace there has no zeros before it.
+  if (length >> 48 == 0 && start.size() > 8 && start[8] == '{') {
+    refuse(Reason::kFileTooLarge,
+           fmt::format("{} has a safetensors header of {} bytes, and the format's limit is {}",
+                       file.path().string(), length, kMaxHeaderBytes),
+           "save the tensors in several files, or get the file again");
+  }
   if (start.starts_with("PK\x03\x04") || start.starts_with("\x80\x02")) {
     refuse(Reason::kPickleWeights,
            fmt::format("{} is a zip or a Python pickle; pickles can run code, and are not read",

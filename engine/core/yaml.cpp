@@ -2,6 +2,7 @@
 #include "engine/core/yaml.h"
 
 #include <fmt/core.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <cstdint>
 #include <optional>
 #include <set>
+#include <sstream>
 #include <string_view>
 #include <utility>
 
@@ -19,6 +21,58 @@ namespace {
 // Aliases can make a small file a large or an endless value.
 constexpr std::size_t kMostNodes = 100'000;
 constexpr std::size_t kMostDepth = 64;
+// The parser may hold all of a file's tokens at once, at hundreds of bytes each.
+constexpr std::size_t kMostYamlBytes = 1 << 20;
+
+[[noreturn]] void refuse_large_yaml(const std::string& file, std::string_view problem) {
+  refuse(Reason::kFileTooLarge, fmt::format("{} has {}", file, problem),
+         "check that this is the file that you meant, and shorten it");
+}
+
+// Refuses a long file as it is parsed, before its nodes take any memory.
+class NodeCounter final : public YAML::EventHandler {
+ public:
+  explicit NodeCounter(const std::string& file) : file_(file) {}
+
+ private:
+  using Mark = YAML::Mark;
+  using Anchor = YAML::anchor_t;
+  using Style = YAML::EmitterStyle::value;
+  using Text = const std::string&;
+
+  void OnDocumentStart(const Mark& /*mark*/) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(const Mark& /*mark*/, Anchor /*anchor*/) override { count(); }
+  void OnAlias(const Mark& /*mark*/, Anchor /*anchor*/) override { count(); }
+  void OnScalar(const Mark& /*mark*/, Text /*tag*/, Anchor /*anchor*/, Text /*value*/) override {
+    count();
+  }
+  void OnSequenceStart(const Mark& /*mark*/, Text /*tag*/, Anchor /*anchor*/,
+                       Style /*style*/) override {
+    count();
+    places_.push_back(kItem);
+  }
+  void OnMapStart(const Mark& /*mark*/, Text /*tag*/, Anchor /*anchor*/, Style /*style*/) override {
+    count();
+    places_.push_back(kKey);
+  }
+  void OnSequenceEnd() override { places_.pop_back(); }
+  void OnMapEnd() override { places_.pop_back(); }
+
+  // A key and its value are one node.
+  void count() {
+    Place& place = places_.back();
+    if (place != kValue && ++nodes_ > kMostNodes)
+      refuse_large_yaml(file_, fmt::format("more than YAML's limit of {} nodes", kMostNodes));
+    if (place != kItem) place = place == kKey ? kValue : kKey;
+  }
+
+  enum Place { kItem, kKey, kValue };
+
+  const std::string& file_;
+  std::vector<Place> places_{kItem};  // Of the next node, in each list or map that is open.
+  std::size_t nodes_ = 0;
+};
 
 template <class Number>
 std::optional<Number> number_in(std::string_view text) {
@@ -61,7 +115,7 @@ void merge(const YamlNode& from, std::set<std::string>& keys, YamlNode& into) {
 }
 
 YamlNode tree_of(const YAML::Node& node, std::size_t depth, std::size_t& count) {
-  if (++count > kMostNodes || depth > kMostDepth)
+  if (++count > kMostNodes || (depth >= kMostDepth && (node.IsSequence() || node.IsMap())))
     throw YAML::Exception(node.Mark(), "it is too large or too deep");
   YamlNode tree{.line = static_cast<std::size_t>(std::max(node.Mark().line, 0)) + 1};
   if (node.IsScalar()) {
@@ -91,11 +145,21 @@ YamlNode tree_of(const YAML::Node& node, std::size_t depth, std::size_t& count) 
 
 }  // namespace
 
+void check_yaml_size(std::size_t bytes, const std::string& file) {
+  if (bytes > kMostYamlBytes)
+    refuse_large_yaml(file, fmt::format("{} bytes, and YAML's limit is {}", bytes, kMostYamlBytes));
+}
+
 YamlNode parse_yaml_tree(const std::string& text, const JsonOrigin& origin) {
+  check_yaml_size(text.size(), origin.file);
   // YAML allows a carriage return alone to end a line, and yaml-cpp does not.
   std::string lines = text;
   if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
   try {
+    std::istringstream stream(lines);
+    NodeCounter counter(origin.file);
+    for (YAML::Parser parser(stream); parser.HandleNextDocument(counter);) {
+    }
     std::vector<YAML::Node> documents = YAML::LoadAll(lines);
     while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
     if (documents.size() > 1)

@@ -27,6 +27,14 @@ std::optional<double> number_in(std::string text) {
   return parsed.ec == std::errc() && parsed.ptr == end ? std::optional(value) : std::nullopt;
 }
 
+// A model that is given in place of a YAML file must not be read into memory.
+std::string read_small(const Path& path) {
+  std::error_code not_regular;
+  if (const std::size_t bytes = std::filesystem::file_size(path, not_regular); !not_regular)
+    check_yaml_size(bytes, path.string());
+  return read_file(path);
+}
+
 }  // namespace
 
 bool Setting::has_value() const {
@@ -110,7 +118,7 @@ void Setting::refuse_here(std::string_view problem, std::string remedy) const {
 
 YamlFile::YamlFile(const Path& path, Reason reason)
     : origin_{path.string(), reason, "mend the YAML at that line; indent with spaces, never tabs"},
-      root_(parse_yaml_tree(read_file(path), origin_)) {}
+      root_(parse_yaml_tree(read_small(path), origin_)) {}
 
 void YamlFile::refuse_unknown_keys(const YamlNode& node) const {
   const auto asked = asked_.find(&node);

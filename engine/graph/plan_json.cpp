@@ -151,9 +151,11 @@ Node node_from(const Field& field, std::size_t last_value) {
 Component component_from(const Field& field, const std::shared_ptr<const Container>& container) {
   Component component{field.at("name").string()};
   std::vector<bool> known;
-  for (const Field& value : field.at("values").items())
+  const std::vector<Field> values = field.at("values").items();
+  if (values.empty() || values.size() > kMaxNodes)
+    field.at("values").reject(fmt::format("from 1 to {} values", kMaxNodes));
+  for (const Field& value : values)
     known.push_back(component.values.emplace_back(value_from(value, container)).is_constant());
-  if (known.empty()) field.at("values").reject("at least one");
   const auto port_from = [&](const Field& port, bool is_input) {
     const std::size_t id = port.at("value").size(0, known.size() - 1);
     const bool nhwc = port.at("layout").string() == "nhwc";

@@ -71,7 +71,7 @@ class Cursor {
       result.type = read<std::uint32_t>();
       result.count = count("array elements", 1);
     }
-    if (result.type > kF64 || depth > kMaxArrayDepth)
+    if (result.type > kF64 || depth >= kMaxArrayDepth)
       corrupt(fmt::format("a key has value type {}, at depth {}", result.type, depth));
     const std::size_t start = at_;
     take(saturating_product(result.count, kValueBytes[result.type]));

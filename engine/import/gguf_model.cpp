@@ -114,7 +114,7 @@ class Reader {
     if (config_.family.ends_with("_moe")) read_experts(hybrid);
     if (config_.moe.experts == 0 || !config_.moe.dense_layers.empty())
       config_.ffn = size("feed_forward_length");
-    config_.context = std::min(size("context_length"), kMaxContext);
+    config_.context = size("context_length");
     config_.norm_epsilon = static_cast<float>(number("attention.layer_norm_rms_epsilon"));
     config_.tied_head = !picker_.has("output.weight");
     config_.ffn_bias = picker_.has("blk.0.ffn_up.bias");

@@ -201,8 +201,9 @@ HfConfig read_hf_config(const Path& folder) {
   model.family = family.name;
   model.vocabulary = text.at("vocab_size").size(1, kMaxVocabulary);
   model.hidden = text.at("hidden_size").size(1, kMaxWidth);
-  model.context =
-      std::min(text.size_or("max_position_embeddings", family.default_context), kMaxContext);
+  model.context = text.find("max_position_embeddings")
+                      ? text.at("max_position_embeddings").size(1, kMaxContext)
+                      : family.default_context;
   model.norm_epsilon = text.json().find("rms_norm_eps") == nullptr
                            ? 1e-6F
                            : static_cast<float>(text.at("rms_norm_eps").number());

@@ -31,6 +31,7 @@ std::vector<Provocation> file_provocations(Workshop& w) {
       {Reason::kFileEmpty, [&] { w.import(w.file("")); }},
       {Reason::kFileTruncated,
        [=] { weights([](std::string& bytes) { bytes.resize(bytes.size() * 2 / 3); }); }},
+      {Reason::kFileTooLarge, [&] { w.import(w.file(std::string("\0\0\0\x10\0\0\0\0{}", 10))); }},
       {Reason::kFileCorrupt,
        [&] { w.import(w.file(std::string("GGUF\3\0\0\0\0\0\0\0\0\1\0\0\0\0\0\0\0\0\0\0", 24))); }},
       {Reason::kLfsPointer,

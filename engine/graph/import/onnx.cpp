@@ -181,8 +181,15 @@ class OnnxReader {
 }  // namespace
 
 Component read_onnx(Bytes file, const Path& path, const std::string& name) {
+  constexpr std::size_t kMostBytes = std::numeric_limits<int>::max();  // Protobuf's own limit.
+  // Every exporter starts with the IR version, which is field 1.
+  if (file.size() > kMostBytes && (file[0] == 0x08 || path.extension() == ".onnx"))
+    refuse(Reason::kFileTooLarge,
+           fmt::format("{} has {} bytes, and an ONNX file's limit is {}", path.string(),
+                       file.size(), kMostBytes),
+           "save it with its weights as external data");
   onnx::ModelProto model;
-  if (file.size() > std::numeric_limits<int>::max() ||
+  if (file.size() > kMostBytes ||
       !model.ParseFromArray(file.data(), static_cast<int>(file.size())) || !model.has_graph())
     refuse(Reason::kFormatUnknown,
            fmt::format("{} is neither a whole ONNX model nor a .pt2 archive", path.string()),
