@@ -14,6 +14,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/core/inputs.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
 #include "experiments/graph/extract.h"
@@ -180,25 +181,29 @@ std::vector<std::string> chosen_components(const Options& options) {
   return options.component.empty() ? all : std::vector{options.component};
 }
 
-std::string write_page(const Options& options, const Field& report, std::string_view stem) {
-  const Path page =
+// Refuses a page that would replace something other than an earlier page.
+Path page_for(const Options& options, std::string_view stem) {
+  Path page =
       options.page.empty()
           ? options.folder() / fmt::format("{}{}{}.html", stem,
                                            options.component.empty() ? "" : "_", options.component)
           : options.page;
-  write_file(page, report_page(report, chosen_components(options)));
+  for (const std::string_view text : {kCalibrationFile, kEvaluationFile})
+    note_input(options.folder() / text);
+  check_output(page, formats::kExperimentPage);
   return page;
 }
 
 int sensitivity(const Options& options, const Services& services) {
   constexpr std::size_t kRowsShown = 15;
   const std::vector<std::string> components = chosen_components(options);
+  const Path page = page_for(options, "sensitivity");
   ThreadPool pool(options.threads);
   const Json json = measure_sensitivity(setup_of(options, services, pool), components);
   const JsonOrigin origin = report_origin(options);
   const Field report(json, origin);
-  Json result = Json::object(
-      {{"page", write_page(options, report, "sensitivity")}, {"components", Json::object()}});
+  write_file(page, report_page(report, components));
+  Json result = Json::object({{"page", page.string()}, {"components", Json::object()}});
   std::vector<Table> tables;
   for (const std::string& component : components) {
     const Field mix = report.at("sensitivity").at(component);
@@ -206,15 +211,16 @@ int sensitivity(const Options& options, const Services& services) {
     tables.push_back(sensitivity_table(mix, component, kRowsShown));
   }
   print(options.json ? result.dump()
-                     : fmt::format("{}Every layer is in {}\n", to_text(tables),
-                                   *result["page"].get<std::string>()));
+                     : fmt::format("{}Every layer is in {}\n", to_text(tables), page.string()));
   return kDone;
 }
 
 int visualize(const Options& options) {
   const Json json = read_report(options.folder());
   const JsonOrigin origin = report_origin(options);
-  const std::string page = write_page(options, Field(json, origin), "report");
+  const std::vector<std::string> components = chosen_components(options);
+  const std::string page = page_for(options, "report");
+  write_file(page, report_page(Field(json, origin), components));
   print(options.json ? Json::object({{"page", page}}).dump() : page + "\n");
   return kDone;
 }

@@ -1,12 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "experiments/folder.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 
+#include <cerrno>
+#include <chrono>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "engine/core/output.h"
+#include "engine/core/progress.h"
 
 namespace plangate::experiments {
 namespace {
@@ -104,6 +111,24 @@ Descriptor lock_experiment(const Path& folder) {
     refuse(Reason::kExperimentBusy, fmt::format("another process is running {}", folder.string()),
            "wait for it, or stop it; its finished work is kept");
   return *std::move(lock);
+}
+
+Descriptor lock_job(const Path& folder) {
+  constexpr double kPatienceSeconds = 5;
+  for (const Stopwatch clock; clock.seconds() < kPatienceSeconds;
+       std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
+    Descriptor lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (lock.get() < 0) return lock;
+    if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) continue;
+    // Its last holder may have put another folder in its place.
+    struct stat locked {};
+    struct stat named {};
+    if (fstat(lock.get(), &locked) == 0 && stat(folder.c_str(), &named) == 0 &&
+        locked.st_ino == named.st_ino)
+      return lock;
+  }
+  refuse(Reason::kExperimentBusy, fmt::format("another process is working in {}", folder.string()),
+         "wait for that plangate-torch, or stop it; its finished layers are kept");
 }
 
 }  // namespace plangate::experiments

@@ -14,6 +14,8 @@ namespace plangate::experiments {
 
 inline constexpr std::string_view kMetaFile = "meta.json";
 inline constexpr std::string_view kReportFile = "report.json";
+inline constexpr std::string_view kCalibrationFile = "calibration.txt";
+inline constexpr std::string_view kEvaluationFile = "evaluation.txt";
 
 // What a run file leaves unsaid, so that one file serves many models.
 struct Meta {
@@ -37,5 +39,9 @@ struct Meta {
 
 // Refuses if another process holds it.
 [[nodiscard]] Descriptor lock_experiment(const Path& folder);
+// Held on a job's folder by `plangate-torch` while it works there, and by a run while it replaces
+// that folder. It waits a moment for a holder that is being killed, and then refuses. A folder that
+// does not exist needs no lock.
+[[nodiscard]] Descriptor lock_job(const Path& folder);
 
 }  // namespace plangate::experiments

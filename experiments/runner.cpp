@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "engine/core/hash.h"
+#include "engine/core/inputs.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
 #include "experiments/metrics.h"
@@ -36,8 +37,7 @@ class Run {
     std::vector<std::string> warnings = settings_.warnings;
     std::ranges::copy(workload_->remarks(), std::back_inserter(warnings));
     for (const std::string& warning : warnings) notice("warning: " + warning);
-    std::filesystem::remove(setup_.folder / kReportFile);
-    std::filesystem::remove(setup_.folder / "output");
+    withdraw_results();
 
     Json::Array checkpoints{stage(Stage::kInput, fmt::format("{} {} {}", kRevision, kPackerRevision,
                                                              workload_->model_stamp()))};
@@ -78,6 +78,18 @@ class Run {
  private:
   static std::string digest(const std::string& text) { return to_hex(hash_bytes(bytes_of(text))); }
 
+  // They describe jobs that this run may replace.
+  void withdraw_results() const {
+    const Path output = setup_.folder / "output";
+    check_output(setup_.folder / kReportFile, kReportFormat);
+    if (is_present(output) && !std::filesystem::is_symlink(output) &&
+        !(is_folder(output) && list_folder(output).empty()))
+      refuse(Reason::kOutputExists, output.string() + " is not the link that a run makes there",
+             "move it away");
+    std::filesystem::remove(setup_.folder / kReportFile);
+    std::filesystem::remove(output);
+  }
+
   [[nodiscard]] std::string settings_of(std::string_view prefix) const {
     std::string text;
     for (const ResolvedSetting& setting : settings_.resolved) {
@@ -87,12 +99,27 @@ class Run {
   }
 
   static bool is_of(const Path& job, const std::string& stamp) {
-    return is_present(job / "stamp") && read_file(job / "stamp") == stamp;
+    return peek_text(job / "stamp") == stamp;
+  }
+
+  // Puts a folder that has only the stamp in the place of an earlier job's, in one step.
+  static void begin(const Path& job, const std::string& stamp) {
+    const bool is_a_job =
+        std::ranges::any_of(names("stamp", "job.json", "artifacts"),
+                            [&](std::string_view name) { return is_present(job / name); });
+    if (is_present(job) && !is_a_job && !(is_folder(job) && list_folder(job).empty()))
+      refuse(Reason::kOutputExists,
+             job.string() + " is of no earlier run, and this one would replace it", "move it away");
+    TempFolder staged(job);
+    write_file(staged.path() / "stamp", stamp);
+    const Descriptor lock = lock_job(job);
+    staged.move_to(job);
   }
 
   // `stamp` stands for all that the result depends on, and job.json is written last.
   static Json job(const Path& folder, const std::string& stamp, const std::function<Json()>& work) {
     const std::string name = folder.filename();
+    remove_leftovers(folder);
     const bool begun = is_of(folder, stamp);
     if (begun && is_present(folder / "job.json")) {
       notice(name + ": kept from an earlier run");
@@ -101,12 +128,7 @@ class Run {
     notice(name + (begun                ? ": resuming"
                    : is_present(folder) ? ": its inputs have changed, so starting again"
                                         : ": starting"));
-    if (!begun) {
-      std::filesystem::remove(folder / "stamp");
-      std::filesystem::remove_all(folder);
-      make_folders(folder);
-      write_file(folder / "stamp", stamp);
-    }
+    if (!begun) begin(folder, stamp);
     const Stopwatch clock;
     Json facts = work();
     facts["seconds"] = clock.seconds();
@@ -128,7 +150,7 @@ class Run {
     Json facts = job(setup_.job(which), stamp, [&] {
       TempFolder staged(pack);
       Json made = workload_->make(which, staged.path());
-      staged.move_to(pack);
+      staged.move_over_own_work(pack);
       return made;
     });
     if (which != Stage::kGraphQuantize) workload_->adopt(which);

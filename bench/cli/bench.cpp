@@ -85,7 +85,7 @@ int run_bench(const BenchOptions& options, const Services& services, const bench
   std::size_t context = 0;
   for (const Test& test : tests) context = std::max(context, test.depth + test.tokens);
   check_context(context, pack.plan.model.context);
-  pack.container->verify(pool);
+  verify_weights(pack, pool);
 
   // The read limit is measured on the weights themselves, unless they are few enough to be cached.
   Bytes memory = pack.container->file().bytes();

@@ -79,7 +79,7 @@ int draft(const DraftOptions& options, const Services& services) {
   const std::vector<Token> prompt = options.encode(load_tokenizer(pack.folder));
   const auto target = services.target(
       options.target, options.target_options())({pool, &pack.plan, pack.folder / "kernels"});
-  pack.container->verify(pool);
+  verify_weights(pack, pool);
   Engine engine(pack, *target, pool, positions_needed(prompt.size(), options.count));
   const auto plain = [&](const GenerateOptions& given) { return generate(engine, prompt, given); };
 

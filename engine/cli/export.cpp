@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
-#include "engine/cli/outputs.h"
+#include "engine/core/inputs.h"
+#include "engine/core/output.h"
 #include "engine/core/progress.h"
 #include "engine/export/gguf_export.h"
 #include "engine/import/open.h"
@@ -23,7 +24,8 @@ struct ExportOptions : ModelOptions {
 };
 
 int export_model(const ExportOptions& options, const Services& services) {
-  check_not_an_input(options.output, {options.model});
+  note_input(options.model);
+  check_output(options.output, formats::kGguf);
   std::error_code ignored;
   if (std::filesystem::is_regular_file(options.output, ignored) && !options.force)
     refuse(Reason::kOutputExists, options.output.string() + " exists",
@@ -62,7 +64,7 @@ void add_export_command(const Command& program, const Services& services) {
                               "The type for t2 matrices (default: the first of tq2_0, pq2_0 and "
                               "wider types that holds each)",
                               options->ternary);
-  command.flag("--force", "Replace an existing file", options->force);
+  command.flag("--force", "Replace an existing GGUF file", options->force);
   command.on_run([options, &services] { return export_model(*options, services); });
 }
 

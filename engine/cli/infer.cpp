@@ -12,7 +12,8 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
-#include "engine/cli/outputs.h"
+#include "engine/core/inputs.h"
+#include "engine/core/output.h"
 #include "engine/core/progress.h"
 #include "engine/graph/import/open.h"
 #include "engine/graph/samples.h"
@@ -113,7 +114,8 @@ std::string to_text(const Json& json) {
 }
 
 int infer(const InferOptions& options, const Services& services) {
-  check_not_an_input(options.output, {options.model, options.input, options.config});
+  note_input(options.input);
+  check_output(options.output, formats::kGraphOutputs);
   const std::optional<Model> given = options.open_graph();
   if (!given && !is_present(options.model))
     refuse(Reason::kFileMissing, options.model + " does not exist",

@@ -12,7 +12,6 @@
 
 #include "engine/cli/commands.h"
 #include "engine/cli/graph_text.h"
-#include "engine/cli/outputs.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
 #include "engine/import/open.h"
@@ -111,7 +110,7 @@ void show(const TensorFiles& files, const InspectOptions& options,
 }
 
 int inspect(const InspectOptions& options, const Services& services) {
-  if (options.to) check_not_an_input(*options.to, {options.model});
+  if (options.to) check_output(*options.to, formats::kUnmarked);
   if (options.to && !options.tensor)
     refuse(Reason::kUsage, "--to needs --tensor", "name the tensor to write");
   if (const std::size_t rank = options.source_options.shape.size();

@@ -211,7 +211,7 @@ Runner::Runner(const ModelOptions& options, const Services& services, const Pack
   if (options.target != "oracle")
     target_ = services.target(
         options.target, options.target_options())({pool, &pack.plan, pack.folder / "kernels"});
-  pack.container->verify(pool);
+  verify_weights(pack, pool);
   forward_ = target_ ? std::make_unique<Engine>(pack, *target_, pool, context)
                      : services.oracle(pack, pool);
 }

@@ -10,6 +10,7 @@
 #include "engine/cli/commands.h"
 #include "engine/cli/prompt_options.h"
 #include "engine/core/progress.h"
+#include "engine/core/text_file.h"
 
 namespace plangate {
 namespace {
@@ -26,7 +27,7 @@ int measure(const PerplexityOptions& options, const Services& services) {
   const std::optional<Tokenizer> loaded = load_tokenizer(pack.folder);
   const Tokenizer& tokenizer = require_tokenizer(loaded, options.model);
   const Runner runner(options, services, pack, pool, options.context);
-  const Perplexity result = perplexity(runner.forward(), tokenizer, read_file(options.text),
+  const Perplexity result = perplexity(runner.forward(), tokenizer, read_text(options.text),
                                        options.context, options.chunks);
   print(options.json ? Json::object({{"perplexity", result.value},
                                      {"tokens", result.tokens},

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/cli/model_options.h"
+#include "engine/core/text_file.h"
 #include "engine/text/tokenizer.h"
 
 namespace plangate {
@@ -33,7 +34,7 @@ struct PromptOptions : ModelOptions {
 
   [[nodiscard]] std::vector<Token> encode(const std::optional<Tokenizer>& tokenizer) const {
     return require_tokenizer(tokenizer, model)
-        .encode(prompt ? *prompt : read_file(prompt_file.value()), {!no_special, !no_bos});
+        .encode(prompt ? *prompt : read_text(prompt_file.value()), {!no_special, !no_bos});
   }
 
   std::optional<std::string> prompt;

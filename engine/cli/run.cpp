@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
-#include "engine/cli/outputs.h"
 #include "engine/cli/prompt_options.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
@@ -56,6 +55,7 @@ std::vector<Token> decode(const Runner& runner, const Plan& plan, std::span<cons
 
 int run(const RunOptions& options, const Services& services) {
   options.require_one_prompt("--prompt, --prompt-file and --ids", options.ids.has_value());
+  if (options.logits) check_output(*options.logits, formats::kUnmarked);
   ThreadPool pool(options.threads);
   const Pack pack = open_model(options, services, pool).pack;
   const ModelConfig& model = pack.plan.model;
@@ -71,7 +71,6 @@ int run(const RunOptions& options, const Services& services) {
   if (!options.ignore_eos) settings.stop_tokens = model.stop_tokens;
   std::optional<OutputFile> logits;
   if (options.logits) {
-    check_not_an_input(*options.logits, {options.model, options.prompt_file.value_or("")});
     logits.emplace(*options.logits);
     settings.on_prompt_logits = [&](std::span<const float> rows) { append_logits(*logits, rows); };
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
+#include "engine/core/text_file.h"
 #include "engine/target/signed/kernel_set.h"
 
 namespace plangate {
@@ -55,7 +56,7 @@ void KeyOptions::declare(const Command& command) {
 
 minisign::SecretKey KeyOptions::read() const {
   if (!password_file) return minisign::read_secret_key(key, std::nullopt);
-  const std::string text = read_file(*password_file);
+  const std::string text = read_text(*password_file);
   return minisign::read_secret_key(key, text.substr(0, text.find_first_of("\r\n")));
 }
 

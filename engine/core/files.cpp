@@ -16,6 +16,8 @@
 #include <cstring>
 #include <system_error>
 
+#include "engine/core/inputs.h"
+
 namespace plangate {
 namespace {
 
@@ -26,7 +28,10 @@ namespace {
 
 Descriptor open_for_reading(const Path& path, int flags) {
   Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | flags));
-  if (file.get() >= 0) return file;
+  if (file.get() >= 0) {
+    note_input(path);
+    return file;
+  }
   if (errno != ENOENT) refuse_unreadable(path, std::strerror(errno));
   std::error_code ignored;
   const bool link = std::filesystem::is_symlink(path, ignored);

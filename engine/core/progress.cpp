@@ -10,7 +10,12 @@
 namespace plangate {
 
 namespace {
+
 thread_local int quiet_depth = 0;
+
+// A log that is full must not stop the work, and fmt::print would throw.
+void tell(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
 }  // namespace
 
 QuietNotices::QuietNotices() { ++quiet_depth; }
@@ -18,7 +23,7 @@ QuietNotices::~QuietNotices() { --quiet_depth; }
 
 void notice(std::string_view message) {
   if (quiet_depth > 0) return;
-  fmt::print(stderr, "{}plangate: {}\n", isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "", message);
+  tell(fmt::format("{}plangate: {}\n", isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "", message));
 }
 
 std::string format_bytes(std::size_t bytes) {
@@ -43,9 +48,9 @@ void Progress::update(std::size_t done, std::size_t total) {
   if (total == 0 || clock_.seconds() < next_report_) return;
   line_open_ = isatty(STDERR_FILENO) != 0;
   next_report_ = clock_.seconds() + (line_open_ ? 0.1 : 5.0);
-  fmt::print(stderr, "{}plangate: {}: {:.0f}%{}", line_open_ ? "\r\033[K" : "", label_,
-             100.0 * static_cast<double>(done) / static_cast<double>(total),
-             line_open_ ? "" : "\n");
+  tell(fmt::format("{}plangate: {}: {:.0f}%{}", line_open_ ? "\r\033[K" : "", label_,
+                   100.0 * static_cast<double>(done) / static_cast<double>(total),
+                   line_open_ ? "" : "\n"));
 }
 
 }  // namespace plangate

@@ -22,9 +22,15 @@ struct SourceRef {
                                   const SourceOptions& options = {});
 [[nodiscard]] Path default_pack_cache();
 
-// The folder of the source's pack, which is made first if it is absent or stale. A source keeps
-// one pack for each recipe. Safe between processes.
+// The folder of the source's pack, which is made first if it is absent, stale or damaged. A source
+// keeps one pack for each recipe. Safe between processes.
 [[nodiscard]] Path cached_pack(const SourceRef& source, const Recipe& recipe, const Path& cache,
                                ThreadPool& pool);
+
+struct Pack;
+
+// Container::verify. Bytes that a disk has changed leave no other trace, so a pack in the cache
+// that fails here is marked to be made again.
+void verify_weights(const Pack& pack, ThreadPool& pool);
 
 }  // namespace plangate

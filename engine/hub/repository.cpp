@@ -11,8 +11,10 @@
 #include <system_error>
 #include <utility>
 
+#include "engine/core/inputs.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
+#include "engine/core/text_file.h"
 #include "engine/hub/http.h"
 #include "engine/text/unicode.h"
 
@@ -68,7 +70,7 @@ HubSettings HubSettings::from_environment() {
                        environment("HF_HUB_CACHE").value_or(home / "hub")};
   const Path saved = environment("HF_TOKEN_PATH").value_or(home / "token");
   settings.token = trimmed(environment("HF_TOKEN") ? *environment("HF_TOKEN")
-                           : is_present(saved)     ? read_file(saved)
+                           : is_present(saved)     ? read_text(saved)
                                                    : "");
   std::string offline = environment("HF_HUB_OFFLINE").value_or("");
   for (char& c : offline) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
@@ -81,7 +83,7 @@ Repository::Repository(HubSettings settings, std::string id, const std::string& 
       id_(std::move(id)),
       root_(settings_.cache / ("models--" + replace_all(id_, "/", "--"))) {
   const Path ref = root_ / "refs" / revision;
-  const std::string cached = is_present(ref)                             ? trimmed(read_file(ref))
+  const std::string cached = is_present(ref)                             ? trimmed(peek_text(ref))
                              : is_folder(root_ / "snapshots" / revision) ? revision
                                                                          : "";
   commit_ = settings_.offline ? "" : ask_commit(revision);

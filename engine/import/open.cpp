@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -15,6 +16,8 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/file_format.h"
+#include "engine/core/inputs.h"
 #include "engine/core/progress.h"
 #include "engine/import/gguf.h"
 #include "engine/import/gguf_names.h"
@@ -105,9 +108,11 @@ Path only_gguf_in(const Path& folder) {
   std::vector<std::string> found;
   std::set<Path> later_parts;
   for (const Path& entry : list_folder(folder)) {
+    // A file that cannot be read may be the model, so MappedFile is left to name it.
     std::error_code ignored;
     if (later_parts.contains(entry) || !std::filesystem::is_regular_file(entry, ignored) ||
-        !is_gguf(MappedFile(entry)))
+        !(access(entry.c_str(), R_OK) == 0 ? format_of(entry).name == formats::kGguf
+                                           : is_gguf(MappedFile(entry))))
       continue;
     found.push_back(entry.filename());
     for (const Path& part : gguf_parts(entry)) later_parts.insert(part);
@@ -206,6 +211,10 @@ TensorFiles open_tensors(const Path& path, const SourceOptions& options) {
 std::string source_stamp(const Path& path, const SourceOptions& options) {
   const Path root = model_root(path);
   std::vector<Path> files = is_folder(root) ? list_folder(root) : gguf_parts(root);
+  // With a cached pack, a source's files are never opened. A folder may also hold earlier outputs,
+  // so the model's files there are protected by their formats alone.
+  if (!is_folder(root)) std::ranges::for_each(files, note_input);
+  note_input(options.mtp);
   if (const Path index = root / "model.safetensors.index.json"; is_present(index)) {
     for (const std::string& shard : shards_of(index)) files.push_back(root / shard);
   }
@@ -216,6 +225,7 @@ std::string source_stamp(const Path& path, const SourceOptions& options) {
   for (const Path& file : files) {
     struct stat status {};
     if (stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    if (file.extension() == kPb16iExtension || file.extension() == ".ref") note_input(file);
     // The change time moves even where a tool puts the modification time back.
     stamp += fmt::format("{} {} {} {}.{} {}.{}\n", file.filename().string(), status.st_size,
                          status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,

@@ -96,6 +96,7 @@ void check_replaceable(const Path& destination) {
                       name == kTokenizerFile;
     if (!pack || !ours) refuse_for(fmt::format("holds {}, which packing would remove", name));
   }
+  check_output_folder(destination);
 }
 
 }  // namespace

@@ -3,6 +3,8 @@
 
 #include <utility>
 
+#include "engine/core/inputs.h"
+
 namespace plangate {
 
 bool is_pack(const Path& folder) {
@@ -11,15 +13,9 @@ bool is_pack(const Path& folder) {
   for (const auto& [name, marker] :
        {std::pair{kConfigFile, kConfigFormat}, std::pair{kPlanFile, kConfigFormat},
         std::pair{kContainerFile, kContainerFormat}}) {
-    try {
-      if (is_present(folder / name)) {
-        const MappedFile file(folder / name);
-        if (text_of(file.bytes()).substr(0, 1 << 20).find(marker) != std::string_view::npos)
-          return true;
-      }
-    } catch (const Refusal&) {
-      continue;  // Whoever reads the folder will name the unreadable file.
-    }
+    const Pages file = peek_file(folder / name);
+    if (text_of(file.bytes()).substr(0, 1 << 20).find(marker) != std::string_view::npos)
+      return true;
   }
   return false;
 }

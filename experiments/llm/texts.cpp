@@ -13,8 +13,10 @@
 #include "engine/core/forward.h"
 #include "engine/core/hash.h"
 #include "engine/core/output.h"
+#include "engine/core/text_file.h"
 #include "engine/core/utf8.h"
 #include "engine/text/tokenizer.h"
+#include "experiments/folder.h"
 #include "fixtures/prompts.h"
 
 namespace plangate::experiments {
@@ -32,11 +34,10 @@ std::optional<Tokenizer> tokenizer_of(const Source& source) {
 
 std::vector<Token> tokens_of(const Path& file, const std::optional<Tokenizer>& tokenizer,
                              const Source& source) {
-  std::string text = read_file(file);
+  const std::string text = read_text(file);
   if (const std::size_t valid = valid_utf8_prefix(text); valid != text.size())
     refuse(Reason::kTextNotUtf8, fmt::format("{} is not UTF-8 at byte {}", file.string(), valid),
            "save it as UTF-8");
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   std::vector<Token> tokens =
       require_tokenizer(tokenizer, source.origin).encode(text, {.find_special = false});
   if (tokens.size() < kLeastTokens)
@@ -56,8 +57,8 @@ void write_texts(const Source& source, const Path& calibration, const Path& eval
     if (tokenizer)
       write_file(folder / name, given.empty() ? std::string(fallback) : read_file(given));
   };
-  write(calibration, kCalibrationText, "calibration.txt");
-  write(evaluation, kEvaluationText, "evaluation.txt");
+  write(calibration, kCalibrationText, kCalibrationFile);
+  write(evaluation, kEvaluationText, kEvaluationFile);
 }
 
 Texts::Texts(const Source& source, const Path& folder) : context_(source.config.context) {
@@ -69,8 +70,8 @@ Texts::Texts(const Source& source, const Path& folder) : context_(source.config.
                ? fixtures::random_tokens(kRandomTokens, source.config.vocabulary, seed)
                : tokens_of(folder / name, tokenizer, source);
   };
-  calibration_tokens = load("calibration.txt", 1);
-  evaluation_tokens = load("evaluation.txt", 2);
+  calibration_tokens = load(kCalibrationFile, 1);
+  evaluation_tokens = load(kEvaluationFile, 2);
 }
 
 Sequences Texts::calibration(const Sampling& sampling) const {

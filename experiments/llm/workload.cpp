@@ -166,8 +166,11 @@ class LanguageModel final : public Workload {
     const Path folder = tuning_folder(component);
     for (std::size_t layer = 0; layer < source_.config.layers.size(); ++layer) {
       if (!is_present(layer_file(folder, layer))) {
-        TuningJob{tuning, texts_.calibration(tuning.calibration), !tuned_alike()}.save(folder);
-        run_torch("tune", reference_, {"--job", folder}, pool_.size());
+        TuningJob{tuning, texts_.calibration(tuning.calibration), !tuned_alike(),
+                  to_hex(hash_bytes(bytes_of(model_stamp())))}
+            .save(folder);
+        run_torch("tune", reference_, {"--job", folder, "--settings", settings_hash(folder)},
+                  pool_.size());
       }
       candidate.apply(layer_file(folder, layer), grid);
     }

@@ -10,6 +10,7 @@
 
 #include "engine/core/forward.h"
 #include "engine/core/progress.h"
+#include "experiments/folder.h"
 #include "experiments/llm/tuning_job.h"
 #include "experiments/torch/algorithms.h"
 
@@ -18,8 +19,9 @@ namespace {
 
 class Tuner {
  public:
-  Tuner(const Source& source, const Path& folder)
+  Tuner(const Source& source, const Path& folder, const std::string& settings)
       : folder_(folder),
+        settings_(settings),
         job_(TuningJob::load(folder)),
         tuning_(job_.tuning),
         grid_(tuning_),
@@ -44,6 +46,7 @@ class Tuner {
       Block block(original_, layer, length_);
       if (!is_present(file)) {
         tune_block(block, layer);
+        check_settings(folder_, settings_);
         block.changes.save(file);
       } else if (tuning_.algorithm != Algorithm::kGptq) {
         floats_ = block.run(floats_, tuning_.batch);
@@ -95,6 +98,7 @@ class Tuner {
   }
 
   const Path& folder_;
+  const std::string& settings_;
   const TuningJob job_;
   const Tuning& tuning_;
   const Grid grid_;
@@ -109,9 +113,13 @@ class Tuner {
 
 }  // namespace
 
-void tune(const Source& source, const Path& folder, std::size_t threads) {
+void tune(const Source& source, const Path& folder, const std::string& settings,
+          std::size_t threads) {
+  const Descriptor lock = lock_job(folder / "..");
+  const std::string own = settings.empty() ? settings_hash(folder) : settings;
+  check_settings(folder, own);
   at::set_num_threads(static_cast<int>(threads));
-  Tuner(source, folder).run();
+  Tuner(source, folder, own).run();
 }
 
 }  // namespace plangate::experiments

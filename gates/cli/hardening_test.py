@@ -4,7 +4,6 @@
 import json
 import resource
 import shutil
-import signal
 import struct
 import subprocess
 import time
@@ -17,7 +16,6 @@ IDS = [1, 2, 3]
 
 def limited(plangate, limit, value, *args):
     def apply():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(limit, (value, value))
 
     command = plangate.command(*args, "--json")

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/core/output.h"
+#include "engine/core/signals.h"
 #include "engine/model/engine.h"
 #include "targets/cpu/cpu_target.h"
 
@@ -19,7 +20,13 @@ int main(int argc, char** argv) {
     std::fputs("usage: plangate-logits PACK FILE ID...\n", stderr);
     return 2;
   }
+  const auto report = [](const std::exception& error) {
+    std::fprintf(stderr, "plangate-logits: %s\n", error.what());
+    return 2;
+  };
+  handle_signals(report);
   try {
+    check_output(argv[2], formats::kUnmarked);
     const Pack pack = load_pack(argv[1]);
     std::vector<Token> tokens;
     for (const char* id : std::span(argv + 3, argv + argc)) tokens.push_back(std::stoul(id));
@@ -36,7 +43,6 @@ int main(int argc, char** argv) {
     fmt::print("{}\n", target->name());
     return 0;
   } catch (const std::exception& error) {
-    fmt::print(stderr, "plangate-logits: {}\n", error.what());
-    return 2;
+    return report(error);
   }
 }

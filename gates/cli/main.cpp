@@ -8,6 +8,7 @@
 #include "bench/cli/draft.h"
 #include "bench/cli/estimate.h"
 #include "engine/cli/commands.h"
+#include "engine/cli/program.h"
 #include "experiments/cli.h"
 #include "gates/cli/commands.h"
 #include "gates/cli/services.h"
@@ -32,7 +33,7 @@ bench::AuditedTarget audit(std::unique_ptr<Target> target, std::function<bool(co
 int main(int argc, char** argv) {
   using namespace plangate;
   const Services& services = all_services();
-  return run_command_line(argc, argv, [&](const Command& program) {
+  return run_program(argc, argv, [&](const Command& program) {
     add_pack_command(program, services);
     add_export_command(program, services);
     add_plan_command(program, services);

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -47,16 +48,19 @@ int new_target(const NewTargetOptions& options) {
            "give a new or empty folder");
   }
   const std::string name = name_for(options.folder);
-  make_folders(options.folder);
+  // A folder that exists is written in place, as it may be the shell's own.
+  std::optional<TempFolder> staged;
+  if (!is_present(options.folder)) staged.emplace(options.folder);
   for (const auto& [path, text] : example_files()) {
     if (path.starts_with(options.all_ops ? "gemv_only/" : "all_ops/")) continue;
     const std::string file = path == "project.cmake" ? "CMakeLists.txt"
                              : path == "project.md"  ? "README.md"
                                                      : Path(path).filename().string();
-    write_file(options.folder / file,
+    write_file((staged ? staged->path() : options.folder) / file,
                replace_all(replace_all(text, "@NAME@", name), "@SOURCES@",
                            options.all_ops ? "gemv.c steps.c target.c" : "gemv.c target.c"));
   }
+  if (staged) staged->move_to(options.folder);
   const std::string library = fmt::format("build/lib{}.so", name);
   print(options.json
             ? Json::object({{"folder", options.folder.string()}, {"library", library}}).dump()

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 // The one program that links libtorch, which is slow to start. The `math` gate and experiments
 // run it.
-#include <sys/prctl.h>
-
-#include <csignal>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/cli/model_options.h"
+#include "engine/cli/program.h"
+#include "engine/core/output.h"
 #include "engine/graph/import/open.h"
 #include "engine/graph/samples.h"
 #include "experiments/torch/tune.h"
@@ -27,6 +27,7 @@ struct Options {
   std::string component;
   Path output;
   std::string stamp;
+  std::string settings;
   std::size_t threads = usable_cores();
   bool json = false;
 };
@@ -44,6 +45,7 @@ void declare_source(const Command& command, Options& options) {
 }
 
 int write_baseline(const Options& options) {
+  check_output(options.output, gates::kBaselineFormat);
   const Source source = open(options);
   const ModelConfig& config = source.config;
   const Json json = read_json(options.ids);
@@ -71,6 +73,8 @@ int write_baseline(const Options& options) {
 }
 
 int write_graph_outputs(const Options& options) {
+  constexpr std::string_view kFormat = "plangate.float_outputs";
+  check_output(options.output, kFormat);
   const graph::Model model = graph::open_graph(options.model);
   const graph::Component& component = model.component(options.component);
   const graph::Tensors outputs = oracle::run_graph_in_torch(
@@ -80,7 +84,7 @@ int write_graph_outputs(const Options& options) {
   for (const std::vector<float>& values : outputs)
     tensors.push_back({std::to_string(tensors.size()), "F32",
                        component.shape(component.outputs[tensors.size()]), bytes_of(values)});
-  write_safetensors(options.output, tensors, Json::object());
+  write_safetensors(options.output, tensors, Json::object({{"format", kFormat}}));
   return kDone;
 }
 
@@ -90,7 +94,7 @@ int write_graph_outputs(const Options& options) {
 int main(int argc, char** argv) {
   using namespace plangate;
   Options options;
-  return run_command_line(argc, argv, [&](const Command& program) {
+  return run_program(argc, argv, [&](const Command& program) {
     const Command command = program.subcommand(
         "baseline", "Write the float oracle's logits and layer outputs, as safetensors",
         "baseline model.gguf --ids ids.json -o baseline.safetensors");
@@ -115,10 +119,9 @@ int main(int argc, char** argv) {
     declare_source(tune, options);
     tune.text("--job", "DIR", "The folder that the experiment has made for it", options.output,
               true);
+    tune.text("--settings", "HASH", "Refuse the folder unless its job has these", options.settings);
     tune.on_run([&] {
-      // A killed experiment must not leave this writing into its folder.
-      prctl(PR_SET_PDEATHSIG, SIGKILL);
-      experiments::tune(open(options), options.output, options.threads);
+      experiments::tune(open(options), options.output, options.settings, options.threads);
       return kDone;
     });
   });

@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstring>
 #include <filesystem>
 #include <utility>
 
@@ -109,8 +111,9 @@ std::string check_signature(const Path& folder, std::string_view manifest,
 
 Descriptor seal(Bytes bytes) {
   Descriptor file(memfd_create("kernel", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (file.get() < 0 || ftruncate(file.get(), static_cast<off_t>(bytes.size())) != 0)
-    throw std::bad_alloc();
+  if (file.get() < 0) throw std::bad_alloc();
+  if (ftruncate(file.get(), static_cast<off_t>(bytes.size())) != 0)
+    refuse_write("a kernel's copy in memory", std::strerror(errno));
   std::ranges::copy(bytes, Pages(file, bytes.size(), true).data());
   if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
     throw std::runtime_error("a kernel's copy could not be sealed");
@@ -194,6 +197,7 @@ std::vector<SignedFile> sign_kernel_set(const Path& folder, const minisign::Secr
   if (!is_folder(folder))
     refuse(Reason::kFileMissing, fmt::format("there is no folder {}", folder.string()),
            "give the folder of the kernels");
+  check_output(folder / kSignatureFile, formats::kSignature);
   const Path path = folder / kManifestFile;
   Json json = is_present(path) ? read_json(path) : manifest_of_all_files(folder);
   std::vector<SignedFile> files;

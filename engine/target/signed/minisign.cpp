@@ -1,17 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "engine/target/signed/minisign.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <sodium.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
 #include <utility>
 
 #include "engine/core/output.h"
+#include "engine/core/text_file.h"
 
 namespace plangate::minisign {
 namespace {
@@ -89,7 +87,7 @@ std::string signature_of(Bytes message, const SecretKey& key) {
 
 std::string key_bytes(const Path& path, std::size_t size, std::string_view kind,
                       std::string_view extension) {
-  const std::string text = read_file(path);
+  const std::string text = read_text(path);
   const auto lines = lines_of(text);
   std::string bytes = from_base64(lines[1].empty() ? lines[0] : lines[1], size);
   if (!bytes.starts_with(kPlain))
@@ -138,15 +136,15 @@ KeyId generate_keys(const Path& stem) {
                                        to_base64(bytes + bytes_in(secret) + checksum_of(secret)));
 
   if (stem.has_parent_path()) make_folders(stem.parent_path());
-  const Descriptor file(::open(secret_path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (file.get() < 0) refuse_write(secret_path, std::strerror(errno));
+  OutputFile secret_file(secret_path, 0600);
+  OutputFile public_file(public_path);
+  secret_file.append(bytes_of(text));
+  public_file.append(
+      bytes_of(fmt::format("{}minisign public key {}\n{}\n", kUntrusted, to_text(open.id),
+                           to_base64(std::string(kPlain) + bytes_in(open)))));
+  secret_file.commit_new();
   try {
-    if (::write(file.get(), text.data(), text.size()) != static_cast<ssize_t>(text.size()) ||
-        fsync(file.get()) != 0)
-      refuse_write(secret_path, std::strerror(errno));
-    write_file(public_path,
-               fmt::format("{}minisign public key {}\n{}\n", kUntrusted, to_text(open.id),
-                           to_base64(std::string(kPlain) + bytes_in(open))));
+    public_file.commit_new();
   } catch (const Refusal&) {
     unlink(secret_path.c_str());
     throw;
