@@ -21,12 +21,29 @@ namespace plangate {
 
 namespace {
 
-// The keeper leads the child's process group. It reads the child's id, in case that makes a group
-// of its own, and then waits for the end of its input. PR_SET_PDEATHSIG would not do: it misses
-// the children of scripts, and fires when the thread that started the child ends.
-constexpr const char* kKeeperScript =
-    "trap '' HUP INT TERM; exec 2>&-; read -r child; read -r _; "
-    "kill -s KILL -- ${child:+$child -$child} 0";
+// The keeper leads the child's process group. It reads the child's id, and waits for the end of its
+// input. It then kills the child's descendants, since some leave the group, as `timeout` does, and
+// last the group. PR_SET_PDEATHSIG would not do: it misses the children of scripts, and fires when
+// the thread that started the child ends.
+constexpr const char* kKeeperScript = R"sh(
+trap '' HUP INT TERM
+exec 2>&-
+end() {
+  below=
+  # A /proc of another namespace has other ids.
+  [ "$own" = $$ ] && for list in /proc/$1/task/*/children; do
+    read -r more <"$list"
+    below="$below $more" more=
+  done
+  kill -s KILL -- "$1" "-$1"
+  for each in $below; do end "$each"; done
+}
+read -r child
+read -r _
+read -r own _ </proc/self/stat
+[ "$child" ] && end "$child"
+kill -s KILL 0
+)sh";
 
 // In process group `group`, or in a new one if that is 0. Gives an error number.
 int spawn_on_socket(const std::vector<std::string>& arguments, int group, Descriptor& socket,
@@ -120,6 +137,12 @@ std::string Process::stop(double seconds) {
     for (const Stopwatch clock; waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
                                 ended.si_pid == 0 && clock.seconds() < seconds;)
       usleep(300);
+    if (ended.si_pid == 0) {
+      // The keeper finds all that the child has started, and closes its end when it has done.
+      shutdown(lifeline_.get(), SHUT_WR);
+      pollfd keeper{lifeline_.get(), POLLIN, 0};
+      poll(&keeper, 1, 1000);
+    }
     kill(-pid_, SIGKILL);
     kill_group();
     int status = 0;

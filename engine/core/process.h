@@ -40,7 +40,7 @@ class Process {
   void kill_group() const;
 
   Descriptor socket_;
-  Descriptor lifeline_;  // The keeper's input. It kills the child's group when this closes.
+  Descriptor lifeline_;  // The keeper's input. It kills the child when this closes.
   int keeper_ = 0;
   int pid_ = 0;
   std::optional<int> status_;

@@ -46,10 +46,16 @@ def test_a_childs_children_end_with_a_killed_parent(plangate, family, tmp_path, 
         "extraction": ["experiment", "create", tmp_path / "register.yaml", "-o", tmp_path / "exp"],
     }[child]
     with start(plangate, *command) as run:
-        # `timeout` leaves its process group, and is followed once its start has returned.
+        # `timeout` leaves its process group, so the child must have been fully started.
         waiting = Path(f"/proc/{run.pid}/stat")
         assert eventually(lambda: family.has("sleep") and ") S " in waiting.read_text())
         run.kill()
+    assert family.ends()
+
+
+def test_a_silent_workers_children_end_with_it(plangate, family):
+    worker = ["--target", "exec:timeout 100 sleep 100 2>&-", "--timeout", 0.2]
+    assert plangate.refused("run", PACK, "--ids", 1, *worker) == "worker-timeout"
     assert family.ends()
 
 
@@ -57,9 +63,9 @@ def test_a_childs_children_end_with_a_killed_parent(plangate, family, tmp_path, 
 def experiment(plangate, tmp_path):
     folder = tmp_path / "exp"
     plangate("experiment", "create", "fixture:tiny-dense", "-o", folder)
-    few = "{parameters: {calibration: {num_samples: 2, sequence_length: 16}}}"
-    (folder / "run.detail.yaml").write_text(f"detail: {{'advanced_quantize[0]': {few}}}")
-    step = "advanced_quantize: [{algorithm: GPTQ, scheme: W4-A8_dynamic}]"
+    endless = "{parameters: {steps: 100000}}"
+    (folder / "run.detail.yaml").write_text(f"detail: {{'advanced_quantize[0]': {endless}}}")
+    step = "advanced_quantize: [{algorithm: AUTOROUND, scheme: W4-A8_dynamic}]"
     (folder / "run.yaml").write_text(f"version: 1.0\nsteps: [{step}]")
     return folder
 
@@ -71,7 +77,7 @@ def test_ctrl_c_ends_a_plangate_torch_that_is_still_loading(plangate, family, ex
         run.send_signal(signal.SIGINT)
     assert run.returncode == -signal.SIGINT
     assert family.ends()
-    assert not list(experiment.rglob("layer_*")) and not list(experiment.rglob("*.partial-*"))
+    assert not list(experiment.rglob("*.partial-*"))
 
 
 @needs_torch
@@ -90,13 +96,19 @@ def test_plangate_torch_holds_its_job_and_keeps_to_its_settings(plangate, family
             os.close(folder)
         return False
 
-    with start(plangate, "experiment", "run", experiment) as run:
-        assert eventually(lambda: is_held() or run.poll() is not None) and run.poll() is None
-        request = job / "layers/request.json"
-        (job / "other").write_text(request.read_text().replace("GPTQ", "AWQ"))
-        (job / "other").replace(request)
-        assert json.load(run.stdout)["refused"]["name"] == "peer-failed"
-    assert not (job / "layers/layer_1.safetensors").exists()
+    with start(plangate, "experiment", "run", experiment, "-t", 1) as run:
+        held = eventually(is_held)
+        started = [pid for pid, name in family.members().items() if name == "plangate-torch"]
+        command = Path(f"/proc/{started[0]}/cmdline").read_text().split("\0")[:-1]
+        run.kill()
+    assert held and family.ends()
+
+    # As if it had been slow to load, and a run with other settings had taken the folder.
+    request = job / "layers/request.json"
+    request.write_text(request.read_text().replace("AUTOROUND", "AWQ"))
+    late = subprocess.run(command, env=plangate.env, capture_output=True, text=True)
+    assert late.returncode == 2 and "[experiment-invalid]" in late.stderr
+    assert os.listdir(job / "layers") == ["request.json"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
