@@ -114,14 +114,15 @@ std::string to_text(const Json& json) {
 }
 
 int infer(const InferOptions& options, const Services& services) {
-  note_input(options.input);
-  check_output(options.output, formats::kGraphOutputs);
   const std::optional<Model> given = options.open_graph();
   if (!given && !is_present(options.model))
     refuse(Reason::kFileMissing, options.model + " does not exist",
            "give a .pt2 or ONNX file, or a pack; `plangate experiment create` extracts a Hugging "
            "Face model's graphs");
   const Model model = given ? *given : open_graph(options.model);
+  // Only now is any external data known to be an input.
+  note_input(options.input);
+  check_output(options.output, formats::kGraphOutputs);
   const graph::Component& component = model.component(options.component);
   Inference settings = read_inference(options.config, model.inference, options.model);
   if (options.input_factor) settings.input_factor = options.input_factor;
