@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "engine/cli/command.h"
+#include "engine/core/escape.h"
 #include "engine/core/progress.h"
-#include "engine/text/unicode.h"
 
 namespace plangate::bench {
 namespace {
@@ -100,11 +100,9 @@ std::string format_csv(std::span<const Row> rows) {
     for (const auto& [key, value] : json.members()) {
       keys.push_back(key);
       const auto* words = value.get<std::string>();
-      const bool plain = words != nullptr && words->find_first_of(",\"\r\n") == std::string::npos;
       cells.push_back(value.is_null()    ? ""
                       : words == nullptr ? value.dump_compact()
-                      : plain            ? *words
-                                         : '"' + replace_all(*words, "\"", "\"\"") + '"');
+                                         : csv_cell(*words));
     }
     text += (text.empty() ? join(keys, ",") + "\n" : "") + join(cells, ",") + "\n";
   }
@@ -129,12 +127,13 @@ std::string format_markdown(std::span<const Row> rows, const std::string& model)
   if (compared) table[0].insert(table[0].end(), {"peer tokens/s", "ratio (95%)", "peer settings"});
   std::string after;
   for (const Row& row : rows) {
-    std::vector<std::string>& cells = table.emplace_back(std::vector<std::string>{
-        replace_all(row.target, "|", "\\|"), std::to_string(row.threads), row.test.name()});
+    const std::string target = markdown_text(row.target);
+    std::vector<std::string>& cells = table.emplace_back(
+        std::vector<std::string>{target, std::to_string(row.threads), row.test.name()});
     if (!row.problem.empty()) {
       cells.emplace_back("no figure");
-      after +=
-          fmt::format("\n{} on {} has no figure: {}\n", row.test.name(), row.target, row.problem);
+      after += fmt::format("\n{} on {} has no figure: {}\n", row.test.name(), target,
+                           markdown_text(row.problem));
     } else {
       cells.insert(cells.end(), {fmt::format("{:.2f} ± {:.2f}", median(row.tokens_per_second),
                                              spread(row.tokens_per_second)),
@@ -145,7 +144,7 @@ std::string format_markdown(std::span<const Row> rows, const std::string& model)
         cells.insert(cells.end(), {fmt::format("{:.2f}", row.peer->tokens_per_second),
                                    fmt::format("{:.2f} ({:.2f} to {:.2f})", row.peer->ratio.value,
                                                row.peer->ratio.low, row.peer->ratio.high),
-                                   row.peer->settings});
+                                   markdown_text(row.peer->settings)});
     }
     cells.resize(table[0].size());
     if (row.profile.empty()) continue;
@@ -157,10 +156,11 @@ std::string format_markdown(std::span<const Row> rows, const std::string& model)
                        fmt::format("{:.1f}", 1e6 * seconds),
                        fmt::format("{:.1f}%", 100 * seconds / total)});
     }
-    after += fmt::format("\n{} on {}, {} threads:\n\n{}", row.test.name(), row.target, row.threads,
+    after += fmt::format("\n{} on {}, {} threads:\n\n{}", row.test.name(), target, row.threads,
                          format_table(split, true));
   }
-  return fmt::format("{} on {}\n\n{}{}", model, processor_name(), format_table(table, true), after);
+  return fmt::format("{} on {}\n\n{}{}", markdown_text(model), markdown_text(processor_name()),
+                     format_table(table, true), after);
 }
 
 }  // namespace

@@ -3,22 +3,25 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <cstddef>
 
-#include "engine/text/unicode.h"
+#include "engine/core/escape.h"
 
 namespace plangate::gates {
 namespace {
 
-std::string shell_word(const std::string& word) {
-  const bool plain = std::ranges::all_of(word, [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
-           std::string_view("/._-:").find(c) != std::string_view::npos;
-  });
-  return plain ? word : "'" + replace_all(word, "'", "'\\''") + "'";
+// A value that starts with a dash would be read as an option.
+std::string option_words(std::string_view name, const std::string& value) {
+  return fmt::format("{}{}{}", name, value.starts_with('-') ? "=" : " ", shell_word(value));
+}
+
+std::string path_word(const Path& path) {
+  return shell_word((path.string().starts_with('-') ? "." / path : path).string());
+}
+
+std::string labelled(std::string_view label, std::string_view text) {
+  return fmt::format("  {:<8} {}\n", label, one_line(text));
 }
 
 }  // namespace
@@ -63,37 +66,52 @@ Json to_json(const Failure& failure) {
 }
 
 std::string target_words(const std::string& spec, const TargetOptions& options) {
-  std::string words = shell_word(spec);
-  if (const auto kernels = options.kernels_for(spec.starts_with("xdna") ? "xdna" : spec))
-    words += " --kernels " + shell_word(*kernels);
-  for (const Path& key : options.trust) words += " --trust " + shell_word(key);
-  if (!options.device.empty()) words += " --device " + shell_word(options.device);
-  return options.lease.empty() ? words : words + " --lease " + options.lease;
+  // Of all targets, only a plug-in's path can start with a dash.
+  std::vector<std::string> words{spec.starts_with('-') ? path_word(spec) : shell_word(spec)};
+  const auto add = [&](std::string_view name, const std::string& value) {
+    if (!value.empty()) words.push_back(option_words(name, value));
+  };
+  const bool is_xdna = spec == "xdna" || spec == "xdna-model" || spec.starts_with("xdna:");
+  add("--kernels", options.kernels_for(is_xdna ? "xdna" : spec).value_or(""));
+  for (const Path& key : options.trust) add("--trust", key);
+  add("--device", options.device);
+  if (options.timeout != TargetOptions().timeout)
+    add("--timeout", fmt::format("{}", options.timeout));
+  add("--lease", options.lease);
+  return join(words, " ");
 }
 
 std::string format_failure(const Failure& failure, const std::string& target) {
-  std::string text = fmt::format("  at       {}\n  found    {}\n", failure.place, failure.message);
+  std::string text = labelled("at", failure.place) + labelled("found", failure.message);
   if (failure.mismatch) {
-    if (!failure.mismatch->pattern.empty())
-      text += fmt::format("  pattern  {}\n", failure.mismatch->pattern);
-    text += fmt::format("  map      {}\n", join(failure.mismatch->map, "\n           "));
+    if (!failure.mismatch->pattern.empty()) text += labelled("pattern", failure.mismatch->pattern);
+    for (const std::string& line : failure.mismatch->map)
+      text += labelled(&line == &failure.mismatch->map.front() ? "map" : "", line);
   }
   if (!failure.replay.empty())
-    text += fmt::format("  shrunk   {}\n  replay   plangate replay {} --target {}\n",
-                        failure.shrunk, shell_word(failure.replay), target);
+    text += labelled("shrunk", failure.shrunk) +
+            labelled("replay", fmt::format("plangate replay {} --target {}",
+                                           path_word(failure.replay), target));
   return text;
 }
 
 std::string format_result(const Result& result, const std::string& target, bool coverage) {
   const bool failed = result.outcome() == Outcome::kFail;
-  std::string text = fmt::format("{:<11} {:<5} {:>5} cases {:>6.1f} s{}\n", result.name,
-                                 failed ? "FAIL" : name_of(result.outcome()), result.cases(),
-                                 result.seconds, failed ? "" : "  " + result.summary);
+  const bool recorded = result.outcome() == Outcome::kPass && result.recorded_only;
+  std::string text =
+      fmt::format("{:<11} {:<5} {:>5} cases {:>6.1f} s{}\n", result.name,
+                  failed     ? "FAIL"
+                  : recorded ? "recorded"
+                             : name_of(result.outcome()),
+                  result.cases(), result.seconds, failed ? "" : "  " + one_line(result.summary));
   for (const auto& [family, row] : coverage ? result.coverage : decltype(result.coverage)())
-    text += fmt::format("  {:>5} of {:<5} {}\n", row.run, row.planned, family);
+    text += fmt::format("  {:>5} of {:<5} {}{}\n", row.run, row.planned, one_line(family),
+                        row.tests.value_or(result.tests) == result.tests
+                            ? ""
+                            : fmt::format(" (tests {})", name_of(*row.tests)));
   for (const std::string& note :
        coverage || result.name != "kernels" ? result.notes : std::vector<std::string>())
-    text += fmt::format("  note     {}\n", note);
+    text += labelled("note", note);
   for (const Failure& failure : result.failures) text += format_failure(failure, target) + "\n";
   return text;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// A gate's result, as text and as JSON.
+// A gate's result, as JSON and as text that is escaped for a terminal.
 #pragma once
 
 #include <string>

@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -13,18 +14,19 @@
 #include <new>
 #include <utility>
 
+#include "engine/core/escape.h"
 #include "engine/core/output.h"
 
 namespace plangate {
 namespace {
 
 int report(const Refusal& refusal, bool json) {
-  fmt::print(stderr, "plangate: {}\n  {}\n", refusal.what(), refusal.remedy());
+  fmt::print(stderr, "plangate: {}\n  {}\n", one_line(refusal.what()), one_line(refusal.remedy()));
   if (json) {
     const Json facts = Json::object({{"name", name_of(refusal.reason())},
                                      {"detail", refusal.detail()},
                                      {"remedy", refusal.remedy()}});
-    std::fputs(Json::object({{"refused", facts}}).dump().c_str(), stdout);
+    std::fputs(terminal_text(Json::object({{"refused", facts}}).dump()).c_str(), stdout);
   }
   return kRefused;
 }
@@ -140,7 +142,7 @@ int run_command_line(int argc, char** argv, const std::function<void(const Comma
       std::any_of(argv + 1, argv + argc, [](std::string_view word) { return word == "--json"; });
   CLI::App app("Runs LLMs on NPUs and CPUs, and proves that every target gives the same bits.",
                "plangate");
-  app.set_version_flag("--version", "plangate " PLANGATE_VERSION);
+  app.set_version_flag("--version", fmt::format("plangate {}", program_version()));
   app.require_subcommand(0, 1);
   app.footer(
       "MODEL is a pack, a Hugging Face folder or id, a GGUF file, or fixture:NAME.\nExit status: 0 "
@@ -171,12 +173,16 @@ int run_command_line(int argc, char** argv, const std::function<void(const Comma
   }
 }
 
+std::string_view program_version() { return PLANGATE_VERSION; }
+
 void print(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+  const std::string out = isatty(STDOUT_FILENO) != 0 ? terminal_text(text) : std::string(text);
+  if (std::fwrite(out.data(), 1, out.size(), stdout) != out.size() || std::fflush(stdout) != 0)
     refuse_write("standard output", std::strerror(errno));
 }
 
-std::string format_table(const std::vector<std::vector<std::string>>& rows, bool markdown) {
+std::string format_table(std::vector<std::vector<std::string>> rows, bool markdown) {
+  for (auto& row : rows) std::ranges::transform(row, row.begin(), one_line);
   const auto width_of = [](const std::string& cell) -> std::size_t {
     return std::ranges::count_if(cell, [](char c) { return (c & 0xc0) != 0x80; });
   };

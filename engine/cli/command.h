@@ -84,10 +84,15 @@ class Command {
 // Parses, runs the chosen command, and prints any refusal. Gives the exit status.
 int run_command_line(int argc, char** argv, const std::function<void(const Command&)>& declare);
 
-// Standard output. A failure to write is a refusal.
+// "1.2.3"
+[[nodiscard]] std::string_view program_version();
+
+// Standard output. A failure to write is a refusal. A terminal gets no control character but line
+// feeds and tabs, while a pipe gets every byte, so pass other people's text through `one_line`.
 void print(std::string_view text);
-// Columns padded to one width. The first row is the heading.
-[[nodiscard]] std::string format_table(const std::vector<std::vector<std::string>>& rows,
+// Columns padded to one width, with each cell on one line. The first row is the heading. For
+// Markdown, pass other people's text through `markdown_text`.
+[[nodiscard]] std::string format_table(std::vector<std::vector<std::string>> rows,
                                        bool markdown = false);
 
 }  // namespace plangate

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/core/escape.h"
 #include "gates/cli/commands.h"
 
 namespace plangate {
@@ -27,8 +28,9 @@ void add_lease_command(const Command& program) {
     const std::vector<std::string> queue = lease_queue(lease_folder(), options->device);
     const auto waiting = std::span(queue).subspan(queue.empty() ? 0 : 1);
     std::string text = queue.empty() ? fmt::format("{} is free\n", options->device)
-                                     : fmt::format("held by  {}\n", queue.front());
-    for (const std::string& holder : waiting) text += fmt::format("waiting  {}\n", holder);
+                                     : fmt::format("held by  {}\n", one_line(queue.front()));
+    for (const std::string& holder : waiting)
+      text += fmt::format("waiting  {}\n", one_line(holder));
     print(options->json ? Json::object({{"holder", queue.empty() ? Json() : queue.front()},
                                         {"waiting", Json::array(waiting)}})
                               .dump()

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/core/escape.h"
 #include "engine/target/worker/client.h"
 #include "gates/cli/commands.h"
 #include "gates/cli/targets.h"
@@ -62,7 +63,7 @@ int replay(const ReplayOptions& options) {
   } else {
     print(loaded.tolerance_bits
               ? "PASS WITHIN TOLERANCE, NOT BIT-EXACT\n"
-              : fmt::format("PASS: {} gives the expected bits\n", options.target));
+              : fmt::format("PASS: {} gives the expected bits\n", one_line(options.target)));
   }
   return fault ? kNotPassed : kDone;
 }
