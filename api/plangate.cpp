@@ -20,8 +20,8 @@
 #include "engine/text/generate.h"
 #include "engine/text/tokenizer.h"
 #include "gates/cli/services.h"
+#include "gates/release/facts.h"
 #include "gates/release/matrix.h"
-#include "gates/release/standing.h"
 
 namespace plangate::api {
 namespace {
@@ -58,12 +58,11 @@ GateReport gate(const std::string& model, const Options& options,
     GateOptions own = options_for(model, options);
     own.only = only;
     const Json json = gates::Matrix({.pairings = {{model, options.target, own}}}, all_services())
-                          .run({}, std::nullopt, [](const std::string& /*line*/) {});
+                          .run({}, nullptr, [](const std::string& /*line*/) {});
     const JsonOrigin origin = gates::report_origin("the report");
     const Field report(json, origin);
-    std::string line = gates::verdict_line(report);
-    line.pop_back();
-    return GateReport{report.at("verdict").string().starts_with("pass"), line, json.dump()};
+    return GateReport{report.at("verdict").string().starts_with("pass"),
+                      gates::verdict_line(report), json.dump()};
   });
 }
 

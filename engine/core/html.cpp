@@ -22,12 +22,15 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .2em .8em; text-align: left; vertical-align: top; border-bottom: 1px solid #e6eaef; }
 th { background: #f6f8fa; }
 p, li, h1 { overflow-wrap: anywhere; }
+dl { display: grid; grid-template-columns: 8em minmax(0, 1fr); gap: .15em 1em; }
+dt { color: #57606a; }
+dd { margin: 0; overflow-wrap: anywhere; }
 pre { background: #f6f8fa; padding: .8em; }
 .track { display: inline-block; width: 6em; margin-right: .5em; background: #eef1f4; }
 .fill { display: block; height: .7em; background: #0969da; }
 .pass { color: #116329; font-weight: 600; }
 .fail { color: #b3202c; font-weight: 600; }
-.skipped, .inconclusive, .waived { color: #7d4e00; font-weight: 600; }
+.skipped, .inconclusive, .recorded, .waived { color: #7d4e00; font-weight: 600; }
 svg { max-width: 44em; font-size: 12px; }
 )";
 constexpr std::array kColours{"#0969da", "#bc4c00", "#1a7f37", "#8250df"};

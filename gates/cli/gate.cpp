@@ -8,10 +8,11 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/core/escape.h"
 #include "engine/core/output.h"
 #include "gates/cli/commands.h"
+#include "gates/release/facts.h"
 #include "gates/release/matrix.h"
-#include "gates/release/standing.h"
 #include "gates/runner.h"
 
 namespace plangate {
@@ -61,28 +62,56 @@ int list(const gates::Matrix& matrix, bool json) {
   if (json) print(Json::object({{"jobs", jobs}}).dump());
   for (Json& job : json ? std::span<Json>() : jobs) {
     std::vector<std::string> words;
-    for (const auto& [key, value] : job.members()) words.push_back(*value.get<std::string>());
+    for (const auto& [key, value] : job.members())
+      words.push_back(one_line(*value.get<std::string>()));
     print(join(words, "\t") + "\n");
   }
   return kDone;
 }
 
+// Requires the model to be open, so that its files are known as inputs.
+void check_baseline_output(const Path& file) {
+  if (file.empty()) return;
+  check_output(file, "plangate.cost_baseline");
+  // A pipe would wait here for its reader.
+  if (!is_present(file) || is_folder(file)) const OutputFile can_be_written(file);
+}
+
+// With a folder, any earlier report is set aside before the run can be refused.
+gates::ReleasePolicy begin_run(const RunOptions& options, const Command& command,
+                               const std::optional<gates::ReportFolder>& folder) {
+  gates::ReleasePolicy policy;
+  try {
+    policy = policy_of(options, command);
+  } catch (const Refusal&) {
+    if (folder) folder->set_aside(options.policy);
+    throw;
+  }
+  if (!folder) return policy;
+  folder->check_run(policy);
+  folder->set_aside(options.policy);
+  return policy;
+}
+
 int gate(const RunOptions& options, const Command& command, const Services& services) {
-  const gates::ReleasePolicy policy = policy_of(options, command);
-  if (options.report && !options.list) make_folders(*options.report);
+  std::optional<gates::ReportFolder> folder;
+  if (options.report && !options.list) folder.emplace(*options.report);
+  const gates::ReleasePolicy policy = begin_run(options, command, folder);
   gates::Matrix matrix(policy, services);
   if (options.list) return list(matrix, options.json);
+  check_baseline_output(options.settings.save_baseline);
   if (const std::size_t jobs = matrix.list().size(); options.shard.count > jobs)
     refuse(Reason::kUsage,
            fmt::format("there are {} jobs, so {} shards would not all have one", jobs,
                        options.shard.count),
            "use fewer shards");
-  const Json json = matrix.run(options.shard, options.report, [&](const std::string& text) {
-    options.json ? static_cast<void>(std::fputs(text.c_str(), stderr)) : print(text);
-  });
+  const Json json =
+      matrix.run(options.shard, folder ? &*folder : nullptr, [&](const std::string& text) {
+        options.json ? static_cast<void>(std::fputs(text.c_str(), stderr)) : print(text);
+      });
   const JsonOrigin origin = gates::report_origin("the report");
   const Field report(json, origin);
-  print(options.json ? json.dump() : gates::verdict_line(report));
+  print(options.json ? json.dump() : "\n" + gates::to_terminal(report));
   return report.at("verdict").string().starts_with("pass") ? kDone : kNotPassed;
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// merge, signoff and verify.
+// merge, waive, signoff and verify.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,73 +8,66 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
+#include "engine/core/escape.h"
 #include "gates/cli/commands.h"
+#include "gates/release/facts.h"
+#include "gates/release/gated_files.h"
+#include "gates/release/merge.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/signoff.h"
-#include "gates/release/standing.h"
+#include "gates/release/waive.h"
 
 namespace plangate {
 namespace {
 
 struct ReleaseOptions : ModelOptions {
   Path folder;
+  Path policy;
   std::vector<Path> shards;
   KeyOptions key;
   std::vector<Path> trust;
   std::vector<Path> kernels;
 };
 
-int merge(const ReleaseOptions& options) {
-  const Json json = gates::merge_reports(options.shards, options.folder);
+int print_report(const Json& json, const ReleaseOptions& options) {
   const JsonOrigin origin = gates::report_origin(options.folder);
   const Field report(json, origin);
-  print(options.json ? json.dump() : gates::verdict_line(report));
+  print(options.json ? json.dump() : gates::to_terminal(report));
   return report.at("verdict").string().starts_with("pass") ? kDone : kNotPassed;
 }
 
-std::string describe_statement(const Field& predicate) {
-  const std::vector<Field> waived = predicate.at("waived").items();
+// The rest of a first line, the signers, and what the report said on the day of its sign-off.
+std::string describe_signoff(const gates::SignOff& signoff, const Path& folder) {
+  const JsonOrigin origin = gates::report_origin(folder);
+  const Field predicate = Field(signoff.statement, origin).at("predicate");
+  const Field report(signoff.report, origin);
+  const std::string& day = predicate.at("date").string();
+  const gates::Tally tally(gates::standings(report, day));
   std::string text = fmt::format(
-      "{} required gates passed, and {} were waived, under {}\n",
-      predicate.at("gates").items().size() - waived.size(), waived.size(),
-      predicate.find("policy") ? "the policy " + predicate.at("policy").string() : "no policy");
-  for (const Field& each : waived) {
-    text += fmt::format(
-        "  waived       {} of {} on {} ({}), until {}: {}\n", each.at("gate").string(),
-        each.at("model").string(), each.at("target").string(), each.at("status").string(),
-        each.at("waiver").at("expires").string(), each.at("waiver").at("reason").string());
-  }
-  for (const Field& subject : predicate.at("subjects").items()) {
-    const std::string pairing =
-        subject.at("model").string() + " on " + subject.at("target").string();
-    std::vector<std::string> gates;
-    for (const Field& gate : subject.at("not_covered").items()) gates.push_back(gate.string());
-    if (!gates.empty()) text += fmt::format("  not covered  {} of {}\n", join(gates), pairing);
-    const auto show = [&](const char* label, const std::optional<Field>& settings) {
-      if (settings && !settings->members().empty())
-        text +=
-            fmt::format("  {:<12} {} for {}\n", label, settings->json().dump_compact(), pairing);
-    };
-    show("options", subject.find("options"));
-    show("math bounds", subject.at("thresholds").find("math"));
-    const std::vector<Field> required = subject.at("required").items();
-    if (!subject.at("hashes").find("baseline") &&
-        std::ranges::count(required, "cost", &Field::string) != 0)
-      text += fmt::format("  no baseline  cost of {}\n", pairing);
-    if (subject.at("budget").number() < 1)
-      text += fmt::format("  budget       {} for {}\n", subject.at("budget").number(), pairing);
-  }
-  return text;
+      "{} required gates passed, {}and {} were waived, under {}\n", tally.passed,
+      tally.recorded == 0 ? "" : fmt::format("{} only recorded figures, ", tally.recorded),
+      tally.waived,
+      predicate.find("policy") ? "the policy " + one_line(predicate.at("policy").string())
+                               : "no policy");
+  for (const gates::Signer& signer : signoff.signers)
+    text +=
+        fmt::format("  signed by    {}{}\n", minisign::to_text(signer.id),
+                    signer.trusted   ? ""
+                    : signer.checked ? ", a key that was not given with --trust"
+                                     : ", unchecked, since that key was not given with --trust");
+  return text + gates::to_terminal(report, day);
 }
 
 int sign_off(const ReleaseOptions& options) {
   const minisign::SecretKey key = options.key.read();
-  const Json statement = gates::sign_off(options.folder, key);
-  const JsonOrigin origin = gates::report_origin(options.folder);
-  print(options.json ? statement.dump()
-                     : fmt::format("signed off {} with key {}: {}", options.folder.string(),
-                                   minisign::to_text(key.id),
-                                   describe_statement(Field(statement, origin).at("predicate"))));
+  if (!options.policy.empty() && !is_present(options.folder / gates::kStatementFile))
+    gates::apply_waivers(options.folder, options.policy);
+  const gates::SignOff signoff =
+      gates::sign_off(options.folder, key, {options.trust, options.policy});
+  print(options.json
+            ? signoff.statement.dump()
+            : fmt::format("signed off {} with key {}: {}", one_line(options.folder.string()),
+                          minisign::to_text(key.id), describe_signoff(signoff, options.folder)));
   return kDone;
 }
 
@@ -84,13 +77,19 @@ int verify(const ReleaseOptions& options, const Services& services) {
            "give the signer's public key with --trust NAME.pub");
   if (options.plan_file && options.model.empty())
     refuse(Reason::kUsage, "--plan is checked only with its model", "add --model");
-  const Json statement = gates::verify_signoff(options.folder, options.trust);
+  const gates::SignOff signoff =
+      gates::verify_signoff(options.folder, {options.trust, options.policy});
   const JsonOrigin origin = gates::report_origin(options.folder / gates::kStatementFile);
-  const Field predicate = Field(statement, origin).at("predicate");
+  const Field predicate = Field(signoff.statement, origin).at("predicate");
   Json::Array checked;
-  std::string text =
-      fmt::format("VERIFIED: {} is as it was signed off on {}; {}", options.folder.string(),
-                  predicate.at("date").string(), describe_statement(predicate));
+  std::string text = fmt::format(
+      "VERIFIED: {} is as it was signed off on {}; {}", one_line(options.folder.string()),
+      one_line(predicate.at("date").string()), describe_signoff(signoff, options.folder));
+  if (!options.policy.empty()) {
+    checked.push_back(
+        Json::object({{"path", options.policy.string()}, {"gated_as", Json::Array{"the policy"}}}));
+    text += one_line(options.policy.string()) + " is the policy that was signed off\n";
+  }
   const auto add = [&](const std::string& file, const char* key,
                        const std::vector<Field>& matches) {
     std::vector<std::string> gated_as;
@@ -99,7 +98,7 @@ int verify(const ReleaseOptions& options, const Services& services) {
         gated_as.push_back(subject.at(key).string());
     }
     checked.push_back(Json::object({{"path", file}, {"gated_as", Json::array(gated_as)}}));
-    text += fmt::format("{} is what was gated as {}\n", file, join(gated_as));
+    text += one_line(fmt::format("{} is what was gated as {}", file, join(gated_as))) + "\n";
   };
   std::vector<Field> subjects = predicate.at("subjects").items();
   if (!options.model.empty()) {
@@ -108,11 +107,17 @@ int verify(const ReleaseOptions& options, const Services& services) {
   }
   for (const Path& kernels : options.kernels)
     add(kernels, "target", gates::verify_kernels(subjects, kernels));
-  print(options.json
-            ? Json::object(
-                  {{"verified", true}, {"checked", checked}, {"predicate", predicate.json()}})
-                  .dump()
-            : text);
+  Json::Array signers;
+  for (const gates::Signer& signer : signoff.signers)
+    signers.push_back(Json::object({{"key", minisign::to_text(signer.id)},
+                                    {"file", signer.file.filename().string()},
+                                    {"trusted", signer.trusted}}));
+  print(options.json ? Json::object({{"verified", true},
+                                     {"checked", checked},
+                                     {"signers", signers},
+                                     {"predicate", predicate.json()}})
+                           .dump()
+                     : text);
   return kDone;
 }
 
@@ -125,13 +130,31 @@ void add_release_commands(const Command& program, const Services& services) {
   merging.repeated("DIR", "", "Each shard's --report folder",
                    [options](const std::string& given) { options->shards.emplace_back(given); });
   merging.text("-o,--output,--report", "DIR", "A new folder", options->folder, true);
-  merging.on_run([options] { return merge(*options); });
+  merging.on_run([options] {
+    return print_report(gates::merge_reports(options->shards, options->folder), *options);
+  });
+
+  const Command waiving =
+      program.subcommand("waive", "Apply a policy's new waivers to its report, and run nothing",
+                         "waive report --policy release.yaml");
+  waiving.text("DIR", "", "The --report folder", options->folder);
+  waiving.text("--policy", "FILE", "The policy that was run, with other waivers", options->policy,
+               true);
+  waiving.on_run([options] {
+    return print_report(gates::apply_waivers(options->folder, options->policy), *options);
+  });
 
   const Command signing =
       program.subcommand("signoff", "Sign a report, if every required gate passed or is waived",
                          "signoff report --key release.key");
   signing.text("DIR", "", "The --report folder", options->folder);
   options->key.declare(signing);
+  signing.text("--policy", "FILE",
+               "Sign under this policy, first applying any new waivers as `waive` does",
+               options->policy);
+  signing.repeated("--trust", "NAME.pub",
+                   "Add this signature only to one by this key; may be repeated",
+                   [options](const std::string& given) { options->trust.emplace_back(given); });
   signing.on_run([options] { return sign_off(*options); });
 
   const Command verifying = program.subcommand("verify", "Check a sign-off, offline",
@@ -139,6 +162,8 @@ void add_release_commands(const Command& program, const Services& services) {
   verifying.text("DIR", "", "The folder that was signed off", options->folder);
   verifying.repeated("--trust", "NAME.pub", "Trust this key; may be repeated",
                      [options](const std::string& given) { options->trust.emplace_back(given); });
+  verifying.text("--policy", "FILE", "Also require that the sign-off is under this policy",
+                 options->policy);
   verifying.text("--model", "MODEL", "Also check that this model is one that was gated",
                  options->model);
   verifying.text("--plan", "FILE", "The plan that it was gated with, if not its own",
@@ -149,7 +174,7 @@ void add_release_commands(const Command& program, const Services& services) {
   verifying.text("--cache-dir", "DIR", "Where a source is packed", options->cache_dir);
   declare_source_options(verifying, options->source_options);
   verifying.on_run([options, &services] { return verify(*options, services); });
-  for (const Command& command : {merging, signing, verifying})
+  for (const Command& command : {merging, waiving, signing, verifying})
     command.flag("--json", "Print one JSON document", options->json);
 }
 

@@ -12,27 +12,14 @@ from xml.etree import ElementTree
 import jsonschema
 import pytest
 from conftest import ROOT
+from releases import MODEL, WAIVER, Release
 
-MODEL = ROOT / "fixtures/packs/v1-i8"
 ATTACK = '<img src=x onerror="document.title=1">|*a* [b](c) ]]>&\x1b'
-WAIVER = "waivers: [{{gate: {}, reason: {}, expires: {}}}]"
 
 
 @pytest.fixture
 def release(plangate, tmp_path):
-    """Runs a policy into tmp_path/report."""
-
-    def run(rest="", status=0, models=f"[{MODEL}]", targets="[cpu]", gates="[plan, launches]"):
-        policy = f"version: 1\nmodels: {models}\ntargets: {targets}\ngates: {gates}\n{rest}"
-        (tmp_path / "policy.yaml").write_text(policy)
-        flags = ["--policy", tmp_path / "policy.yaml", "--report", tmp_path / "report"]
-        return plangate("gate", *flags, status=status)
-
-    plangate("keygen", "-o", tmp_path / "ours")
-    run.folder = tmp_path / "report"
-    run.sign = ["signoff", run.folder, "--key", tmp_path / "ours.key"]
-    run.verify = ["verify", run.folder, "--trust", tmp_path / "ours.pub"]
-    return run
+    return Release(plangate, tmp_path)
 
 
 def test_a_signoff_binds_every_file_and_minisign_agrees(plangate, release, tmp_path):
@@ -41,8 +28,9 @@ def test_a_signoff_binds_every_file_and_minisign_agrees(plangate, release, tmp_p
     jsonschema.validate(report, schema)
     statement = plangate(*release.sign)
     names = {"junit.xml", "policy.yaml", "report.html", "report.json", "summary.md"}
-    assert {file["name"] for file in statement["subject"]} == names
+    digests = {file["name"]: file["digest"]["sha256"] for file in statement["subject"]}
     container = hashlib.sha256((MODEL / "model.q4nx").read_bytes()).hexdigest()
+    assert digests.pop(f"model:{MODEL}") == container and set(digests) == names
     assert statement["predicate"]["subjects"][0]["hashes"]["container"] == container
     assert plangate(*release.verify, "--model", MODEL)["verified"]
     minisign = ["minisign", "-Vm", release.folder / "signoff.json", "-p", tmp_path / "ours.pub"]

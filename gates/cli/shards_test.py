@@ -5,15 +5,18 @@ import getpass
 import json
 import os
 import re
+import resource
 import shutil
 import signal
 import socket
 import subprocess
+import textwrap
 import time
 from pathlib import Path
 
 import pytest
 from conftest import PROGRAM, ROOT
+from releases import read_forms
 
 POLICY = "version: 1\nmodels: ['fixture:tiny']\ntargets: [cpu, 'cpu:scalar']\ngates: [{}]\n"
 
@@ -45,6 +48,78 @@ def test_merge_refuses_gaps_repeats_and_mixed_builds(plangate, tmp_path):
     merged = plangate("merge", *reversed(shards), "-o", tmp_path / "all")
     assert [gate["name"] for gate in merged["gates"]] == [job["gate"] for job in jobs]
     plangate("signoff", tmp_path / "all", "--key", tmp_path / "ours.key")
+
+
+def run_shards(plangate, tmp_path, text, count):
+    (tmp_path / "release.yaml").write_text(text)
+    shards = [tmp_path / f"s{i + 1}" for i in range(count)]
+    for i, folder in enumerate(shards, 1):
+        flags = ["--shard", f"{i}/{count}", "--report", folder]
+        plangate("gate", "--policy", tmp_path / "release.yaml", *flags)
+    return shards
+
+
+def edit_report(folder, change):
+    report = json.loads((folder / "report.json").read_text())
+    change(report)
+    (folder / "report.json").write_text(json.dumps(report, indent=2))
+
+
+def test_a_merged_report_names_every_machine_and_can_be_repeated(plangate, tmp_path):
+    shards = run_shards(plangate, tmp_path, POLICY.format("plan, codec"), 2)
+
+    def elsewhere(report):
+        report["runs"][0]["machine"]["host"] = "lab-7"
+        report["runs"][0]["date"] = "2999-01-01T00:00:00Z"
+        report["subjects"][0]["opened"]["name"] = "cpu:other"
+
+    edit_report(shards[1], elsewhere)
+    merge = ["merge", *shards, "-o", tmp_path / "all"]
+    text = plangate.text(*merge)
+    for words in (text, *read_forms(tmp_path / "all")):
+        assert all(fact in words for fact in (socket.gethostname(), "lab-7", "2999", "cpu:other"))
+    assert plangate.text(*merge) == text
+    edit_report(shards[1], lambda report: report["gates"][0].update(seconds=99))
+    assert plangate.refused(*merge) == "output-exists"
+
+
+def test_merge_compares_the_subjects_that_a_shard_did_not_run(plangate, tmp_path):
+    shards = run_shards(plangate, tmp_path, POLICY.format("plan, codec"), 4)
+    file = shards[3] / "report.json"
+    good = file.read_text()
+    first = re.search(r'"subjects": \[(.*?\n    \})', good, re.DOTALL)[1]
+    for bad, name in [
+        (first.replace('"budget": 1', '"budget": 2'), "reports-mismatch"),
+        ("null", "report-invalid"),
+    ]:
+        file.write_text(good.replace(first, bad))
+        assert plangate.refused("merge", *shards, "-o", tmp_path / "all") == name
+    file.write_text(json.dumps(json.loads(good)))
+    assert plangate("merge", *shards, "-o", tmp_path / "all")["verdict"] == "pass"
+
+
+def test_ten_times_the_shards_take_about_ten_times_as_long(plangate, tmp_path):
+    (first,) = run_shards(plangate, tmp_path, POLICY.format("plan"), 1)
+    report = json.loads((first / "report.json").read_text())
+
+    def seconds(count):
+        """Of the processor, to merge as many shards as there are subjects."""
+        idle = [report["subjects"][0] | {"model": f"m{i}", "opened": None} for i in range(count)]
+        texts = [textwrap.indent(json.dumps(subject, indent=2), "    ") for subject in idle]
+        shards = [tmp_path / f"{count}-{i}" for i in range(count)]
+        for i, folder in enumerate(shards):
+            own = texts[i].replace("null\n", json.dumps(report["subjects"][0]["opened"]) + "\n")
+            listed = ",\n".join([*texts[:i], own, *texts[i + 1 :]])
+            rest = report | {"subjects": "@", "gates": [report["gates"][0] | {"subject": i}]}
+            folder.mkdir()
+            text = json.dumps(rest, indent=2).replace('"@"', f"[\n{listed}\n  ]")
+            (folder / "report.json").write_text(text)
+        shutil.copy(first / "policy.yaml", shards[0])
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        assert len(plangate("merge", *shards, "-o", tmp_path / f"all{count}")["gates"]) == count
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+    assert seconds(200) < 20 * seconds(20)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@
 #include "gates/cli/targets.h"
 #include "gates/cost/baseline.h"
 #include "gates/graph/graph_gates.h"
+#include "gates/release/model_identity.h"
 #include "gates/runner.h"
 #include "targets/cpu/cpu_target.h"
 
@@ -90,6 +91,11 @@ Json hashes_of(const graph::Model& model, const Path& path, ThreadPool& pool) {
       json[key] = sha256_of(pack / *file->get<std::string>());
   }
   return json;
+}
+
+// Whether the target runs code that plangate neither has nor hashes: a worker's, or a driver's.
+bool runs_unseen_code(const std::string& spec) {
+  return spec.starts_with("exec:") || spec.starts_with("xdna:");
 }
 
 }  // namespace
@@ -225,8 +231,17 @@ gates::Result GateSubject::run_on_graph(const std::string& gate) {
 
 Json GateSubject::target_json() const {
   const std::string& hash = code_.manifest_sha256.empty() ? plugin_hash_ : code_.manifest_sha256;
+  const std::string& spec = options_.target;
+  const bool is_ours = !is_plugin_path(spec) && !runs_unseen_code(spec);
   Json json = Json::object({{"name", target_name_},
-                            {"basis", basis_},
+                            {"kind", is_plugin_path(spec)        ? "plugin"
+                                     : spec.starts_with("exec:") ? "worker"
+                                     : is_ours                   ? "built_in"
+                                                                 : "driver"},
+                            {"basis", basis_.value_or(Basis::kMeasured)},
+                            {"basis_source", !basis_   ? "none"
+                                             : is_ours ? "plangate"
+                                                       : "target"},
                             {"code", code_.to_json()},
                             {"kernel_set", hash.empty() ? Json() : Json(hash)}});
   const Path folder = code_.folder;
@@ -234,6 +249,22 @@ Json GateSubject::target_json() const {
       std::filesystem::equivalent(folder.parent_path(), Path(options_.model) / "kernels", absent))
     json["in_pack"] = ("kernels" / folder.filename()).string();
   return json;
+}
+
+Json GateSubject::model_identity() const {
+  Json json = graph_ ? gates::identity_of(*graph_, options_.model)
+                     : gates::identity_of(model_.value(), options_.model, options_.source);
+  if (options_.source) json["source"] = *options_.source;
+  return json;
+}
+
+bool GateSubject::can_resume(const std::string& gate) const {
+  return !runs_unseen_code(options_.target) && (gate != "cost" || settings_.save_baseline.empty());
+}
+
+bool GateSubject::is_quick_to_hash() const {
+  constexpr std::size_t kMostBytes = 1'000'000'000;
+  return graph_ || model_.value().pack.container->file().bytes().size() <= kMostBytes;
 }
 
 std::string GateSubject::source_stamp() const {

@@ -36,12 +36,20 @@ class GateSubject {
   void check_baseline() const;
   // These two require an open target. A plug-in that has changed since is refused.
   [[nodiscard]] gates::Result run(const std::string& gate);
-  // Its `name`, `basis` and `code`, and the SHA-256 of its `kernel_set` if it has one.
+  // Its `name`, `kind`, `basis` and `code`, whose word the basis is, and the SHA-256 of its
+  // `kernel_set` if it has one.
   [[nodiscard]] Json target_json() const;
+  // Its `id`, the hub's `revision` if it is from there, and how its `weights` are stored.
+  [[nodiscard]] Json model_identity() const;
+  // False where no hash shows that a kept result is of the same code, or the gate must write a
+  // file.
+  [[nodiscard]] bool can_resume(const std::string& gate) const;
 
   [[nodiscard]] const gates::Options& options() const { return settings_; }
   // The SHA-256 of each file that the results depend on.
   [[nodiscard]] Json hashes() const;
+  // Whether `hashes` takes no more than a few seconds.
+  [[nodiscard]] bool is_quick_to_hash() const;
   // Changes with the source that the codec and math gates read, which no hash covers.
   [[nodiscard]] std::string source_stamp() const;
 
@@ -57,8 +65,8 @@ class GateSubject {
   GateOptions options_;
   const Services& services_;
   gates::Options settings_;
-  std::string target_name_;  // As it names itself.
-  Basis basis_ = Basis::kMeasured;
+  std::string target_name_;     // As it names itself.
+  std::optional<Basis> basis_;  // Nothing if the target broke before it could say.
   TargetCode code_;
   std::string plugin_hash_;  // Of one that is in no signed set, and so is loaded by its path.
   Json cost_identity_;

@@ -8,6 +8,7 @@
 #include "gates/cli/services.h"
 #include "gates/refusals/workshop.h"
 #include "gates/release/matrix.h"
+#include "gates/release/merge.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/signoff.h"
 
@@ -20,8 +21,9 @@ Path report_of(Workshop& w, const std::string& gate) {
   options.model = w.pack(w.source);
   options.only = {gate};
   options.report = w.fresh();
+  ReportFolder folder(*options.report);
   static_cast<void>(Matrix({.pairings = {{"model", "cpu", options}}}, all_services())
-                        .run({}, options.report, [](const std::string& /*line*/) {}));
+                        .run({}, &folder, [](const std::string& /*line*/) {}));
   return *options.report;
 }
 
@@ -29,7 +31,7 @@ Path report_of(Workshop& w, const std::string& gate) {
 Path sign(Workshop& w, const Path& report) {
   const std::string stem = w.fresh();
   minisign::generate_keys(stem);
-  sign_off(report, minisign::read_secret_key(stem + ".key", std::nullopt));
+  sign_off(report, minisign::read_secret_key(stem + ".key", std::nullopt), {});
   return stem + ".pub";
 }
 
@@ -58,17 +60,17 @@ std::vector<Provocation> release_provocations(Workshop& w) {
       {Reason::kGateNotPassed, [&w] { sign(w, report_of(w, "edges")); }},
       {Reason::kSignoffUntrusted,
        [&w, passed] {
-         const std::array other{sign(w, passed)};
+         const Path other = sign(w, report_of(w, "plan"));
          sign(w, passed);
-         static_cast<void>(verify_signoff(passed, other));
+         static_cast<void>(verify_signoff(passed, {.trust = {other}}));
        }},
       {Reason::kSignoffAltered,
        [&w, passed] {
-         const std::array key{sign(w, passed)};
+         const Path key = sign(w, passed);
          static_cast<void>(
              verify_signoff(w.with_file(
                                 "summary.md", [](std::string& text) { text += " "; }, passed),
-                            key));
+                            {.trust = {key}}));
        }},
   };
 }

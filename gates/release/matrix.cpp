@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "gates/release/matrix.h"
 
+#include <fmt/chrono.h>
 #include <fmt/core.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
+#include <ctime>
 #include <utility>
 
+#include "engine/core/escape.h"
 #include "engine/core/hash.h"
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
 #include "engine/target/signed/minisign.h"
 #include "gates/cli/targets.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/standing.h"
+#include "gates/runner.h"
 
 namespace plangate::gates {
 namespace {
@@ -35,40 +37,23 @@ constexpr std::array<std::pair<const char*, std::size_t ModelOptions::*>, 4> kCo
      {"max_rows", &ModelOptions::max_rows},
      {"kernel_rows", &ModelOptions::kernel_rows}}};
 
-// Finished jobs, by a hash of all that they depend on. It is removed once the run is whole.
-class Journal {
- public:
-  Journal(const Path& folder, std::string run) : folder_(folder), run_(std::move(run)) {
-    if (folder.empty()) return;
-    make_folders(folder);
-    lock_ = try_lock_file(folder / "lock");
-    if (!lock_)
-      refuse(Reason::kReportInvalid,
-             fmt::format("another run is writing to {}", folder.parent_path().string()),
-             "wait for it, or give another --report");
-  }
+Json this_machine_json() {
+  utsname system{};
+  uname(&system);
+  return Json::object(
+      {{"host", system.nodename},
+       {"processor", processor_name()},
+       {"cores", usable_cores()},
+       {"system", fmt::format("{} {} {}", system.sysname, system.release, system.machine)}});
+}
 
-  Json kept_or(const std::string& job, const std::function<Json()>& work) const {
-    if (folder_.empty()) return work();
-    const Path file = folder_ / (to_hex(hash_bytes(bytes_of(run_ + job))) + ".json");
-    if (is_present(file)) {
-      Json kept = read_json(file);
-      kept["gate"]["resumed"] = true;
-      return kept;
-    }
-    Json done = work();
-    write_file(file, done.dump());
-    return done;
-  }
-  void remove() const {
-    if (!folder_.empty()) std::filesystem::remove_all(folder_);
-  }
-
- private:
-  Path folder_;
-  std::string run_;
-  std::optional<Descriptor> lock_;
-};
+// A job that a stopped run finished, marked as such.
+std::optional<Json> resumed(std::optional<Json> kept) {
+  if (!kept || kept->find("gate") == nullptr || kept->find("text") == nullptr) return std::nullopt;
+  (*kept)["gate"]["resumed"] = true;
+  if (const Json day = (*kept)["day"]; day != Json(today())) (*kept)["gate"]["resumed_from"] = day;
+  return kept;
+}
 
 Json thresholds_json(const Options& options) {
   Json json = Json::object({{"cost_percent", 100 * options.threshold},
@@ -91,14 +76,18 @@ bool is_waived(const ReleasePolicy& policy, const Standing& job) {
   });
 }
 
-void refuse_inputs_in(const Path& folder, const ReleasePolicy& policy) {
-  for (const Pairing& pairing : policy.pairings) {
-    const Path& baseline = pairing.options.settings.draft_baseline;
-    if (std::error_code absent; std::filesystem::equivalent(baseline, folder / kReportFile, absent))
-      refuse(Reason::kOutputExists,
-             baseline.string() + " is a baseline, and the new report would replace it",
-             "copy it elsewhere, or give another --report");
-  }
+Result skipped_result(const std::string& gate, const std::string& why) {
+  return {.name = gate, .summary = why, .tests = select_gates({gate}).front().tests};
+}
+
+// A job as the work folder keeps it.
+Json job_record(const Result& result, const GateOptions& options, bool has_policy) {
+  const bool coverage = options.coverage || (!has_policy && options.settings.budget < 1);
+  return Json::object(
+      {{"gate", to_json(result)},
+       {"text",
+        format_result(result, target_words(options.target, options.target_options()), coverage)},
+       {"day", today()}});
 }
 
 }  // namespace
@@ -177,9 +166,14 @@ Json Matrix::header(std::size_t subject, bool opened, bool hashed) const {
     if (std::ranges::count(own.gates, gate) == 0) uncovered.emplace_back(gate);
   }
   const Options& options = own.options();
+  Json identity = own.model_identity();
+  if (!pairing.model_id.empty()) identity["id"] = pairing.model_id;
+  if (!pairing.source_id.empty()) identity["source"] = pairing.source_id;
   return Json::object(
       {{"model", pairing.model},
        {"target", pairing.target},
+       {"model_identity", identity},
+       {"target_spec", pairing.target_spec.empty() ? pairing.options.target : pairing.target_spec},
        {"options", model_options_json(pairing.options)},
        {"seed", std::to_string(options.seed)},
        {"budget", options.budget},
@@ -187,72 +181,46 @@ Json Matrix::header(std::size_t subject, bool opened, bool hashed) const {
        {"thresholds", thresholds_json(options)},
        {"required", Json::array(own.gates)},
        {"not_covered", uncovered},
-       {"hashes", hashed ? own.hashes() : Json()},
+       {"hashes", hashed || own.is_quick_to_hash() ? own.hashes() : Json()},
        {"opened", opened ? own.target_json() : Json()}});
 }
 
-Json Matrix::run(const Shard& shard, const std::optional<Path>& folder,
-                 const std::function<void(const std::string&)>& say) {
-  const bool has_policy = !policy_.text.empty();
-  const bool hashed = folder || has_policy;
-  const std::string program =
-      hashed ? minisign::sha256_hex(MappedFile("/proc/self/exe").bytes()) : "";
-  Json report = Json::object(
-      {{"format", kReportFormat},
-       {"version", 1},
-       {"contract", contract::kVersion},
-       {"verdict", Json()},
-       {"bit_exact", false},
-       {"program", hashed ? Json(program) : Json()},
-       {"policy", has_policy
-                      ? Json::object({{"sha256", minisign::sha256_hex(bytes_of(policy_.text))},
-                                      {"waivers", policy_.waivers}})
-                      : Json()},
-       {"shard", shard.count > 1 ? Json::object({{"index", shard.index}, {"count", shard.count}})
-                                 : Json()}});
-  const std::string run = report.dump_compact();
-  if (folder) {
-    check_replaceable(*folder, policy_.text);
-    refuse_inputs_in(*folder, policy_);
+Json Matrix::run_job(std::size_t subject, const std::string& gate, const std::string& inputs,
+                     WorkFolder* work) {
+  GateSubject& own = *subjects_[subject];
+  if (work != nullptr && own.can_resume(gate)) {
+    if (std::optional<Json> kept = resumed(work->find(inputs + gate))) return *std::move(kept);
   }
-  const Journal journal(folder       ? *folder / kWorkFolder
-                        : has_policy ? user_cache_home() / "plangate/runs" /
-                                           to_hex(hash_bytes(bytes_of(run))) / kWorkFolder
-                                     : Path(),
-                        run);
-  if (folder) remove_report(*folder);
+  Json done = job_record(own.run(gate), policy_.pairings[subject].options, !policy_.text.empty());
+  if (work != nullptr) work->keep(inputs + gate, done);
+  return done;
+}
 
+void Matrix::run_jobs(const Shard& shard, WorkFolder* work, const std::string& run, const Say& say,
+                      Json& report) {
+  const bool has_policy = !policy_.text.empty();
+  std::vector<std::vector<std::string>> gates_of(subjects_.size());
+  for (std::size_t i = shard.index - 1; i < jobs_.size(); i += shard.count)
+    gates_of[jobs_[i].subject].push_back(jobs_[i].gate);
   Json::Array headers;
   Json::Array results;
   bool stopped = false;
   for (std::size_t subject = 0; subject < subjects_.size(); ++subject) {
-    std::vector<std::string> gates;
-    for (std::size_t i = shard.index - 1; i < jobs_.size(); i += shard.count) {
-      if (jobs_[i].subject == subject) gates.push_back(jobs_[i].gate);
-    }
+    const std::vector<std::string>& gates = gates_of[subject];
     const Pairing& pairing = policy_.pairings[subject];
     const std::optional<std::string> refused = gates.empty() ? std::nullopt : open_target(subject);
-    const Json& head = headers.emplace_back(header(subject, !gates.empty() && !refused, hashed));
-    if (has_policy && !gates.empty())
-      say(fmt::format("\n{} on {}\n", pairing.model, pairing.target));
+    const Json& head =
+        headers.emplace_back(header(subject, !gates.empty() && !refused, work != nullptr));
+    if (gates.empty()) continue;
+    if (has_policy)
+      say(fmt::format("\n{} on {}\n", one_line(pairing.model), one_line(pairing.target)));
     const std::string inputs =
-        hashed ? head.dump_compact() + subjects_[subject]->source_stamp() : "";
+        work != nullptr ? run + head.dump_compact() + subjects_[subject]->source_stamp() : "";
     for (const std::string& gate : gates) {
-      const auto record = [&](const Result& result) {
-        const std::string words =
-            target_words(pairing.options.target, pairing.options.target_options());
-        return Json::object(
-            {{"gate", to_json(result)},
-             {"text", format_result(result, words,
-                                    pairing.options.coverage ||
-                                        (!has_policy && pairing.options.settings.budget < 1))}});
-      };
-      Json done =
-          refused || stopped
-              ? record(
-                    {gate, refused.value_or("an earlier gate failed, and --fail-fast was given")})
-              : journal.kept_or(inputs + gate,
-                                [&] { return record(subjects_[subject]->run(gate)); });
+      const std::string why = refused.value_or("an earlier gate failed, and --fail-fast was given");
+      Json done = refused || stopped
+                      ? job_record(skipped_result(gate, why), pairing.options, has_policy)
+                      : run_job(subject, gate, inputs, work);
       Json& entry = results.emplace_back(done["gate"]);
       say(*done["text"].get<std::string>() + (entry.find("resumed") != nullptr
                                                   ? "  note     kept from a run that was stopped\n"
@@ -266,9 +234,51 @@ Json Matrix::run(const Shard& shard, const std::optional<Path>& folder,
   }
   report["subjects"] = headers;
   report["gates"] = results;
+}
+
+Json Matrix::run(const Shard& shard, ReportFolder* folder, const Say& say) {
+  const bool has_policy = !policy_.text.empty();
+  const bool hashed = folder != nullptr || has_policy;
+  const Json program = hashed ? Json(sha256_of("/proc/self/exe")) : Json();
+  const Json share =
+      shard.count > 1 ? Json::object({{"index", shard.index}, {"count", shard.count}}) : Json();
+  Json report =
+      Json::object({{"format", kReportFormat},
+                    {"version", 1},
+                    {"contract", contract::kVersion},
+                    {"verdict", Json()},
+                    {"bit_exact", false},
+                    {"tally", Json()},
+                    {"program", program},
+                    {"program_version", program_version()},
+                    {"date", Json()},
+                    {"runs", Json()},
+                    {"policy", has_policy ? policy_record(policy_, folder == nullptr ||
+                                                                       !folder->holds(policy_.file))
+                                          : Json()},
+                    {"shard", share}});
+  // Waivers change no result, so a run resumes after they have changed.
+  const Json machine = this_machine_json();
+  const std::string run =
+      Json(Json::Array{program, has_policy ? rules_hash(policy_.text) : "", share, machine})
+          .dump_compact();
+  std::optional<WorkFolder> cached;
+  if (folder == nullptr && has_policy)
+    cached.emplace(user_cache_home() / "plangate/runs" / to_hex(hash_bytes(bytes_of(run))) /
+                   kWorkFolder);
+  run_jobs(shard,
+           folder != nullptr ? &folder->work()
+           : cached          ? &*cached
+                             : nullptr,
+           run, say, report);
+
+  const std::string date = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)));
+  report["date"] = date;
+  report["runs"] =
+      Json::Array{Json::object({{"date", date}, {"machine", machine}, {"shard", share}})};
   conclude(report);
-  if (folder) write_report(*folder, report, policy_.text);
-  journal.remove();
+  if (folder != nullptr) folder->publish(report, policy_.text);
+  if (cached) cached->finish();
   return report;
 }
 

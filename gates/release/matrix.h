@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "gates/release/policy.h"
+#include "gates/release/report_folder.h"
 
 namespace plangate::gates {
 
@@ -21,6 +22,8 @@ struct Shard {
 
 class Matrix {
  public:
+  using Say = std::function<void(const std::string&)>;
+
   // Opens the models. With a policy, a target that is refused skips its gates, so that they can be
   // waived; with none, the refusal is the caller's.
   Matrix(ReleasePolicy policy, const Services& services);
@@ -28,8 +31,7 @@ class Matrix {
   // Rows of `shard`, `model`, `target` and `gate`.
   [[nodiscard]] Json::Array list() const;
   // Gives the report. With a folder, also writes it there, and resumes what a killed run left.
-  [[nodiscard]] Json run(const Shard& shard, const std::optional<Path>& folder,
-                         const std::function<void(const std::string&)>& say);
+  [[nodiscard]] Json run(const Shard& shard, ReportFolder* folder, const Say& say);
 
  private:
   struct Job {
@@ -40,6 +42,11 @@ class Matrix {
   // Gives why the target was refused, if it was.
   [[nodiscard]] std::optional<std::string> open_target(std::size_t subject);
   [[nodiscard]] Json header(std::size_t subject, bool opened, bool hashed) const;
+  // `run` and `inputs` are what a kept job must share with this one. `work` may be null.
+  void run_jobs(const Shard& shard, WorkFolder* work, const std::string& run, const Say& say,
+                Json& report);
+  [[nodiscard]] Json run_job(std::size_t subject, const std::string& gate,
+                             const std::string& inputs, WorkFolder* work);
 
   ReleasePolicy policy_;
   std::vector<std::unique_ptr<GateSubject>> subjects_;

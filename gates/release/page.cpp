@@ -19,14 +19,35 @@ Markup section(const char* title, const Rows& rows) {
   return rows.size() == 1 ? Markup() : tag("h2", title) + html::table(rows);
 }
 
+// Whatever falls short of a full run on hardware is in the colour of a waiver.
 Markup matrix(const Field& report) {
-  std::vector<std::vector<Markup>> cells;
-  for (const std::vector<std::string>& row : matrix_rows(report)) {
+  const Rows rows = matrix_rows(report);
+  const std::vector<Field> subjects = report.at("subjects").items();
+  std::vector<std::vector<Markup>> cells{{rows.front().begin(), rows.front().end()}};
+  for (std::size_t i = 0; i < subjects.size(); ++i) {
+    const std::vector<std::string>& row = rows[i + 1];
     std::vector<Markup>& own = cells.emplace_back(row.begin(), row.end());
-    for (std::size_t i = 2; cells.size() > 1 && i < row.size(); ++i)
-      own[i] = tag("span", row[i], {{"class", row[i] == "within tolerance" ? "waived" : row[i]}});
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      const std::string& heading = rows.front()[column];
+      const std::string& text = row[column];
+      const bool is_weak = (heading == "basis" && text != "measured") ||
+                           (heading == "budget" && subjects[i].at("budget").number() < 1) ||
+                           text == "within tolerance";
+      if (is_weak || column >= kSubjectColumns)
+        own[column] = tag("span", text, {{"class", is_weak ? "waived" : text}});
+    }
   }
   return tag("h2", "Gates") + html::table(cells);
+}
+
+Markup sheets_section(const char* title, const std::vector<FactSheet>& sheets) {
+  Markup body;
+  for (const FactSheet& sheet : sheets) {
+    Markup list;
+    for (const Fact& fact : sheet.facts) list += tag("dt", fact.label) + tag("dd", fact.text);
+    body += tag("h3", sheet.title) + tag("dl", list);
+  }
+  return sheets.empty() ? body : tag("h2", title) + body;
 }
 
 Markup failure_block(const Field& failure) {
@@ -60,10 +81,13 @@ std::string interval(const Field& figure, double factor) {
                      factor * figure.at("low").number(), factor * figure.at("high").number());
 }
 
-Markup cost_block(const Field& figures) {
+Markup cost_block(const Field& figures, const Field& subject) {
   if (!figures.find("roles")) return {};
-  std::string speed = fmt::format("{:.4g} tokens/s ({})", figures.at("tokens_per_second").number(),
-                                  figures.at("basis").string());
+  std::string speed =
+      fmt::format("{:.4g} tokens/s ({})", figures.at("tokens_per_second").number(),
+                  figures.at("basis").string() == subject.at("opened").at("basis").string()
+                      ? basis_words(subject)
+                      : figures.at("basis").string());
   if (const auto before = figures.find("baseline_tokens_per_second"))
     speed += fmt::format(", against the baseline's {:.4g}: {:+.1f}%", before->number(),
                          100 * (figures.at("tokens_per_second").number() / before->number() - 1));
@@ -84,25 +108,32 @@ Markup cost_block(const Field& figures) {
 }  // namespace
 
 std::string to_page(const Field& report) {
+  const std::vector<Standing> all = standings(report);
+  const std::vector<Field> subjects = report.at("subjects").items();
   const std::string& verdict = report.at("verdict").string();
+  const bool is_plain = verdict == "fail" || (verdict == "pass" && Tally(all).passed != 0);
   Markup body = tag("p", verdict_line(report),
-                    {{"class", verdict == "pass" || verdict == "fail" ? verdict : "waived"},
-                     {"id", "verdict"}}) +
+                    {{"class", is_plain ? verdict : "waived"}, {"id", "verdict"}}) +
                 matrix(report) +
-                section("What did not pass, or did not run", exception_rows(report));
-  Rows results{{"model", "target", "gate", "cases", "seconds", "summary"}};
-  for (const Standing& each : standings(report)) {
+                section("What did not pass, or did not run", exception_rows(report)) +
+                sheets_section("What was tested", tested_sheets(report, all)) +
+                sheets_section("Waivers", waiver_sheets(all));
+  Rows results{
+      {"model", "target", "gate", "tests", "cases", "on the target", "seconds", "summary"}};
+  for (const Standing& each : all) {
     if (!each.result) continue;
     const Field figures = each.result->at("figures");
     Markup details;
     for (const Field& failure : each.result->at("failures").items())
       details += failure_block(failure);
     details += each.gate == "math"   ? errors_by_layer(figures)
-               : each.gate == "cost" ? cost_block(figures)
+               : each.gate == "cost" ? cost_block(figures, subjects[each.subject])
                                      : Markup();
     if (!details.source().empty()) body += tag("h2", each.job()) + details;
-    results.push_back({each.model, each.target, each.gate,
-                       std::to_string(each.result->at("cases").size()),
+    const Tally tally({&each, 1});
+    results.push_back({each.model, each.target, each.gate, each.tests(),
+                       fmt::format("{} of {}", tally.cases, tally.planned_cases),
+                       tally.target_cases ? std::to_string(*tally.target_cases) : "-",
                        fmt::format("{:.1f}", each.result->at("seconds").number()),
                        each.result->at("summary").string()});
   }

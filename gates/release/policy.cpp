@@ -15,6 +15,7 @@
 
 #include "engine/core/yaml_reader.h"
 #include "engine/graph/import/open.h"
+#include "engine/target/signed/minisign.h"
 #include "gates/cli/targets.h"
 #include "gates/runner.h"
 
@@ -49,8 +50,9 @@ std::string date_in(const Setting& place) {
 
 class Reader {
  public:
-  Reader(const Path& path, const GateOptions& machine)
+  Reader(const Path& path, const GateOptions& machine, bool needs_files)
       : machine_(machine),
+        needs_files_(needs_files),
         folder_(path.parent_path()),
         file_(path, Reason::kPolicyInvalid),
         root_(file_.root()) {}
@@ -130,7 +132,7 @@ class Reader {
   }
   [[nodiscard]] Path file_in(const Setting& place) const {
     Path path = path_in(place);
-    if (!is_present(path))
+    if (needs_files_ && !is_present(path))
       place.refuse_here(path.string() + " does not exist",
                         "give its path from the policy's folder");
     return path;
@@ -157,7 +159,9 @@ class Reader {
       for (const Setting& gate : level["gates"].items()) options.only.push_back(gate_in(gate));
       read_thresholds(level["thresholds"], options);
     }
-    return {model.name, target.name, options};
+    const Setting source = model.settings["source"];
+    return {model.name,  target.name, options, model.value, source.has_value() ? source.text() : "",
+            target.value};
   }
 
   void read_model(const Setting& at, GateOptions& options) const {
@@ -254,18 +258,45 @@ class Reader {
   }
 
   const GateOptions& machine_;
+  bool needs_files_;
   Path folder_;
   YamlFile file_;
   Setting root_;
   ReleasePolicy policy_;
 };
 
+ReleasePolicy read_with(const Path& file, const GateOptions& machine, bool needs_files) {
+  // Mapping refuses a pipe, which would be empty by the time that its text was hashed.
+  const MappedFile mapped(file);
+  ReleasePolicy policy = Reader(file, machine, needs_files).read();
+  policy.text = text_of(mapped.bytes());
+  policy.file = file;
+  return policy;
+}
+
 }  // namespace
 
 ReleasePolicy read_policy(const Path& file, const GateOptions& machine) {
-  ReleasePolicy policy = Reader(file, machine).read();
-  policy.text = read_file(file);
-  return policy;
+  return read_with(file, machine, true);
+}
+
+ReleasePolicy read_policy_for_waivers(const Path& file) { return read_with(file, {}, false); }
+
+std::string rules_hash(const std::string& policy_text) {
+  const JsonOrigin origin{"the policy", Reason::kPolicyInvalid, "mend it"};
+  const Json all = parse_yaml(policy_text, origin);
+  Json rules = Json::object();
+  for (const auto& [key, value] : Field(all, origin).members()) {
+    if (key != "waivers") rules[key] = value.json();
+  }
+  return minisign::sha256_hex(bytes_of(rules.dump_compact()));
+}
+
+Json policy_record(const ReleasePolicy& policy, bool copied) {
+  return Json::object({{"sha256", minisign::sha256_hex(bytes_of(policy.text))},
+                       {"rules_sha256", rules_hash(policy.text)},
+                       {"copied", copied},
+                       {"waivers", policy.waivers}});
 }
 
 }  // namespace plangate::gates

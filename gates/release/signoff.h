@@ -2,28 +2,28 @@
 // An in-toto statement over a report's folder, signed in minisign's format.
 #pragma once
 
-#include <span>
-#include <string>
 #include <vector>
 
-#include "engine/cli/model_options.h"
-#include "engine/target/signed/minisign.h"
+#include "gates/release/signatures.h"
 
 namespace plangate::gates {
 
-// Refuses unless every required gate passed bit for bit, or has a waiver today. Gives the
-// statement.
-Json sign_off(const Path& folder, const minisign::SecretKey& key);
-// Refuses, naming the file, unless the folder is just as a trusted key signed it. Gives the
-// statement.
-[[nodiscard]] Json verify_signoff(const Path& folder, std::span<const Path> trusted_keys);
+struct SignOff {
+  Json statement;
+  Json report;
+  std::vector<Signer> signers;
+};
 
-// These give those of a statement's subjects that were gated with the files, and refuse if none
-// was.
-[[nodiscard]] std::vector<Field> verify_model(std::span<const Field> subjects,
-                                              const ModelOptions& given, const Services& services);
-// A kernel set's folder, or a plug-in.
-[[nodiscard]] std::vector<Field> verify_kernels(std::span<const Field> subjects,
-                                                const Path& kernels);
+// What a caller requires of a sign-off, where it is not empty.
+struct Required {
+  std::vector<Path> trust;  // A signature by one of these keys.
+  Path policy;
+};
+
+// Refuses unless every required gate passed bit for bit, or has a waiver today. A folder that has
+// been signed off must still match its statement and all its signatures, and gains one more.
+SignOff sign_off(const Path& folder, const minisign::SecretKey& key, const Required& earlier);
+// Refuses, naming the file, unless the folder is just as it was signed.
+[[nodiscard]] SignOff verify_signoff(const Path& folder, const Required& required);
 
 }  // namespace plangate::gates

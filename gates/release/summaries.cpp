@@ -4,14 +4,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cstddef>
 #include <map>
-#include <string_view>
+#include <set>
+#include <span>
+#include <utility>
 
 #include "engine/cli/command.h"
+#include "engine/core/escape.h"
 #include "engine/core/html.h"
-#include "engine/core/utf8.h"
 #include "gates/release/report_folder.h"
 #include "gates/runner.h"
 
@@ -24,21 +25,45 @@ std::string remark_of(const Standing& each) {
                      each.waiver->at("expires").string(), each.waiver->at("reason").string());
 }
 
-// Whatever could start markup, a link or a new block is escaped.
-std::string as_markdown(std::string_view text) {
-  std::string escaped;
-  for (const char c : printable(text)) {
-    if (std::string_view("\\`*_[]<>&|~!#$:@").find(c) != std::string_view::npos ||
-        (c == '.' && escaped.ends_with("www")))
-      escaped += '\\';
-    escaped += c == '\n' || c == '\t' ? ' ' : c;
-  }
-  return escaped;
+std::string markdown_table(const char* title, Rows rows) {
+  for (std::vector<std::string>& row : rows)
+    std::ranges::transform(row, row.begin(), markdown_text);
+  return rows.size() == 1 ? "" : fmt::format("\n## {}\n\n{}", title, format_table(rows, true));
 }
 
-std::string markdown_table(const char* title, Rows rows) {
-  for (std::vector<std::string>& row : rows) std::ranges::transform(row, row.begin(), as_markdown);
-  return rows.size() == 1 ? "" : fmt::format("\n## {}\n\n{}", title, format_table(rows, true));
+std::string markdown_sheets(const char* title, std::span<const FactSheet> sheets) {
+  std::string text;
+  for (const FactSheet& sheet : sheets) {
+    text += fmt::format("\n### {}\n\n", markdown_text(sheet.title));
+    for (const Fact& fact : sheet.facts)
+      text += fmt::format("- {}: {}\n", fact.label, markdown_text(fact.text));
+  }
+  return sheets.empty() ? "" : fmt::format("\n## {}\n{}", title, text);
+}
+
+std::string facts_text(const FactSheet& sheet) {
+  std::string text;
+  for (const Fact& fact : sheet.facts)
+    text += fmt::format("{}: {}\n", fact.label, one_line(fact.text));
+  return text;
+}
+
+html::Markup junit_properties(const Field& report, std::span<const FactSheet> sheets) {
+  html::Markup all =
+      "\n" + html::tag("property", {}, {{"name", "verdict"}, {"value", verdict_line(report)}});
+  for (const FactSheet& sheet : sheets) {
+    const std::string prefix = &sheet == &sheets.front() ? "" : sheet.title + ": ";
+    for (const Fact& fact : sheet.facts)
+      all +=
+          "\n" + html::tag("property", {}, {{"name", prefix + fact.label}, {"value", fact.text}});
+  }
+  return html::tag("properties", all + "\n");
+}
+
+// A skipped gate fails the run, so here it is a failure unless it is waived.
+std::string junit_kind(const Standing& each) {
+  if (each.status == "pass" || (each.status == "within_tolerance" && !each.waiver)) return "";
+  return each.is_clear() ? "skipped" : "failure";
 }
 
 std::string failures_text(const Field& result) {
@@ -58,18 +83,26 @@ std::string shown_status(const Standing& standing) {
 
 Rows matrix_rows(const Field& report) {
   const std::vector<Standing> all = standings(report);
-  Rows rows{{"model", "target"}};
+  std::vector<std::string> heading{"model", "target", "really", "basis", "budget", "cases"};
   for (const Gate& gate : all_gates()) {
-    if (std::ranges::count(all, gate.name, &Standing::gate) != 0)
-      rows.front().emplace_back(gate.name);
+    if (std::ranges::count(all, gate.name, &Standing::gate) != 0) heading.emplace_back(gate.name);
   }
-  const std::vector<std::string> heading = rows.front();
-  for (const Standing& each : all) {
-    if (rows.size() == 1 || rows.back()[0] != each.model || rows.back()[1] != each.target)
-      rows.push_back({each.model, each.target});
-    rows.back().resize(heading.size(), "-");
-    const auto column = std::find(heading.begin() + 2, heading.end(), each.gate);
-    if (column != heading.end()) rows.back()[column - heading.begin()] = shown_status(each);
+  Rows rows{heading};
+  for (std::size_t index = 0; const Field& subject : report.at("subjects").items()) {
+    const std::span<const Standing> own = of_subject(all, index++);
+    const Tally tally(own);
+    std::vector<std::string> row{subject.at("model").string(),
+                                 subject.at("target").string(),
+                                 real_target(subject),
+                                 basis_words(subject),
+                                 fmt::format("{:g}%", 100 * subject.at("budget").number()),
+                                 fmt::format("{} of {}", tally.cases, tally.planned_cases)};
+    row.resize(heading.size(), "-");
+    for (const Standing& each : own) {
+      const auto column = std::find(heading.begin() + kSubjectColumns, heading.end(), each.gate);
+      if (column != heading.end()) row[column - heading.begin()] = shown_status(each);
+    }
+    rows.push_back(std::move(row));
   }
   return rows;
 }
@@ -93,8 +126,9 @@ Rows exception_rows(const Field& report) {
 
 Rows hash_rows(const Field& report) {
   Rows rows{{"of", "SHA-256"}, {"the program", report.at("program").string()}};
+  std::set<std::vector<std::string>> seen;
   const auto add = [&](const std::vector<std::string>& row) {
-    if (std::ranges::count(rows, row) == 0) rows.push_back(row);
+    if (seen.insert(row).second) rows.push_back(row);
   };
   if (const auto policy = report.find("policy")) add({"the policy", policy->at("sha256").string()});
   for (const Field& subject : report.at("subjects").items()) {
@@ -109,30 +143,39 @@ Rows hash_rows(const Field& report) {
 }
 
 std::string to_markdown(const Field& report) {
-  return fmt::format("# Gate report\n\n**{}**\n{}{}{}",
-                     as_markdown(verdict_line(report).substr(0, verdict_line(report).size() - 1)),
+  const std::vector<Standing> all = standings(report);
+  return fmt::format("# Gate report\n\n**{}**\n{}{}{}{}{}", markdown_text(verdict_line(report)),
                      markdown_table("Gates", matrix_rows(report)),
                      markdown_table("What did not pass, or did not run", exception_rows(report)),
+                     markdown_sheets("What was tested", tested_sheets(report, all)),
+                     markdown_sheets("Waivers", waiver_sheets(all)),
                      markdown_table("What was gated", hash_rows(report)));
 }
 
-// A skipped gate fails the run, so here it is a failure unless it is waived.
+// Many readers drop a suite's properties, so each test's output names its real target too.
 std::string to_junit(const Field& report) {
   using html::tag;
-  html::Markup cases;
+  const std::vector<Standing> all = standings(report);
+  const std::vector<Field> subjects = report.at("subjects").items();
+  html::Markup cases = "\n" + junit_properties(report, tested_sheets(report, all));
   std::map<std::string, std::size_t> counts;
-  for (const Standing& each : standings(report)) {
+  for (const Standing& each : all) {
     if (!each.result) continue;
-    const std::string kind = each.waiver                                            ? "skipped"
-                             : each.is_clear() || each.status == "within_tolerance" ? "system-out"
-                                                                                    : "failure";
+    const std::string kind = junit_kind(each);
     ++counts[kind];
     ++counts["tests"];
-    const html::Markup inner =
-        kind == "system-out"
-            ? tag(kind, each.remark)
-            : tag(kind, failures_text(*each.result),
+    html::Markup inner;
+    if (!kind.empty())
+      inner = tag(kind, each.waiver ? facts_text(waiver_sheet(each)) : failures_text(*each.result),
                   {{"message", each.waiver ? remark_of(each) : each.status + ": " + each.remark}});
+    const Field& subject = subjects[each.subject];
+    inner += tag("system-out",
+                 each.remark + "\n" +
+                     facts_text({"",
+                                 {{"tests", each.tests()},
+                                  {"target", real_target(subject)},
+                                  {"basis", basis_words(subject)},
+                                  {"budget", subject.at("budget").json().dump_compact()}}}));
     cases += "\n" + tag("testcase", inner,
                         {{"classname", each.model + " on " + each.target},
                          {"name", each.gate},

@@ -2,10 +2,11 @@
 // The tables that the Markdown summary and the page share. The first row of each is its heading.
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <vector>
 
-#include "gates/release/standing.h"
+#include "gates/release/facts.h"
 
 namespace plangate::gates {
 
@@ -13,7 +14,9 @@ using Rows = std::vector<std::vector<std::string>>;
 
 // "pass", "waived", and the like.
 [[nodiscard]] std::string shown_status(const Standing& standing);
-// A row for each model and target, and a column for each gate.
+// The columns of the matrix that come before the gates.
+inline constexpr std::size_t kSubjectColumns = 6;
+// A row for each model and target: what it really is, how much ran, and a column for each gate.
 [[nodiscard]] Rows matrix_rows(const Field& report);
 // What did not run or did not pass, and why.
 [[nodiscard]] Rows exception_rows(const Field& report);
