@@ -64,6 +64,7 @@ namespace plangate {
   X(kTargetFailed, "target-failed", "A target reported an error.") \
   X(kTargetOverrun, "target-overrun", "A target wrote outside its outputs, or read outside its inputs.") \
   X(kTargetFloatMode, "target-float-mode", "A target left its caller's floating-point modes changed.") \
+  X(kTargetLeak, "target-leak", "A target's memory grows with every submission.") \
   X(kPluginLoad, "plugin-load", "A plug-in is not a shared library that loads here.") \
   X(kPluginSymbol, "plugin-symbol", "A plug-in lacks its entry point, a required function, or a symbol that it uses.") \
   X(kPluginAbi, "plugin-abi", "A plug-in or worker has another ABI or contract version.") \

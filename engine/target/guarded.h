@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "engine/target/target.h"
 
@@ -14,9 +15,27 @@ inline constexpr std::uint8_t kPoisonByte = 0x7b;
 // shows.
 inline constexpr std::uint8_t kGuardByte = 0xff;
 
-// Runs every op on copies of its arrays, between guard bytes and with its outputs poisoned, and
-// refuses a write anywhere else as `target-overrun`. Each array keeps its address from launch to
-// launch, as the engine's do.
+// Where an op's arrays lie. Amid guard bytes they are aligned only to their element, and keep their
+// addresses from launch to launch, as the engine's do.
+enum class Placement { kAmidGuardBytes, kEndAtFence, kStartAtFence };
+
+// The layer label chooses, as it reaches a worker and a replay case and no result depends on it.
+constexpr Placement placement_for(int layer) {
+  return layer % 2 != 0   ? Placement::kEndAtFence
+         : layer % 4 == 0 ? Placement::kAmidGuardBytes
+                          : Placement::kStartAtFence;
+}
+
+// A block's only tensor, if it has this name, is moved so that it ends at a fence. It must end on a
+// multiple of FencedPages::kFenceBytes.
+inline constexpr std::string_view kFencedTensorName = "a case's tensor, before a guard page";
+
+// Runs every call on copies of its arrays, with its outputs poisoned, and spoils the copies when it
+// returns. A write outside the outputs, or a read of a guard page, is refused as `target-overrun`,
+// and changed floating-point modes as `target-float-mode`.
 [[nodiscard]] std::unique_ptr<Target> with_guards(std::unique_ptr<Target> target);
+
+// Fills each new buffer with guard bytes, since fresh memory is usually zeros, which hide a read.
+[[nodiscard]] std::unique_ptr<Target> with_poisoned_buffers(std::unique_ptr<Target> target);
 
 }  // namespace plangate

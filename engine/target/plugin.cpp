@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "engine/core/files.h"
+#include "engine/target/float_modes.h"
 #include "engine/target/op.h"
 
 namespace plangate {
@@ -41,10 +42,12 @@ class PluginTarget final : public Target {
                std::size_t threads)
       : api_(api), state_(nullptr, api.close) {
     pg_target* opened = nullptr;
-    check(api_.open(plan_json.empty() ? nullptr : plan_json.c_str(), kernels_dir.c_str(), threads,
-                    &opened, &caps_),
-          "open", false);
-    state_.reset(opened);
+    const FloatModes modes;
+    const int status = api_.open(plan_json.empty() ? nullptr : plan_json.c_str(),
+                                 kernels_dir.c_str(), threads, &opened, &caps_);
+    if (status == PG_OK) state_.reset(opened);
+    modes.require_unchanged(api_.name, "open");
+    check(status, "open", false);
     check_caps(caps_, api_.name);
     const bool has_buffers = api_.alloc != nullptr && api_.read != nullptr &&
                              api_.write != nullptr && api_.copy != nullptr;
@@ -56,50 +59,70 @@ class PluginTarget final : public Target {
   [[nodiscard]] std::string name() const override { return api_.name; }
   [[nodiscard]] const pg_caps& caps() const override { return caps_; }
   void load_block(const pg_block& block, std::span<pg_handle> handles) override {
-    check(api_.load_block(state_.get(), &block, handles.data()), "load_block");
+    call("load_block", api_.load_block, &block, handles.data());
   }
-  void release(pg_handle handle) noexcept override { api_.release(state_.get(), handle); }
+  void release(pg_handle handle) noexcept override {
+    const FloatModes modes;
+    api_.release(state_.get(), handle);
+    release_changed_modes_ = modes.restore() || release_changed_modes_;
+  }
   pg_handle alloc(std::size_t bytes) override {
     if ((caps_.ops & kStepOps) == 0)
       refuse(Reason::kKernelMissing, fmt::format("target {} has no step that keeps state", name()),
              "use a target that has one");
     pg_handle buffer = 0;
-    check(api_.alloc(state_.get(), bytes, &buffer), "alloc");
+    call("alloc", api_.alloc, bytes, &buffer);
     return buffer;
   }
   void read(pg_handle buffer, std::size_t offset, std::span<std::uint8_t> to) override {
-    check(api_.read(state_.get(), buffer, offset, to.data(), to.size()), "read");
+    call("read", api_.read, buffer, offset, to.data(), to.size());
   }
   void write(pg_handle buffer, std::size_t offset, Bytes from) override {
-    check(api_.write(state_.get(), buffer, offset, from.data(), from.size()), "write");
+    call("write", api_.write, buffer, offset, from.data(), from.size());
   }
   void copy(pg_handle to, std::size_t to_offset, pg_handle from, std::size_t from_offset,
             std::size_t bytes) override {
-    check(api_.copy(state_.get(), to, to_offset, from, from_offset, bytes), "copy");
+    call("copy", api_.copy, to, to_offset, from, from_offset, bytes);
   }
 
  private:
   void run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) override {
-    const int status = api_.submit(state_.get(), ops.data(), receipts.data(), ops.size());
+    const int status = invoke("submit", api_.submit, ops.data(), receipts.data(), ops.size());
     if (status != PG_OK) check(status, fmt::format("submit ({})", describe(ops.front())));
   }
 
+  template <class Function, class... Arguments>
+  int invoke(std::string_view what, Function function, Arguments... arguments) {
+    if (std::exchange(release_changed_modes_, false))
+      FloatModes::refuse_change(api_.name, "release");
+    const FloatModes modes;
+    const int status = function(state_.get(), arguments...);
+    modes.require_unchanged(api_.name, what);
+    return status;
+  }
+
+  template <class Function, class... Arguments>
+  void call(std::string_view what, Function function, Arguments... arguments) {
+    check(invoke(what, function, arguments...), what);
+  }
+
   // Nothing is ever asked beyond the caps, so once those are known, "unsupported" belies them.
-  void check(int status, std::string_view call, bool within_caps = true) const {
+  void check(int status, std::string_view what, bool within_caps = true) const {
     if (status == PG_OK) return;
     const char* message = api_.last_error != nullptr ? api_.last_error(state_.get()) : nullptr;
     const std::string why =
         message != nullptr && *message != '\0' ? fmt::format(": {}", message) : "";
     if (status == PG_UNSUPPORTED && within_caps)
       refuse_caps(api_.name,
-                  fmt::format("they cover {}, which it answered with PG_UNSUPPORTED{}", call, why));
+                  fmt::format("they cover {}, which it answered with PG_UNSUPPORTED{}", what, why));
     refuse(status == PG_NO_MEMORY ? Reason::kOutOfMemory : Reason::kTargetFailed,
-           fmt::format("target {} failed {} with status {}{}", api_.name, call, status, why),
+           fmt::format("target {} failed {} with status {}{}", api_.name, what, status, why),
            "see the target's own message, and check that its caps are no larger than it can serve");
   }
 
   const pg_api& api_;
   pg_caps caps_{};
+  bool release_changed_modes_ = false;  // `release` cannot refuse, so the next call does.
   std::unique_ptr<pg_target, void (*)(pg_target*)> state_;
 };
 
@@ -136,7 +159,9 @@ void check_versions(std::uint64_t abi, std::uint64_t contract, std::string_view 
 
 const pg_api& load_plugin(const Path& library) {
   if (is_present(library)) check_whole(library);
+  const FloatModes modes;
   void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
+  modes.require_unchanged(library.filename().string(), "loading");
   if (handle == nullptr) {
     const std::string why = dlerror();
     refuse(why.find("undefined symbol") != std::string::npos ? Reason::kPluginSymbol

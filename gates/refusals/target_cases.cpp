@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 // Bad plug-ins and workers.
 #include <algorithm>
+#include <cfenv>
 #include <functional>
 #include <string>
 #include <vector>
 
 #include "engine/target/guarded.h"
+#include "engine/target/leak_watch.h"
 #include "engine/target/plugin.h"
 #include "engine/target/worker/client.h"
 #include "gates/kernels/make.h"
@@ -86,6 +88,28 @@ std::vector<Provocation> target_provocations(Workshop& w) {
              return PG_OK;
            };
          });
+       }},
+      {Reason::kTargetFloatMode,
+       [=] {
+         launch_on([](pg_api& api) {
+           api.submit = [](pg_target*, const pg_op*, pg_receipt*, std::uint32_t) -> int {
+             return std::fesetround(FE_UPWARD);
+           };
+         });
+       }},
+      {Reason::kTargetLeak,
+       [] {
+         // This process's heap is not the plug-in's alone, so the plug-in counts its own.
+         static std::vector<pg_op> kept;
+         pg_api api = idle_plugin();
+         api.submit = [](pg_target*, const pg_op* ops, pg_receipt*, std::uint32_t) -> int {
+           kept.push_back(*ops);
+           return PG_OK;
+         };
+         const auto target = with_leak_watch(open_plugin(api, "", "", 1), 1,
+                                             [] { return kept.size() * sizeof(pg_op); });
+         for (int i = 0; i < 100; ++i)
+           target->submit(make_op(OpKind::kGemv, 1, Component::kDecode, Role::kHead, 0));
        }},
       {Reason::kWorkerCrashed, [=] { worker("exit 3", 30); }},
       {Reason::kWorkerTimeout, [=] { worker("sleep 30", 0.02); }},

@@ -192,12 +192,14 @@ class WorkerTarget final : public Target, wire::Channel {
     if (answer) throw Refusal(*answer);
   }
 
-  static Refusal refusal_in(wire::Reader& reply) {
+  Refusal refusal_in(wire::Reader& reply) const {
     const std::string name = reply.text();
     const std::string detail = reply.text();
     const auto known = std::ranges::find(all_reasons(), name, &ReasonInfo::name);
-    return {known == all_reasons().end() ? Reason::kTargetFailed : known->reason, detail,
-            reply.text()};
+    Refusal refusal(known == all_reasons().end() ? Reason::kTargetFailed : known->reason, detail,
+                    reply.text());
+    if (!is_own_shortage(refusal) || detail.starts_with(wire::kWorkerItself)) return refusal;
+    return {refusal.reason(), fmt::format("target {}: {}", name_, detail), refusal.remedy()};
   }
 
   [[noreturn]] void refuse_crash() {
@@ -245,7 +247,12 @@ std::unique_ptr<Target> open_worker(const WorkerCommand& command, const TargetSe
 
 bool is_target_fault(Reason reason) {
   return reason == Reason::kWorkerCrashed || reason == Reason::kWorkerTimeout ||
-         reason == Reason::kWorkerProtocol || reason == Reason::kTargetOverrun;
+         reason == Reason::kWorkerProtocol || reason == Reason::kTargetOverrun ||
+         reason == Reason::kTargetFloatMode;
+}
+
+bool is_own_shortage(const Refusal& refusal) {
+  return refusal.reason() == Reason::kOutOfMemory && !refusal.detail().starts_with("target ");
 }
 
 }  // namespace plangate

@@ -23,5 +23,8 @@ struct WorkerCommand {
 
 // Whether the refusal is the target's own fault, rather than a fair answer to what was asked.
 [[nodiscard]] bool is_target_fault(Reason reason);
+// Whether plangate itself ran out of memory, which says nothing of a target. When a target reports
+// that it did, the detail starts by naming it.
+[[nodiscard]] bool is_own_shortage(const Refusal& refusal);
 
 }  // namespace plangate

@@ -12,17 +12,28 @@
 #include <deque>
 #include <filesystem>
 #include <map>
+#include <new>
 #include <span>
 #include <system_error>
 #include <utility>
 #include <vector>
 
 #include "engine/target/guarded.h"
+#include "engine/target/leak_watch.h"
 #include "engine/target/plugin.h"
+#include "engine/target/worker/client.h"
 #include "engine/target/worker/wire.h"
 
 namespace plangate {
 namespace {
+
+wire::Writer refusal_reply(const Refusal& refusal) {
+  return wire::Writer()
+      .text(name_of(refusal.reason()))
+      .text(is_own_shortage(refusal) ? fmt::format("{}: {}", wire::kWorkerItself, refusal.detail())
+                                     : refusal.detail())
+      .text(refusal.remedy());
+}
 
 class Server final : wire::Channel {
  public:
@@ -43,10 +54,11 @@ class Server final : wire::Channel {
         answer(header.type, request, reply);
       } catch (const Refusal& refusal) {
         outcome = wire::kRefused;
-        reply = wire::Writer()
-                    .text(name_of(refusal.reason()))
-                    .text(refusal.detail())
-                    .text(refusal.remedy());
+        reply = refusal_reply(refusal);
+      } catch (const std::bad_alloc&) {
+        outcome = wire::kRefused;
+        reply = refusal_reply(
+            {Reason::kOutOfMemory, "an allocation failed", "raise the worker's memory limit"});
       }
       send(outcome, header.serial, reply.bytes());
       if (offered_.size() != 0) share(std::exchange(offered_, {}));
@@ -95,7 +107,7 @@ class Server final : wire::Channel {
     const std::uint64_t token = request.word();
     const std::string plan = request.text();
     target_ = open_(plan, request.text(), threads);
-    if (guarded) target_ = with_guards(std::move(target_));
+    if (guarded) target_ = with_leak_watch(with_guards(std::move(target_)));
     if (options_.share_memory) find_shared_memory(shared_path, token);
     reply.word(PG_ABI_VERSION)
         .word(PG_CONTRACT_VERSION)

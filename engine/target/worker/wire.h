@@ -18,6 +18,8 @@
 namespace plangate::wire {
 
 inline constexpr std::size_t kMaxPayloadBytes = std::size_t{1} << 36;
+// Starts the detail of an `out-of-memory` refusal that is not the target's.
+inline constexpr std::string_view kWorkerItself = "the worker itself";
 
 [[noreturn]] void refuse_protocol(std::string_view problem);
 
