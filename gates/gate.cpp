@@ -24,6 +24,12 @@ std::string describe_case(const Shrunk& shrunk) {
                         inputs == 1 ? "" : "s");
     if (matrix.offset >> 30 != 0) text += fmt::format(", weights at offset {}", matrix.offset);
   }
+  if (launch.op.component != PG_DECODE) text += ", labelled prefill";
+  if (launch.op.layer != 0) text += fmt::format(", layer {}", launch.op.layer);
+  if (launch.loading != Loading::kPlainly)
+    text += fmt::format(", weights loaded {}", name_of(launch.loading));
+  if (launch.transfer != Transfer::kWhole)
+    text += fmt::format(", state moved {}", name_of(launch.transfer));
   if (smallest.launches.size() > 1)
     text += fmt::format(", among {} launches", smallest.launches.size());
   if (smallest.repeat > 1) text += fmt::format(", repeated up to {} times", smallest.repeat);
@@ -47,7 +53,7 @@ Session::Session(const Context& context, std::size_t positions)
 
 Session::Session(const Context& context, std::size_t positions, const Pack& pack,
                  const TargetOpener& open, ThreadPool& pool)
-    : target(with_guards(open({pool, &pack.plan, pack.folder / "kernels"}))),
+    : target(with_poisoned_buffers(with_guards(open({pool, &pack.plan, pack.folder / "kernels"})))),
       engine(pack, *target, pool, positions,
              context.subject.host_math != nullptr ? *context.subject.host_math
                                                   : host_kernels(target->host_isa())) {}
@@ -80,16 +86,20 @@ std::size_t Result::target_cases() const {
 }
 
 void attach_replay(const Options& options, const TargetOpener& open, ThreadPool& pool,
-                   std::vector<Launch> history, Failure& failure, std::size_t /*repeat*/) {
+                   std::vector<Launch> history, Failure& failure, std::size_t repeat) {
   if (options.cases_dir.empty()) return;
-  Shrunk shrunk{{.launches = {history.back()}, .tolerance_bits = options.tolerance_bits}};
+  Shrunk shrunk{{.launches = last_submission(history), .tolerance_bits = options.tolerance_bits}};
   if (failure.refusal == Reason::kWorkerTimeout) {
     failure.shrunk = "not shrunk, since every try would wait for the time-out";
-    fill_expected(shrunk.smallest.launches.back(), {}, pool);
+    for (Launch& launch : shrunk.smallest.launches) fill_expected(launch, {}, pool);
   } else {
-    shrunk = shrink(std::move(history), options.tolerance_bits, open, pool, options.shrink_seconds);
+    shrunk = shrink(history, options.tolerance_bits, open, pool, options.shrink_seconds);
     failure.shrunk = shrunk.fault ? describe_case(shrunk)
                                   : "the fault did not show again, so the case is saved as it was";
+    if (!shrunk.fault && repeat > 1) {
+      shrunk.smallest = {std::move(history), repeat, options.tolerance_bits};
+      failure.shrunk += fmt::format(", to be repeated up to {} times", repeat);
+    }
     if (failure.mismatch && (!shrunk.steady || shrunk.smallest.launches.size() > 1)) {
       failure.mismatch->pattern +=
           fmt::format("{}{}", failure.mismatch->pattern.empty() ? "" : "; ",

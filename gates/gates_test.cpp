@@ -94,7 +94,7 @@ TEST_F(Gates, AFaultIsNamedShrunkAndReplayed) {
   EXPECT_EQ(failure.mismatch.value().row, 1U);
   const Case saved = load_case(failure.replay);
   ASSERT_EQ(saved.launches.size(), 1U);
-  EXPECT_EQ(describe(saved.launches.front().op), "gemv, 32 rows, 32 inputs, 1 output");
+  EXPECT_EQ(describe(saved.launches.front().op), "gemv, 32 rows, 1 input, 1 output");
   EXPECT_TRUE(run_case(saved, mutated("F09"), packed.pool));
   EXPECT_FALSE(run_case(saved, good, packed.pool));
 }

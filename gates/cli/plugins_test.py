@@ -20,7 +20,8 @@ def build(plangate, tmp_path):
         text = "".join((tmp_path / "mine" / name).read_text() for name in ["gemv.c", "target.c"])
         assert old in text
         flags = ["-O2", "-shared", "-fPIC", '-DTARGET_NAME="mine"', "-I", tmp_path / "mine"]
-        source = "#include <stdio.h>\n#include <unistd.h>\n" + text.replace(old, new, 1)
+        source = "".join(f"#include <{name}.h>\n" for name in ["fenv", "stdio", "unistd"])
+        source += text.replace(old, new, 1)
         command = ["cc", *flags, "-xc", "-", "-lm", "-o", library]
         subprocess.run(command, input=source, text=True, check=True)
         return library
@@ -95,6 +96,53 @@ def test_a_target_that_breaks_fails_by_name_and_the_run_goes_on(plangate, build,
     assert report["gates"][1]["failures"][0]["refusal"] == name
 
 
+QUICK = ["--only", "kernels", "--fail-fast", "--shrink-seconds", 0]
+PEEK = "(void)*(const volatile char*)"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name", "words"),
+    [
+        (SUBMIT, PEEK + "(ops->gemv.scales + ops->rows);", "target-overrun", "read from 0 past"),
+        (SUBMIT, PEEK + "(ops->gemv.codes - 1);", "target-overrun", "read 1 bytes before"),
+        (
+            "row->exponent = ",
+            PEEK + "(matrix->data + t->bytes); row->exponent = ",
+            "target-overrun",
+            "its weights",
+        ),
+        (SUBMIT, "fesetround(FE_UPWARD);", "target-float-mode", "after submit"),
+        ("*target = NULL;", "fesetround(FE_UPWARD);", "target-float-mode", "after open"),
+    ],
+)
+def test_a_fault_that_leaves_the_bits_right_fails_by_name(plangate, build, old, new, name, words):
+    broken = build(old, new)
+    failure = plangate("gate", TINY, "--target", broken, *QUICK, status=1)["gates"][0]["failures"][
+        0
+    ]
+    assert (failure["refusal"], words in failure["message"]) == (name, True), failure
+    if "replay" in failure:
+        plangate("replay", failure["replay"], "--target", broken, status=1)
+        plangate("replay", failure["replay"], "--target", build())
+
+
+def test_the_soak_finds_a_wrapping_counter_and_a_leak(plangate, build):
+    wraps = build(SUBMIT, "static uint16_t ticket; if (++ticket == 0) return PG_OK;")
+    failure = plangate("gate", TINY, "--target", wraps, *QUICK, status=1)["gates"][0]["failures"][0]
+    assert failure["place"].startswith("soak")
+    plangate("replay", failure["replay"], "--target", wraps, status=1)
+    leaks = build(SUBMIT, "static void* volatile lost; lost = malloc(8);")
+    failure = plangate("gate", TINY, "--target", leaks, *QUICK, status=1)["gates"][0]["failures"][0]
+    assert failure["refusal"] == "target-leak"
+
+
+def test_coverage_is_counted_against_the_dimensions(plangate, build):
+    flags = ["--target", build(), "--only", "kernels", "--budget", 0.05]
+    (gemv,) = plangate("gate", TINY, *flags)["gates"][0]["figures"]["dimensions"]
+    assert 0 < gemv["pairs"]["covered"] < gemv["pairs"]["planned"]
+    assert {"component", "role", "layer", "loading"} < {d["name"] for d in gemv["dimensions"]}
+
+
 def test_a_plug_in_may_print(plangate, build):
     plangate("gate", TINY, "--target", build(SUBMIT, 'puts("hello");'), "--only", "launches")
 
@@ -145,5 +193,4 @@ def test_faults_beyond_the_catalogue_are_caught(plangate, tmp_path, file, old, n
     (tmp_path / "p" / file).write_text(text.replace(old, new, 1))
     flags = ["-O3", "-shared", "-fPIC", '-DTARGET_NAME="p"', "-lm", "-o", tmp_path / "p.so"]
     subprocess.run(["cc", *(tmp_path / "p").glob("*.c"), *flags], check=True)
-    options = ["--target", tmp_path / "p.so", "--only", "kernels", "--fail-fast"]
-    plangate("gate", TINY, *options, status=1)
+    plangate("gate", TINY, "--target", tmp_path / "p.so", *QUICK, status=1)

@@ -7,11 +7,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "engine/plan/pack.h"
 #include "engine/target/target.h"
+#include "gates/kernels/covering.h"
 #include "gates/kernels/make.h"
 
 namespace plangate::gates {
@@ -21,16 +23,17 @@ struct KernelCase {
   double products = 0;  // Roughly its cost.
   // One submission. `previous` is the last launch of this case's chain, if it has one.
   std::function<std::vector<Launch>(Rng&, const Launch* previous)> make;
-  std::size_t chain = 0;  // Cases of one chain above 0 are alike, and each continues the last.
+  std::size_t chain = 0;      // Cases of one chain above 0 are alike, and each continues the last.
+  std::function<void()> ran;  // If set, it is told that the case reached a kernel.
 };
 
 class Deck {
  public:
-  Deck(const Pack& of_pack, const Target& target, std::uint64_t seed, bool bit_exact)
-      : pack(of_pack), caps(target.caps()), rng(seed), exact_sums(bit_exact), target_(target) {}
+  Deck(const Pack& of_pack, const pg_caps& of_target, std::uint64_t seed, bool bit_exact)
+      : pack(of_pack), caps(of_target), rng(seed), exact_sums(bit_exact) {}
 
   void add(std::string family, double products, std::function<Launch(Rng&)> make);
-  [[nodiscard]] bool serves(OpKind op) const { return target_.serves(op); }
+  [[nodiscard]] bool serves(OpKind op) const { return (caps.ops & PG_BIT(abi_kind(op))) != 0; }
   // Every kind that the target claims, in every group and scale type.
   [[nodiscard]] std::vector<Format> formats() const;
   // Both sides of each size at which a target might change kernels, as far as its caps go.
@@ -44,10 +47,8 @@ class Deck {
   Rng rng;
   bool exact_sums;
   std::vector<KernelCase> cases;
+  std::vector<std::shared_ptr<const Covering>> coverings;
   std::vector<std::string> notes;  // What the caps claim, and no case reaches.
-
- private:
-  const Target& target_;
 };
 
 inline constexpr std::size_t kGiB = std::size_t{1} << 30;

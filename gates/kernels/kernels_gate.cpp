@@ -12,16 +12,20 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "engine/core/progress.h"
+#include "engine/target/worker/client.h"
 #include "gates/gate.h"
 #include "gates/kernels/buffer_cases.h"
 #include "gates/kernels/families.h"
 #include "gates/kernels/host_cases.h"
+#include "gates/kernels/soak.h"
+#include "gates/kernels/space.h"
 #include "gates/launch/expect.h"
 
 namespace plangate::gates {
@@ -29,6 +33,7 @@ namespace {
 
 constexpr double kSampleAboveProducts = 1e8;
 constexpr double kLargestCaseProducts = 2e10;  // At a budget of 1.
+constexpr double kSmallCaseProducts = 5e6;
 constexpr std::size_t kMostFailures = 3;
 constexpr std::size_t kHistoryLaunches = 512;
 constexpr std::size_t kHistoryBytes = 128 << 20;
@@ -54,6 +59,12 @@ std::vector<KernelCase> within_budget(const std::vector<KernelCase>& all, double
       chosen.push_back(cases[i % cases.size()]);
   }
   rng.shuffle(chosen);
+  // Most faults show on small cases, so the first half has only those.
+  const auto middle = chosen.begin() + static_cast<std::ptrdiff_t>(chosen.size() / 2);
+  std::stable_partition(chosen.begin(), chosen.end(),
+                        [](const KernelCase& each) { return each.products < kSmallCaseProducts; });
+  std::span later(middle, chosen.end());
+  rng.shuffle(later);
   return chosen;
 }
 
@@ -66,7 +77,7 @@ void check_past_limits(Target& target, Result& result) {
     pg_op op = make_op(kind, 1, Component::kDecode, Role::kHead, 0);
     if (kind == OpKind::kAttnStep) op.attn.kv_type = std::countr_zero(caps.kv_types);
     set(op);
-    result.count("refusal past each limit");
+    result.count("refusal past each limit", Tested::kPlangate);
     try {
       target.submit(op);
       result.fail(std::string(cap), "a launch past this limit was accepted");
@@ -120,6 +131,7 @@ class Dealer {
       return true;
     }
     result_.count(dealt.family);
+    if (dealt.ran) dealt.ran();
     launches_ += launches.size();
     for (const Launch& launch : launches) remember(launch);
     if (!fault) return true;
@@ -129,10 +141,22 @@ class Dealer {
            result_.failures.back().refusal != Reason::kWorkerTimeout;
   }
 
+  // On the same target, which by then has a long past.
+  void run_soak(const std::vector<Format>& formats) {
+    const std::optional<KernelTable>& table = target().code().table;
+    if (table && table->has_fixed_shapes()) {
+      result_.notes.emplace_back("there was no soak: the kernels have fixed shapes");
+    } else if (result_.failures.empty()) {
+      soaked_ = soak(context_, rig_.value(), formats, result_);
+    }
+  }
+
   void summarise() const {
     result_.summary =
-        fmt::format("{} launches {}", launches_,
+        fmt::format("{} launches, and {} in a soak, {}", launches_, soaked_,
                     context_.options.tolerance_bits ? "within derived bounds" : "byte for byte");
+    result_.figures["launches"] = launches_;
+    result_.figures["soak_launches"] = soaked_;
     if (unlisted_ != 0)
       result_.summary += fmt::format("; {} cases have no kernel in the set", unlisted_);
     if (launches_ == 0) result_.fail("the target's kernels", "no case reached one");
@@ -180,6 +204,7 @@ class Dealer {
   std::map<std::size_t, Launch> chains_;
   std::set<std::string> failed_families_;
   std::size_t launches_ = 0;
+  std::size_t soaked_ = 0;
   std::size_t sampled_ = 0;
   std::size_t unlisted_ = 0;
 };
@@ -192,23 +217,35 @@ void kernels_gate(const Context& context, Result& result) {
   check_host_math(context.subject.host_math != nullptr ? *context.subject.host_math
                                                        : host_kernels(dealer.target().host_isa()),
                   options.seed, result);
+  for (auto& [family, row] : result.coverage) row.tests = Tested::kPlangate;
   check_past_limits(dealer.target(), result);
   try {
     check_buffers(dealer.target(), options, result);
   } catch (const Refusal& refusal) {
+    if (is_own_shortage(refusal)) throw;
     result.fail("buffers", refusal);
     dealer.reopen();
   }
 
-  Deck deck(context.subject.pack, dealer.target(), options.seed, !options.tolerance_bits);
+  Deck deck(context.subject.pack, dealer.target().caps(), options.seed, !options.tolerance_bits);
   add_product_cases(deck);
   add_step_cases(deck);
+  add_product_spaces(deck);
+  add_step_spaces(deck);
   result.notes = deck.notes;
   const std::vector<KernelCase> cases = within_budget(deck.cases, options.budget, deck.rng, result);
   Progress progress("kernels");
   for (std::size_t i = 0; i < cases.size() && dealer.deal(cases[i], deck.rng.next()); ++i)
     progress.update(i, cases.size());
+  progress.finish();
+  dealer.run_soak(deck.formats());
   dealer.summarise();
+  Json::Array dimensions;
+  for (const auto& covering : deck.coverings) {
+    dimensions.push_back(covering->to_json());
+    std::ranges::move(covering->lines(), std::back_inserter(result.notes));
+  }
+  result.figures["dimensions"] = dimensions;
 }
 
 }  // namespace plangate::gates

@@ -48,6 +48,11 @@ std::uint16_t make_scale(Scales fill, ScaleType type, int row_exponent, Rng& rng
     case Scales::kTiny:
       return half ? rng.below(0x500) | (rng.one_in(2) ? 0x8000 : 0)
                   : to_bf16(signed_magnitude(row_exponent - 120, row_exponent - 110, rng));
+    case Scales::kHuge: {
+      // Many rows have the very highest exponent.
+      const int top = (half ? 15 : 127) - std::max(row_exponent, 0) * (half ? 0 : 7);
+      return scale_bits(signed_magnitude(top - 2, top, rng) * 0.99F, type);
+    }
     default:
       return scale_bits(std::ldexp(1.0F, rng.between(-12, 0)), type);
   }
@@ -64,6 +69,9 @@ float make_row_scale(Scales fill, Rng& rng) {
                             : std::abs(signed_magnitude(-60, 100, rng));
     case Scales::kTiny:
       return std::abs(signed_magnitude(-116, -25, rng));
+    case Scales::kHuge:  // Or tiny, which brings a huge weight's product back within range.
+      return std::abs(rng.one_in(2) ? signed_magnitude(40, 110, rng)
+                                    : signed_magnitude(-116, -60, rng));
     default:
       return std::ldexp(1.0F, rng.between(-20, 0));
   }
@@ -82,6 +90,31 @@ SharedTensor make_parameter(std::size_t rows, std::size_t cols, const std::funct
   return CaseTensor::owning(layout, encode_floats(layout, values), sizeof(float) * rng.below(64));
 }
 
+// On an end of the exponential's range, next to one, or near them.
+float near_exp_limit(Rng& rng) {
+  const float limit = rng.pick({-contract::kExpMin, contract::kExpMax});
+  return rng.pick({limit, limit, std::nextafter(limit, 0.0F), std::nextafter(limit, 100.0F),
+                   rng.uniform(85, 90), rng.uniform(86, 87)});
+}
+
+// There the exponential is so small or so large that any other term would swallow its error.
+void aim_at_exp_limits(Launch& launch, Rng& rng) {
+  const auto input = [&](std::size_t i) { return elements<float>(launch.arrays[kStepInputs + i]); };
+  if (launch.op.kind == PG_GDN_STEP) {
+    // The decay is then the old state's only factor, and beta a new state's.
+    for (float& decay : input(1)) decay = near_exp_limit(rng);
+    for (float& beta : input(2)) beta = rng.one_in(4) ? -200 : -near_exp_limit(rng);
+    return;
+  }
+  // The new keys outscore the cached ones by that much, and add nothing, not even to the sign of
+  // a zero.
+  const std::size_t dim = launch.op.attn.head_dim;
+  for (std::size_t i = 0; i < input(0).size(); ++i)
+    input(0)[i] = i % dim == 0 ? std::sqrt(static_cast<float>(dim)) : 0;
+  for (std::size_t i = 0; i < input(1).size(); i += dim) input(1)[i] = near_exp_limit(rng);
+  std::ranges::fill(input(2), -0.0F);
+}
+
 Launch step_inputs(pg_op op, const StepFill& fill, Rng& rng) {
   op.rows = fill.rows;
   op.component = fill.rows <= kMaxDecodeRows ? PG_DECODE : PG_PREFILL;
@@ -97,6 +130,11 @@ Launch step_inputs(pg_op op, const StepFill& fill, Rng& rng) {
   }
   for (std::size_t array = kStepInputs; array < kStepOutput; ++array)
     set_floats(launch.arrays[array], fill.values, rng);
+  if (fill.values == Values::kExpLimits || fill.values == Values::kUnderflowing)
+    aim_at_exp_limits(launch, rng);
+  if (fill.values == Values::kOpposed) {
+    for (float& query : elements<float>(launch.arrays[kStepInputs])) query = -query;
+  }
   if (fill.use == StepUse::kCommitOnly) launch.arrays[kStepOutput].clear();
   return launch;
 }
@@ -137,9 +175,10 @@ void fill_cache(Launch& launch, Values values, Rng& rng) {
 }  // namespace
 
 SharedTensor make_matrix(const Layout& layout, Fill fill, Rng& rng,
-                         std::optional<std::size_t> offset) {
+                         std::optional<std::size_t> offset,
+                         const std::function<void(std::size_t, CodeRow&)>& edit) {
   const Format& format = layout.format;
-  Buffer bytes = encode_matrix(layout, [&](std::size_t /*row*/, CodeRow& row) {
+  Buffer bytes = encode_matrix(layout, [&](std::size_t index, CodeRow& row) {
     fill_codes(std::span(row.codes).first(layout.cols), fill.codes, min_code(format.kind),
                max_code(format.kind), rng);
     const int exponent = rng.between(-14, 14);
@@ -147,6 +186,7 @@ SharedTensor make_matrix(const Layout& layout, Fill fill, Rng& rng,
       for (std::uint16_t& bits : *list) bits = make_scale(fill.scales, format.scale, exponent, rng);
     }
     if (fill.one_scale) std::ranges::fill(row.scales, std::uint16_t{row.scales.front()});
+    if (edit) edit(index, row);
   });
   return CaseTensor::owning(layout, std::move(bytes),
                             offset.value_or(kVectorBytes * rng.below(40)));
@@ -195,6 +235,9 @@ std::vector<float> make_floats(std::size_t count, Values values, Rng& rng) {
       value = shared < 0
                   ? shared
                   : std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) & ~0x1fffU) | 0x1000);
+    if (values == Values::kExpLimits && rng.one_in(6)) value = 0;
+    if (values == Values::kUnderflowing) value *= 1e-12F;
+    if (values == Values::kOpposed) value = std::abs(value);
     if (values == Values::kWithZeros && (zeros = zeros != rng.one_in(150))) value = 0;
   }
   return floats;
@@ -209,17 +252,20 @@ Launch make_step(const pg_op& shape, const StepFill& fill, Rng& rng) {
   }
   if (fill.past != 0) set_floats(launch.state, fill.values, rng);
   const std::size_t heads = shape.gdn.value_heads;
+  const bool bare_decay = fill.values == Values::kExpLimits;
   launch.weights = {
       make_parameter(
           shape.gdn.taps, channels_of(shape.gdn), [&] { return rng.uniform(-1, 1); }, rng),
       make_parameter(
           1, heads,
           [&] {
-            return -std::abs(signed_magnitude(-9, fill.values == Values::kLarge ? 60 : 2, rng));
+            return bare_decay ? -1
+                              : -std::abs(signed_magnitude(
+                                    -9, fill.values == Values::kLarge ? 60 : 2, rng));
           },
           rng),
       make_parameter(
-          1, heads, [&] { return rng.uniform(-4, 1); }, rng)};
+          1, heads, [&] { return bare_decay ? 0 : rng.uniform(-4, 1); }, rng)};
   return launch;
 }
 
@@ -230,6 +276,26 @@ Launch continue_step(const Launch& previous, const StepFill& fill, Rng& rng) {
   launch.chain = previous.chain;
   launch.chain_step = previous.chain_step + 1;
   return launch;
+}
+
+std::vector<OpKind> served_ops(const pg_caps& caps) {
+  std::vector<OpKind> kinds(kTargetOps.begin(), kTargetOps.end());
+  std::erase_if(kinds, [&](OpKind kind) { return (caps.ops & PG_BIT(abi_kind(kind))) == 0; });
+  return kinds;
+}
+
+Launch make_small(OpKind kind, const pg_caps& caps, const Format& format, Rng& rng) {
+  if (kind == OpKind::kGemv || kind == OpKind::kLmHead) {
+    const Layout layout{format, std::min(caps.max_outputs, 17U), std::min(caps.max_inputs, 32U)};
+    return make_product(kind, {make_matrix(layout, {}, rng)}, 1, {}, rng);
+  }
+  const bool attends = kind == OpKind::kAttnStep;
+  const std::size_t dim = std::min(caps.max_head_dim, 4U);
+  pg_op op = make_op(kind, 1, Component::kDecode, attends ? Role::kAttn : Role::kGdn, 0);
+  attends ? set_shape(op.attn, {.heads = 2, .kv_heads = 1, .head_dim = dim},
+                      static_cast<KvType>(std::countr_zero(caps.kv_types)), PG_KEY_PAGE)
+          : set_shape(op.gdn, {1, 2, dim, dim, 2});
+  return make_step(op, {1, 3, StepUse::kLookOnly}, rng);
 }
 
 }  // namespace plangate::gates

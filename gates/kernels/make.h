@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -16,14 +17,26 @@ constexpr auto enum_names(Codes /*unused*/) {
   return names("random", "all highest", "all lowest", "both ends", "sparse", "one-hot", "zero");
 }
 
-enum class Scales { kOrdinary, kLargest, kSpread, kTiny, kPowersOfTwo };
+enum class Scales { kOrdinary, kLargest, kSpread, kTiny, kPowersOfTwo, kHuge };
 constexpr auto enum_names(Scales /*unused*/) {
-  return names("ordinary", "largest", "widely spread", "tiny", "power-of-two");
+  return names("ordinary", "largest", "widely spread", "tiny", "power-of-two", "huge");
 }
 
-enum class Values { kOrdinary, kLarge, kPastHalf, kTiny, kTies, kWithZeros };
+// The last three shape a step's inputs together.
+enum class Values {
+  kOrdinary,
+  kLarge,
+  kPastHalf,
+  kTiny,
+  kTies,
+  kWithZeros,
+  kExpLimits,
+  kUnderflowing,
+  kOpposed
+};
 constexpr auto enum_names(Values /*unused*/) {
-  return names("ordinary", "large", "past f16's range", "tiny", "tied", "partly zero");
+  return names("ordinary", "large", "past f16's range", "tiny", "tied", "partly zero",
+               "at the exponential's limits", "sums that underflow", "all scores negative");
 }
 
 struct Fill {
@@ -37,8 +50,10 @@ Enum any(Rng& rng) {
   return static_cast<Enum>(rng.below(enum_names(Enum{}).size()));
 }
 
+// edit(row, codes) may change each row once it is filled.
 [[nodiscard]] SharedTensor make_matrix(const Layout& layout, Fill fill, Rng& rng,
-                                       std::optional<std::size_t> offset = std::nullopt);
+                                       std::optional<std::size_t> offset = std::nullopt,
+                                       const std::function<void(std::size_t, CodeRow&)>& edit = {});
 // Every row differs in its codes, multipliers and scale, unless the fill says otherwise.
 [[nodiscard]] Launch make_product(OpKind op, std::vector<SharedTensor> matrices, std::size_t rows,
                                   Fill fill, Rng& rng, bool exact = false);
@@ -61,5 +76,12 @@ struct StepFill {
 [[nodiscard]] Launch make_step(const pg_op& shape, const StepFill& fill, Rng& rng);
 // The step after `previous`, on the state that it is expected to leave. `fill.past` may go back.
 [[nodiscard]] Launch continue_step(const Launch& previous, const StepFill& fill, Rng& rng);
+
+// Chains from this number on belong to no family, and give a step a buffer of its own.
+inline constexpr std::size_t kFirstSpareChain = 1'000'000;
+
+[[nodiscard]] std::vector<OpKind> served_ops(const pg_caps& caps);
+// A cheap launch of one row, within any caps. A step only looks.
+[[nodiscard]] Launch make_small(OpKind kind, const pg_caps& caps, const Format& format, Rng& rng);
 
 }  // namespace plangate::gates

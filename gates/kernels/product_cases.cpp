@@ -322,7 +322,8 @@ std::vector<Format> Deck::formats() const {
   for (const Kind kind : all_of_enum<Kind>()) {
     for (const std::size_t group : {32, 64, 128}) {
       for (const ScaleType scale : all_of_enum<ScaleType>()) {
-        if (is_quantised(kind) && target_.serves(kind) && is_storable({kind, group, scale}))
+        if (is_quantised(kind) && (caps.kinds & PG_BIT(static_cast<unsigned>(kind))) != 0 &&
+            is_storable({kind, group, scale}))
           all.push_back({kind, group, scale});
       }
     }

@@ -34,7 +34,8 @@ class StepDealer {
       if (in_plan && (rows <= 5 || rows % 16 <= 1) && rows <= deck_.pack.plan.max_rows())
         add("at the plan's shape", plan_shape(), {rows, rng_.below(300)});
       for (const StepUse use : all_of_enum<StepUse>())
-        add("row counts and trees", any_shape(), {rows, any_past(), use});
+        add("row counts and trees", rows > 33 ? shape(2, 2, 12, 16) : any_shape(),
+            {rows, any_past(), use});
     }
     for (const Values values : all_of_enum<Values>()) {
       for (int i = 0; i < 12; ++i)
@@ -140,6 +141,12 @@ class StepDealer {
           add("block edges", any_shape(),
               {rows, past, rows > 1 && rng_.one_in(3) ? StepUse::kTree : StepUse::kCommit});
       }
+    }
+    // Merging a block must keep the sign of a zero, and must not take the running top to be 0.
+    for (const Values values : {Values::kUnderflowing, Values::kOpposed}) {
+      for (int i = 0; i < 24; ++i)
+        add("block edges", shape(1, 2, 16, 0),
+            {4, contract::kAttentionBlock * (1 + i % 2) - 2, StepUse::kCommit, values});
     }
     for (const std::size_t past : {2047, 4090, 8200, 32770, 65540})
       add("long positions", shape(2, 2, past < 5000 ? 64 : 8, 0), {past % 4 + 1, past});

@@ -70,6 +70,8 @@ class Writer {
                                {"chain", launch.chain},
                                {"chain_step", launch.chain_step},
                                {"weights", Json::Array()}});
+    if (launch.loading != Loading::kPlainly) entry["loading"] = launch.loading;
+    if (launch.transfer != Transfer::kWhole) entry["transfer"] = launch.transfer;
     for_each_scalar(op, [&](const char* name, std::uint64_t value) { entry[name] = value; });
     for (const SharedTensor& tensor : launch.weights)
       entry["weights"].items().emplace_back(weight_numbers.at(tensor.get()));
@@ -143,6 +145,9 @@ class Reader {
       launch.weights.push_back(weights_[number]);
     }
     launch.joins_previous = entry.at("joins_previous").boolean();
+    if (const auto loading = entry.find("loading")) launch.loading = loading->choice<Loading>();
+    if (const auto transfer = entry.find("transfer"))
+      launch.transfer = transfer->choice<Transfer>();
     launch.chain = entry.at("chain").size();
     launch.chain_step = entry.at("chain_step").size();
     check_weights(launch);

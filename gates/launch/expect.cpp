@@ -143,8 +143,8 @@ void expect_attention(Launch& launch, const Checking& checking) {
   Buffer values(keys.size());
   for (std::size_t position = 0; position < past; ++position) {
     for_each_slot(position, [&](std::size_t at, std::size_t key, std::size_t value) {
-      std::copy_n(&launch.state[key], shape.element, &keys[at]);
-      std::copy_n(&launch.state[value], shape.element, &values[at]);
+      copy_element(&launch.state[key], shape.element, &keys[at]);
+      copy_element(&launch.state[value], shape.element, &values[at]);
     });
     cache.append_stored(keys, values);
   }
@@ -164,11 +164,13 @@ void expect_attention(Launch& launch, const Checking& checking) {
   const auto input = [&](std::size_t i) {
     return largest(elements<float>(launch.arrays[kStepInputs + i]));
   };
-  const double score = input(0) * std::max(largest(cache.keys), input(1)) * std::sqrt(op.head_dim);
-  set_step_output(
-      launch, out, checking.tolerance_bits,
-      std::max(largest(cache.values), input(2)) *
-          (16 + 2.0 * (op.sequence.past + launch.op.rows) + 4 * score * (op.head_dim + 2)));
+  const auto units = [&] {
+    const double score =
+        input(0) * std::max(largest(cache.keys), input(1)) * std::sqrt(op.head_dim);
+    return std::max(largest(cache.values), input(2)) *
+           (16 + 2.0 * (op.sequence.past + launch.op.rows) + 4 * score * (op.head_dim + 2));
+  };
+  set_step_output(launch, out, checking.tolerance_bits, checking.tolerance_bits ? units() : 0);
 
   launch.expected_state = launch.state;
   if (op.sequence.commit == 0) return;

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/target/fence.h"
+
 namespace plangate::gates {
 
 SharedTensor CaseTensor::owning(const Layout& layout, Buffer bytes, std::size_t offset) {
@@ -12,6 +14,10 @@ SharedTensor CaseTensor::owning(const Layout& layout, Buffer bytes, std::size_t 
       std::make_shared<CaseTensor>(CaseTensor{.offset = offset, .storage = std::move(bytes)});
   tensor->view = {layout, tensor->storage.data()};
   return tensor;
+}
+
+std::size_t CaseTensor::fenced_offset(const Layout& layout) {
+  return round_up(layout.bytes() + 1, FencedPages::kFenceBytes) - layout.bytes();
 }
 
 Launch::Launch(const pg_op& shape) : op(shape) {

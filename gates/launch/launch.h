@@ -28,6 +28,9 @@ std::span<const T> elements(const Buffer& bytes) {
 struct CaseTensor {
   [[nodiscard]] static std::shared_ptr<const CaseTensor> owning(const Layout& layout, Buffer bytes,
                                                                 std::size_t offset);
+  // The least offset at which such a tensor ends at a guard page.
+  [[nodiscard]] static std::size_t fenced_offset(const Layout& layout);
+  [[nodiscard]] bool is_fenced() const { return fd < 0 && offset == fenced_offset(view.layout); }
 
   MatrixView view;
   std::size_t offset = 0;  // Where a target sees it, from its block's base.
@@ -54,6 +57,26 @@ inline constexpr std::size_t kStepInputs = 2;  // Three of them.
 inline constexpr std::size_t kStepOutput = 5;
 inline constexpr std::size_t kFirstProduct = 3;
 
+// The calls that bring a launch's weights to the target.
+enum class Loading {
+  kPlainly,
+  kAmongOthers,   // In a block whose other tensors are released at once.
+  kTwice,         // And the first handles are released.
+  kAmongHundreds  // As a whole model's are, and they all stay.
+};
+constexpr auto enum_names(Loading /*unused*/) {
+  return names("plainly", "among others", "twice", "among hundreds");
+}
+
+// A way other than the plain one is for weights of at most this many bytes, and takes as many more.
+inline constexpr std::size_t kLoadingRoom = 4 << 20;
+
+// The calls that bring a step's state to the target, and back.
+enum class Transfer { kWhole, kInPieces, kByCopy, kToNewBuffer };
+constexpr auto enum_names(Transfer /*unused*/) {
+  return names("whole", "in pieces", "by copy", "to a new buffer");
+}
+
 struct Launch {
   // Sizes every array from the op's shape. Inputs are zero, and every output is wanted.
   explicit Launch(const pg_op& shape);
@@ -71,11 +94,20 @@ struct Launch {
   Buffer expected_state;
   float state_bound = 0;
 
+  Loading loading = Loading::kPlainly;
+  Transfer transfer = Transfer::kWhole;
   bool joins_previous = false;  // In one submission with the launch before it.
   // Steps of one chain share a buffer, which is not written again between consecutive ones.
   std::size_t chain = 0;
   std::size_t chain_step = 0;
 };
+
+// One element of a cache. A call to memcpy for each would take most of a long case's time.
+inline void copy_element(const std::uint8_t* from, std::size_t bytes, std::uint8_t* to) {
+  bytes == 1   ? store(to, *from)
+  : bytes == 2 ? store(to, load<std::uint16_t>(from))
+               : store(to, load<std::uint32_t>(from));
+}
 
 // Elements of an array of `type`, as the bits that are compared and the number that they mean.
 [[nodiscard]] std::uint64_t bits_at(Element type, const std::uint8_t* array, std::size_t index);

@@ -113,6 +113,7 @@ std::vector<std::string> draw_map(const Mismatch& found, const std::vector<Verdi
 
 // A cache's committed positions as [position][head and dimension].
 std::optional<Mismatch> compare_cache(const Launch& launch, Bytes after) {
+  if (std::ranges::equal(launch.expected_state, after)) return std::nullopt;
   const pg_attn& op = launch.op.attn;
   const CacheShape shape(op);
   const std::size_t positions = op.sequence.past + (op.sequence.commit != 0 ? launch.op.rows : 0);
@@ -122,8 +123,8 @@ std::optional<Mismatch> compare_cache(const Launch& launch, Bytes after) {
       std::uint8_t* to = rows.data();
       for (std::size_t position = 0; position < positions; ++position) {
         for (std::size_t head = 0; head < shape.kv_heads; ++head) {
-          for (std::size_t d = 0; d < shape.dim; ++d)
-            to = std::copy_n(
+          for (std::size_t d = 0; d < shape.dim; ++d, to += shape.element)
+            copy_element(
                 &state[(keys ? shape.key(head, position, d) : shape.value(head, position, d)) *
                        shape.element],
                 shape.element, to);

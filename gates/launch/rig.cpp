@@ -6,18 +6,22 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
-#include <new>
+#include <cstring>
 #include <utility>
 #include <vector>
 
 #include "engine/target/guarded.h"
+#include "engine/target/worker/client.h"
 
 namespace plangate::gates {
 namespace {
 
 constexpr std::size_t kStateGuardBytes = 128;
 constexpr std::size_t kMostLoaded = 24;
+constexpr std::size_t kHundreds = 1100;  // More tensors than the 27B model has.
+constexpr std::size_t kStagingOffset = 3;
 
 // The last step among `launches` that keeps its state where `step` does.
 const Launch* last_on_buffer(std::span<const Launch> launches, const Launch& step) {
@@ -54,7 +58,10 @@ void Rig::load(std::span<const Launch> launches) {
   std::size_t bytes = 0;
   for (const SharedTensor& tensor : needed)
     bytes += find(tensor) == nullptr ? tensor->view.layout.bytes() : 0;
-  for (const Loaded& each : loaded_) bytes += each.tensor->view.layout.bytes();
+  for (const Loaded& each : loaded_) bytes += each.room();
+  const Loading loading = std::ranges::max_element(launches, {}, &Launch::loading)->loading;
+  // Loading in any other way takes more room, which a target of limited memory needs first.
+  if (loading != Loading::kPlainly) bytes += kLoadingRoom;
   // The oldest go first, so that released handles and addresses come round again.
   for (std::size_t left = loaded_.size();
        left > 0 && (loaded_.size() > kMostLoaded || bytes > target_->caps().max_resident_bytes);
@@ -62,44 +69,89 @@ void Rig::load(std::span<const Launch> launches) {
     if (std::ranges::count(needed, loaded_.front().tensor) != 0) {
       loaded_.push_back(std::move(loaded_.front()));
     } else {
-      bytes -= loaded_.front().tensor->view.layout.bytes();
+      bytes -= loaded_.front().room();
     }
     loaded_.pop_front();
   }
 
   std::map<int, std::vector<SharedTensor>> by_file;
   for (const SharedTensor& tensor : needed) {
-    if (find(tensor) == nullptr) by_file[tensor->fd].push_back(tensor);
+    if (find(tensor) != nullptr) continue;
+    tensor->is_fenced() ? load_block({tensor}, Loading::kPlainly)
+                        : by_file[tensor->fd].push_back(tensor);
   }
-  for (const auto& [fd, tensors] : by_file) load_block(tensors);
+  for (const auto& [fd, tensors] : by_file)
+    load_block(tensors, fd < 0 ? loading : Loading::kPlainly);
 }
 
-void Rig::load_block(const std::vector<SharedTensor>& tensors) {
+void Rig::load_block(const std::vector<SharedTensor>& tensors, Loading loading) {
   const CaseTensor& first = *tensors.front();
   std::vector<pg_tensor> described;
   std::size_t end = 0;
-  for (const SharedTensor& tensor : tensors) {
-    described.push_back(describe_tensor("a case's tensor", tensor->view.layout,
-                                        (first.fd < 0 ? end : 0) + tensor->offset));
-    end = round_up(described.back().offset + described.back().bytes, kVectorBytes) + kVectorBytes;
-  }
+  const auto append = [&](const char* name, const Layout& layout, std::size_t offset) {
+    described.push_back(describe_tensor(name, layout, offset));
+    end = round_up(offset + layout.bytes(), kVectorBytes) + kVectorBytes;
+  };
+  for (const SharedTensor& tensor : tensors)
+    append(tensor->is_fenced() ? kFencedTensorName.data() : "a case's tensor", tensor->view.layout,
+           (first.fd < 0 ? end : 0) + tensor->offset);
+  const std::size_t others = loading == Loading::kAmongOthers     ? 2
+                             : loading == Loading::kAmongHundreds ? kHundreds
+                                                                  : 0;
+  for (std::size_t i = 0; i < others; ++i)
+    append("another tensor", {first.view.layout.format, 1, 1}, end);
   Descriptor file;
   std::shared_ptr<Pages> memory;
   if (first.fd < 0) {
     // A sparse file, so that an offset past 4 GiB costs nothing, and a wrapped one reads zeros.
     file = Descriptor(memfd_create("weights", MFD_CLOEXEC));
-    if (ftruncate(file.get(), static_cast<off_t>(end)) != 0) throw std::bad_alloc();
+    if (ftruncate(file.get(), static_cast<off_t>(end)) != 0)
+      refuse(Reason::kOutOfMemory,
+             fmt::format("cannot make a sparse file of {} bytes in memory: {}", end,
+                         std::strerror(errno)),
+             "raise the process's limits on file size and on open files");
     memory = std::make_shared<Pages>(file, end, true);
     for (std::size_t i = 0; i < tensors.size(); ++i)
       std::fill_n(std::copy_n(tensors[i]->view.data, described[i].bytes,
                               memory->data() + described[i].offset),
                   kVectorBytes, kGuardByte);
   }
-  std::vector<Owned> handles =
-      load_tensors(*target_, memory ? memory->data() : first.view.data - first.offset,
-                   memory ? file.get() : first.fd, described);
+  // All the others but one are listed first, so that offsets do not ascend.
+  const std::size_t own = std::max<std::size_t>(others, 1) - 1;
+  std::rotate(described.begin(), described.end() - static_cast<std::ptrdiff_t>(own),
+              described.end());
+  const auto load_all = [&] {
+    return load_tensors(*target_, memory ? memory->data() : first.view.data - first.offset,
+                        memory ? file.get() : first.fd, described);
+  };
+  std::vector<Owned> handles = load_all();
+  if (loading == Loading::kTwice) handles = load_all();
   for (std::size_t i = 0; i < tensors.size(); ++i)
-    loaded_.push_back({tensors[i], memory, std::move(handles[i])});
+    loaded_.push_back({tensors[i], memory, std::move(handles[own + i])});
+  if (loading == Loading::kAmongHundreds) loaded_.back().company = std::move(handles);
+}
+
+void Rig::send(Transfer transfer, pg_handle buffer, std::size_t offset, Bytes from) {
+  if (transfer == Transfer::kByCopy) {
+    const Owned staging(*target_, target_->alloc(kStagingOffset + from.size()));
+    target_->write(staging.get(), kStagingOffset, from);
+    return target_->copy(buffer, offset, staging.get(), kStagingOffset, from.size());
+  }
+  const std::size_t split = transfer == Transfer::kInPieces ? from.size() / 3 | 1 : 0;
+  target_->write(buffer, offset + split, from.subspan(split));
+  if (split != 0) target_->write(buffer, offset, from.first(split));
+}
+
+void Rig::fetch(Transfer transfer, pg_handle buffer, std::size_t offset,
+                std::span<std::uint8_t> to) {
+  if (transfer == Transfer::kByCopy) {
+    const Owned staging(*target_, target_->alloc(kStagingOffset + to.size()));
+    target_->copy(staging.get(), kStagingOffset, buffer, offset, to.size());
+    return target_->read(staging.get(), kStagingOffset, to);
+  }
+  const std::size_t split = transfer == Transfer::kInPieces ? to.size() / 2 | 1 : 0;
+  target_->read(buffer, offset + split, to.subspan(split));
+  if (split != 0) target_->read(buffer, offset, to.first(split));
 }
 
 pg_handle Rig::place_state(const Launch& launch) {
@@ -110,7 +162,8 @@ pg_handle Rig::place_state(const Launch& launch) {
   Slot& slot = slots_[launch.chain];
   const bool follows = slot.last_step + 1 == launch.chain_step && slot.bytes >= bytes;
   if (follows && launch.state_bound == 0) return slot.buffer.get();
-  if (slot.bytes < bytes || slot.bytes > bytes + (64 << 20)) {
+  if (slot.bytes < bytes || slot.bytes > bytes + (64 << 20) ||
+      launch.transfer == Transfer::kToNewBuffer) {
     slot.buffer = {};
     slot.buffer = {*target_, target_->alloc(bytes)};
     slot.bytes = bytes;
@@ -118,7 +171,7 @@ pg_handle Rig::place_state(const Launch& launch) {
   const std::size_t lead = std::min(offset, kStateGuardBytes);
   Buffer guarded(lead + bytes - offset, kGuardByte);
   std::ranges::copy(launch.state, &guarded[lead]);
-  target_->write(slot.buffer.get(), offset - lead, guarded);
+  send(launch.transfer, slot.buffer.get(), offset - lead, guarded);
   return slot.buffer.get();
 }
 
@@ -127,7 +180,7 @@ Buffer Rig::read_state(const Launch& launch, const pg_op& op) {
   const std::size_t lead = std::min(offset, kStateGuardBytes);
   Buffer guarded(
       lead + std::min(launch.state.size() + kStateGuardBytes, slots_[launch.chain].bytes - offset));
-  target_->read(sequence_of(op).buffer, offset - lead, guarded);
+  fetch(launch.transfer, sequence_of(op).buffer, offset - lead, guarded);
   const auto intact = [](Bytes bytes) {
     return std::ranges::all_of(bytes, [](std::uint8_t byte) { return byte == kGuardByte; });
   };
@@ -141,20 +194,26 @@ Buffer Rig::read_state(const Launch& launch, const pg_op& op) {
   return {guarded.data() + lead, guarded.data() + lead + launch.state.size()};
 }
 
+std::vector<pg_op> Rig::stage(std::span<const Launch> launches,
+                              std::deque<std::vector<Buffer>>& storage) {
+  load(launches);
+  std::vector<pg_op> ops;
+  for (const Launch& launch : launches) {
+    pg_op& op = ops.emplace_back(launch.bind(storage.emplace_back(launch.arrays)));
+    auto tensor = launch.weights.begin();
+    for_each_weight(op, [&](pg_handle& handle) { handle = find(*tensor++)->handle.get(); });
+    if (is_product(op)) continue;
+    const bool placed = last_on_buffer(launches.first(ops.size() - 1), launch) != nullptr;
+    sequence_of(op).buffer = placed ? slots_[launch.chain].buffer.get() : place_state(launch);
+    slots_[launch.chain].last_step = launch.chain_step;
+  }
+  return ops;
+}
+
 std::optional<Fault> Rig::submit(std::span<const Launch> launches) {
   try {
-    load(launches);
     std::deque<std::vector<Buffer>> storage;
-    std::vector<pg_op> ops;
-    for (const Launch& launch : launches) {
-      pg_op& op = ops.emplace_back(launch.bind(storage.emplace_back(launch.arrays)));
-      auto tensor = launch.weights.begin();
-      for_each_weight(op, [&](pg_handle& handle) { handle = find(*tensor++)->handle.get(); });
-      if (is_product(op)) continue;
-      const bool placed = last_on_buffer(launches.first(ops.size() - 1), launch) != nullptr;
-      sequence_of(op).buffer = placed ? slots_[launch.chain].buffer.get() : place_state(launch);
-      slots_[launch.chain].last_step = launch.chain_step;
-    }
+    const std::vector<pg_op> ops = stage(launches, storage);
     std::vector<pg_receipt> receipts(ops.size());
     target_->submit(ops, receipts);
     for (std::size_t i = 0; i < ops.size(); ++i) {
@@ -168,7 +227,10 @@ std::optional<Fault> Rig::submit(std::span<const Launch> launches) {
     }
     return std::nullopt;
   } catch (const Refusal& refusal) {
-    return Fault{launches.size() - 1, std::nullopt, refusal};
+    if (is_own_shortage(refusal)) throw;
+    // A refusal is the whole submission's. Its largest launch is the one to name.
+    const auto largest = std::ranges::max_element(launches, {}, &Launch::bytes);
+    return Fault{static_cast<std::size_t>(largest - launches.begin()), std::nullopt, refusal};
   }
 }
 

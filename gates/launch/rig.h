@@ -26,7 +26,8 @@ struct Fault {
 };
 
 // One long-lived target, fed launches whose expected results are filled in. Weights stay loaded
-// between launches that share them, and every array and state lies between guard bytes.
+// between launches that share them, and every array and state is guarded. Running out of memory
+// here is no fault of the target, and is thrown.
 class Rig {
  public:
   Rig(const TargetOpener& open, ThreadPool& pool);
@@ -35,15 +36,24 @@ class Rig {
   // One submission, whose new weights are loaded as one block. A step that shares its chain with
   // an earlier one must start from the state that that one leaves.
   [[nodiscard]] std::optional<Fault> submit(std::span<const Launch> launches);
+  // Does all that `submit` does before the target runs, and gives the ops. They point into
+  // `storage`, and can be submitted again and again while no other launch comes between.
+  [[nodiscard]] std::vector<pg_op> stage(std::span<const Launch> launches,
+                                         std::deque<std::vector<Buffer>>& storage);
   // As many submissions as joins_previous calls for. Stops at the first fault.
   [[nodiscard]] std::optional<Fault> run(std::span<const Launch> launches);
 
  private:
   // Members go in reverse, so handles are released before their memory.
   struct Loaded {
+    [[nodiscard]] std::size_t room() const {
+      return tensor->view.layout.bytes() + (company.empty() ? 0 : kLoadingRoom);
+    }
+
     SharedTensor tensor;
     std::shared_ptr<Pages> memory;
     Owned handle;
+    std::vector<Owned> company;
   };
   struct Slot {
     Owned buffer;
@@ -53,8 +63,10 @@ class Rig {
 
   [[nodiscard]] const Loaded* find(const SharedTensor& tensor) const;
   void load(std::span<const Launch> launches);
-  void load_block(const std::vector<SharedTensor>& tensors);
+  void load_block(const std::vector<SharedTensor>& tensors, Loading loading);
   pg_handle place_state(const Launch& launch);
+  void send(Transfer transfer, pg_handle buffer, std::size_t offset, Bytes from);
+  void fetch(Transfer transfer, pg_handle buffer, std::size_t offset, std::span<std::uint8_t> to);
   Buffer read_state(const Launch& launch, const pg_op& op);
 
   std::unique_ptr<Target> target_;

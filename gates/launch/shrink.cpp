@@ -85,9 +85,18 @@ Launch keep_part(const Launch& whole, std::size_t matrix, Range outputs, Range c
                         std::copy_n(&all.offsets[cols.first / layout.format.group],
                                     out.offsets.size(), out.offsets.begin());
                     }),
-      source.offset)};
+      source.is_fenced() ? CaseTensor::fenced_offset(layout) : source.offset)};
+  part.loading = whole.loading;
   part.joins_previous = whole.joins_previous;
   return part;
+}
+
+// The same product, without the search for its best output.
+Launch as_gemv(Launch head) {
+  head.op.kind = PG_GEMV;
+  head.arrays.pop_back();
+  head.arrays[kFirstProduct].resize(sizeof(float) * head.op.rows * head.op.gemv.outputs[0]);
+  return head;
 }
 
 class Shrinker {
@@ -100,7 +109,7 @@ class Shrinker {
 
   Shrunk run(std::vector<Launch> history) {
     if (!find_launches(history)) {
-      best_.smallest.launches = {std::move(history.back())};
+      best_.smallest.launches = last_submission(history);
     } else {
       drop_launches();
       for (bool progress = true; progress && in_time();) {
@@ -151,6 +160,7 @@ class Shrinker {
           history.end());
     };
     if (accept(last(1), 1)) return true;
+    if (history.back().joins_previous && accept(last_submission(history), 1)) return true;
     for (const std::size_t count : {2, 4, 8, 80}) {
       if (in_time() && accept(last(count), 1)) return true;
     }
@@ -186,12 +196,32 @@ class Shrinker {
   bool shrink_launch(std::size_t index) {
     if (index >= best_.smallest.launches.size() || !in_time()) return false;
     const Launch launch = best_.smallest.launches[index];
+    if (simplify_calls(index, launch)) return true;
+    if (launch.op.kind == PG_LM_HEAD && replace(index, as_gemv(launch))) return true;
     if (is_product(launch.op) && shrink_outputs(index, launch)) return true;
     for (const Range rows : smaller_ranges(launch.op.rows, 1, !is_product(launch.op))) {
       if (replace(index, keep_rows(launch, rows))) return true;
     }
     return is_product(launch.op) ? shrink_inputs(index, launch) || simplify_product(index, launch)
                                  : simplify_step(index, launch);
+  }
+
+  // Whatever is left unusual afterwards is part of the cause.
+  bool simplify_calls(std::size_t index, const Launch& launch) {
+    const auto attempt = [&](const auto& field_of, auto usual) {
+      if (field_of(launch) == usual || !in_time()) return false;
+      std::vector<Launch> launches = best_.smallest.launches;
+      field_of(launches[index]) = usual;
+      return accept(std::move(launches), best_.smallest.repeat);
+    };
+    return attempt(
+               [](auto& each) -> auto& { return each.loading; }, Loading::kPlainly) ||
+           attempt(
+               [](auto& each) -> auto& { return each.transfer; }, Transfer::kWhole) ||
+           attempt(
+               [](auto& each) -> auto& { return each.op.component; }, unsigned{PG_DECODE}) ||
+           attempt(
+               [](auto& each) -> auto& { return each.op.layer; }, 0);
   }
 
   bool shrink_outputs(std::size_t index, const Launch& launch) {
@@ -220,7 +250,7 @@ class Shrinker {
   bool shrink_inputs(std::size_t index, const Launch& launch) {
     const pg_gemv& op = launch.op.gemv;
     if (op.matrix_count != 1) return false;
-    for (const std::size_t unit : {kTileCols, kBlock, kColStep}) {
+    for (const std::size_t unit : {kTileCols, kBlock, kColStep, std::size_t{1}}) {
       for (const Range cols : smaller_ranges(op.cols, unit, unit < kBlock)) {
         if (in_time() && replace(index, keep_part(launch, 0, {0, op.outputs[0]}, cols)))
           return true;
@@ -289,6 +319,12 @@ class Shrinker {
 };
 
 }  // namespace
+
+std::vector<Launch> last_submission(const std::vector<Launch>& history) {
+  auto first = history.end() - 1;
+  while (first != history.begin() && first->joins_previous) --first;
+  return {first, history.end()};
+}
 
 std::optional<Fault> run_case(const Case& subject, const TargetOpener& open, ThreadPool& pool) {
   Rig rig(open, pool);

@@ -9,6 +9,9 @@
 
 namespace plangate::gates {
 
+// Requires at least one launch.
+[[nodiscard]] std::vector<Launch> last_submission(const std::vector<Launch>& history);
+
 // Runs a case on a fresh target, and gives its first fault.
 [[nodiscard]] std::optional<Fault> run_case(const Case& subject, const TargetOpener& open,
                                             ThreadPool& pool);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Faults from public bug reports of inference back ends, each planted so that the gates must find
-// it.
+// Faults of inference back ends, most from public bug reports, each planted so that the gates must
+// find it.
 #pragma once
 
 #include <functional>
@@ -32,6 +32,7 @@ std::unique_ptr<Target> wrap_in(std::unique_ptr<Target> target) {
   return std::make_unique<Wrapper>(std::move(target), Arguments...);
 }
 
+[[nodiscard]] std::vector<Mutant> call_mutants();
 [[nodiscard]] std::vector<Mutant> draft_mutants();
 [[nodiscard]] std::vector<Mutant> product_mutants();
 [[nodiscard]] std::vector<Mutant> rotation_mutants();

@@ -86,6 +86,7 @@ std::vector<Mutant> all_mutants() {
   std::ranges::move(rotation_mutants(), std::back_inserter(mutants));
   std::ranges::move(state_mutants(), std::back_inserter(mutants));
   std::ranges::move(draft_mutants(), std::back_inserter(mutants));
+  std::ranges::move(call_mutants(), std::back_inserter(mutants));
   std::stable_sort(mutants.begin(), mutants.end(),
                    [](const Mutant& a, const Mutant& b) { return a.id < b.id; });
   return mutants;
@@ -108,6 +109,8 @@ Trial try_mutant(const Mutant& mutant, const Pack& pack, const Options& options,
 
   Trial trial{.nmse_caught = nmse_catches(subject, pool)};
   for (const Gate& gate : select_gates({"kernels", "forward", "invariance", "launches", "draft"})) {
+    // This gate sees only the target and the host's math.
+    if (gate.name == "kernels" && !mutant.wrap && !mutant.spoil_host_math) continue;
     const Result result = run_gate(gate, {subject, options, pool});
     if (result.failures.empty()) continue;
     trial.gate = gate.name;
