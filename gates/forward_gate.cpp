@@ -4,19 +4,19 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
-#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "engine/text/tokenizer.h"
 #include "fixtures/prompts.h"
 #include "gates/launch/auditor.h"
+#include "gates/trace.h"
 #include "gates/transcript.h"
+#include "gates/witness.h"
 #include "oracle/exact/oracle.h"
 
 namespace plangate::gates {
@@ -27,62 +27,12 @@ constexpr std::size_t kGreedyTokens = 16;
 constexpr std::size_t kLongPrompt = 300;  // Past two prefill chunks and one attention block.
 constexpr double kOracleProducts = 5e10;
 
-// Every op's result in the engine, in the order that they ran.
-class Trace {
- public:
-  struct Entry {
-    int layer;
-    Role role;
-    OpKind op;
-    std::string label;
-    std::size_t first_position;
-    std::size_t cols;
-    std::vector<float> actual;
-    std::vector<float> expected;  // Empty for as long as the oracle agrees.
-  };
-
-  void record(const OpTrace& op) {
-    for (std::size_t row = 0; row < op.values.size() / op.cols; ++row)
-      index_[{op.layer, op.role, op.op, std::string(op.label), op.first_position + row}] =
-          entries_.size();
-    entries_.push_back({op.layer,
-                        op.role,
-                        op.op,
-                        std::string(op.label),
-                        op.first_position,
-                        op.cols,
-                        {op.values.begin(), op.values.end()}});
-  }
-
-  // The oracle reports one row at a time. Only the earliest entry that differs is worth keeping.
-  void check(const OpTrace& op) {
-    const auto found =
-        index_.find({op.layer, op.role, op.op, std::string(op.label), op.first_position});
-    if (found == index_.end() || found->second > first_wrong_) return;
-    Entry& entry = entries_[found->second];
-    const std::size_t at = (op.first_position - entry.first_position) * op.cols;
-    if (!compare_exactly("", Element::kF32, op.cols, bytes_of(op.values),
-                         bytes_of(std::span(entry.actual).subspan(at, op.cols))))
-      return;
-    if (entry.expected.empty()) entry.expected = entry.actual;
-    std::ranges::copy(op.values, &entry.expected[at]);
-    first_wrong_ = found->second;
-  }
-
-  [[nodiscard]] const Entry* first_wrong() const {
-    return first_wrong_ < entries_.size() ? &entries_[first_wrong_] : nullptr;
-  }
-
- private:
-  std::vector<Entry> entries_;
-  std::map<std::tuple<int, Role, OpKind, std::string, std::size_t>, std::size_t> index_;
-  std::size_t first_wrong_ = ~std::size_t{0};
-};
-
 struct Script {
   std::string name;
   std::vector<Token> tokens;
   std::size_t prompt_length;  // The rest were generated, and go in one at a time.
+  std::size_t ops_compared = 0;
+  bool telling = false;
 };
 
 // Runs the script again with the launches of that layer recorded, to catch the wrong one whole.
@@ -114,10 +64,7 @@ void report(const Context& context, const Script& script, const Trace::Entry& wr
       compare_exactly(wrong.label.empty() ? "its result" : wrong.label, Element::kF32, wrong.cols,
                       bytes_of(wrong.expected), bytes_of(wrong.actual));
   const std::size_t token = wrong.first_position + mismatch.value().row;
-  result.fail(fmt::format("{}, token {}, {}{} in {}", script.name, token,
-                          wrong.layer == kNoLayer ? "" : fmt::format("layer {}, ", wrong.layer),
-                          name_of(wrong.op), name_of(wrong.role)),
-              *mismatch);
+  result.fail(fmt::format("{}, {}", script.name, wrong.place(mismatch->row)), *mismatch);
   Failure& failure = result.failures.back();
   failure.where["token"] = token;
   failure.where["layer"] = wrong.layer;
@@ -154,7 +101,11 @@ double check_script(const Context& context, Engine& engine, Script& script, std:
   if (const Trace::Entry* wrong = trace.first_wrong()) {
     result.failures.clear();
     report(context, script, *wrong, result);
+  } else if (const auto gap = trace.first_gap(); gap && !context.options.tolerance_bits) {
+    result.fail(fmt::format("{}, {}", script.name, gap->place), gap->message);
   }
+  script.ops_compared = trace.rows_compared();
+  script.telling = is_telling(expected.logits);
   return divergence;
 }
 
@@ -179,6 +130,7 @@ void forward_gate(const Context& context, Result& result) {
   Json::Array texts;
   double worst = 0;
   std::size_t tokens = 0;
+  std::size_t ops = 0;
   for (std::size_t i = 0; i < prompts.size() && result.failures.empty(); ++i) {
     const std::size_t extra = i < kGreedyPrompts ? generated : 0;
     prompts[i].resize(std::min(prompts[i].size(), longest - extra));
@@ -186,6 +138,11 @@ void forward_gate(const Context& context, Result& result) {
     result.count("logits and state");
     worst = std::max(worst, check_script(context, session.engine, script, extra, result));
     tokens += script.tokens.size();
+    ops += script.ops_compared;
+    if (!script.telling)
+      result.undecided =
+          script.name +
+          " gives logits that are all NaN or all alike, which a wrong target could match";
     if (i >= kGreedyPrompts) continue;
     result.count("greedy text");
     std::string text;
@@ -193,7 +150,8 @@ void forward_gate(const Context& context, Result& result) {
       text += tokenizer ? tokenizer->decode(token) : fmt::format(" {}", token);
     texts.emplace_back(text);
   }
-  result.figures = Json::object({{"tokens", tokens}, {"kld", worst}, {"greedy_texts", texts}});
+  result.figures = Json::object(
+      {{"tokens", tokens}, {"ops_compared", ops}, {"kld", worst}, {"greedy_texts", texts}});
   result.summary =
       context.options.tolerance_bits
           ? fmt::format("{} tokens, mean KLD at most {:.2g}; not bit-exact", tokens, worst)

@@ -18,6 +18,7 @@
 #include "engine/target/forwarding.h"
 #include "fixtures/prompts.h"
 #include "gates/transcript.h"
+#include "gates/witness.h"
 
 namespace plangate::gates {
 namespace {
@@ -51,6 +52,8 @@ class Checker {
                                        context.options.seed + 1)),
         session_(context, tokens_.size()) {
     baseline_.feed(session_.engine, tokens_);
+    if (!is_telling(baseline_.logits))
+      result_.undecided = "the logits are all NaN or all alike, which a wrong target could match";
   }
 
   void chunkings() {

@@ -16,7 +16,7 @@
 #include "engine/model/routes.h"
 #include "engine/plan/tensor_table.h"
 #include "fixtures/prompts.h"
-#include "gates/gate.h"
+#include "gates/witness.h"
 
 namespace plangate::gates {
 namespace {
@@ -176,6 +176,7 @@ void launches_gate(const Context& context, Result& result) {
       context.affordable_tokens(4e12, plan.policy.decode_rows + 1, plan.policy.prefill_rows + 3);
   Session session(context, longest);
   Predictor predictor(plan, *session.target);
+  result.claims = receipt_claims(*session.target);
   Choices choices;
   if (plan.model.moe.experts != 0)
     session.engine.observe([&](const OpTrace& op) { record_choices(op, choices); });

@@ -7,6 +7,8 @@
 #include <array>
 
 #include "engine/core/progress.h"
+#include "engine/target/worker/client.h"
+#include "gates/witness.h"
 
 namespace plangate::gates {
 namespace {
@@ -96,10 +98,17 @@ std::vector<Gate> select_gates(const std::vector<std::string>& chosen) {
 }
 
 Result run_gate(const Gate& gate, const Context& context) {
+  LaunchWitness witness;
+  Subject watched = context.subject;
+  watched.open_target = witness.watching(context.subject.open_target);
+  const Context own{watched, context.options, context.pool};
   return run_timed(gate.name, [&](Result& result) {
-    gate.by_component&& context.plan().components_differ()
-        ? run_on_each_component(gate, context, result)
-        : gate.run(context, result);
+    if (gate.by_component && own.plan().components_differ()) {
+      run_on_each_component(gate, own, result);
+    } else {
+      gate.run(own, result);
+    }
+    witness.attest(result);
   });
 }
 
@@ -111,6 +120,7 @@ Result run_timed(std::string_view name, const std::function<void(Result&)>& body
   try {
     body(result);
   } catch (const Refusal& refusal) {
+    if (is_own_shortage(refusal)) throw;
     result.fail(fmt::format("after {} cases", result.cases()), refusal);
   }
   if (result.outcome() == Outcome::kSkipped && result.summary.empty())

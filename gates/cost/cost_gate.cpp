@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gates/cost/baseline.h"
+#include "gates/cost/claims.h"
 #include "gates/cost/sampler.h"
 
 namespace plangate::gates {
@@ -117,6 +118,17 @@ void report_fits(const Plan& plan, const CostSamples& samples, Result& result) {
       in_ms(waiting), layer_launches, name_of(samples.basis), 1e3 * host.value);
 }
 
+void report_claims(const Plan& plan, const CostSamples& samples, Result& result) {
+  result.claims = samples.claims;
+  const std::vector<std::string> found =
+      samples.claims.empty()
+          ? std::vector<std::string>()
+          : contradictions(samples, static_cast<double>(plan.weights_per_token()));
+  result.figures["contradictions"] = Json::array(found);
+  for (const std::string& each : found) result.notes.push_back("against its claims: " + each);
+  if (!found.empty()) result.summary += "; its times go against its claims";
+}
+
 void compare_times(const CostBaseline& baseline, const CostBaseline& now, double threshold,
                    Result& result) {
   Json::Array changes;
@@ -163,6 +175,7 @@ void cost_gate(const Context& context, Result& result) {
   for (std::size_t i = 0; i < samples.waiting_seconds.size() * samples.shapes.size(); ++i)
     result.count("timed passes");
   report_fits(context.plan(), samples, result);
+  report_claims(context.plan(), samples, result);
   const Pack& pack = context.subject.pack;
   const CostBaseline now{
       cost_identity(
@@ -173,7 +186,7 @@ void cost_gate(const Context& context, Result& result) {
   if (options.baseline.empty()) {
     result.recorded_only = true;
     result.notes.emplace_back(
-        "these are figures only: give --baseline to hold them to an earlier run");
+        "it only recorded these figures: give --baseline to hold them to an earlier run");
   } else {
     const CostBaseline baseline = load_baseline(options.baseline);
     result.count("counts against the baseline");

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "gates/cost/sampler.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -13,6 +15,7 @@
 #include "engine/core/rng.h"
 #include "engine/target/forwarding.h"
 #include "fixtures/prompts.h"
+#include "gates/witness.h"
 
 namespace plangate::gates {
 namespace {
@@ -91,7 +94,13 @@ CostSamples sample_costs(const Context& context) {
   TimedTarget target(
       context.subject.open_target({context.pool, &pack.plan, pack.folder / "kernels"}));
   const bool modelled = target.modelled_seconds().has_value();
-  CostSamples samples{.shapes = shapes_for(context, modelled), .basis = target.basis()};
+  CostSamples samples{.shapes = shapes_for(context, modelled),
+                      .basis = target.basis(),
+                      .claims = receipt_claims(target)};
+  if (!samples.claims.empty())
+    samples.claims.push_back(fmt::format(
+        "that its times are {} is the target's word{}", name_of(samples.basis),
+        samples.basis == Basis::kMeasured ? ", and is also what one that sets no basis says" : ""));
   const std::size_t positions = std::min(kDepth + pack.plan.max_rows(), pack.plan.model.context);
   const std::vector<Token> tokens =
       fixtures::random_tokens(positions, pack.plan.model.vocabulary, 0);

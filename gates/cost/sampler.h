@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <string>
 #include <vector>
 
 #include "bench/cost/fit.h"
@@ -25,6 +26,7 @@ struct CostSamples {
   std::vector<double> host_seconds;
   std::vector<double> yardstick;  // Empty unless the target shares the host's cores.
   Basis basis = Basis::kMeasured;
+  std::vector<std::string> claims;  // Empty for a built-in target.
 };
 
 [[nodiscard]] CostSamples sample_costs(const Context& context);

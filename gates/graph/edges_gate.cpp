@@ -22,7 +22,8 @@ Tensors run_as_a_caller(const GraphContext& context, const graph::Component& com
   const auto target = context.target();
   graph::Session session(component, settings, *target, context.pool, context.model.max_rows);
   const Tensors given = settings.preamble ? inputs : session.preamble(graph::spans_of(inputs));
-  const std::vector<graph::Delivered> delivered = session.run(graph::spans_of(given));
+  std::vector<graph::Delivered> delivered = session.run(graph::spans_of(given));
+  if (context.spoil_delivery) std::ranges::for_each(delivered, context.spoil_delivery);
   if (settings.postamble) return copy_of(delivered);
   Tensors edges;
   std::ranges::transform(delivered, std::back_inserter(edges), decode);

@@ -2,6 +2,7 @@
 // The gates, for a graph. Inputs are seeded noise.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -21,6 +22,8 @@ struct GraphContext {
   std::vector<TargetOpener> variants;
   const Options& options;
   ThreadPool& pool;
+  // Stands in for a fault in the edges, by changing what a caller is handed.
+  std::function<void(graph::Delivered&)> spoil_delivery;
 
   // On a fresh, guarded target.
   [[nodiscard]] std::unique_ptr<Target> target() const;
