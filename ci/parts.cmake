@@ -4,7 +4,7 @@
 # Adds sources to TARGET. An entry is a file, or a folder that stands for its .cpp files other than
 # tests, files for one instruction set, and those under EXCEPT.
 # The files of a folder compile as one unit, which reads their headers once and so takes about half
-# the time. A file with options of its own stays apart, and ci/lint reads every file alone.
+# the time. A file with options of its own stays apart. ci/install compiles every file alone.
 function(plangate_sources target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "EXCEPT")
   set(sources "")
