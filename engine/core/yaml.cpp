@@ -24,15 +24,15 @@ constexpr std::size_t kMostDepth = 64;
 // The parser may hold all of a file's tokens at once, at hundreds of bytes each.
 constexpr std::size_t kMostYamlBytes = 1 << 20;
 
-[[noreturn]] void refuse_large_yaml(const std::string& file, std::string_view problem) {
-  refuse(Reason::kFileTooLarge, fmt::format("{} has {}", file, problem),
+[[noreturn]] void refuse_large_yaml(const JsonOrigin& origin, std::string_view problem) {
+  refuse(origin.reason, fmt::format("{} has {}", origin.file, problem),
          "check that this is the file that you meant, and shorten it");
 }
 
 // Refuses a long file as it is parsed, before its nodes take any memory.
 class NodeCounter final : public YAML::EventHandler {
  public:
-  explicit NodeCounter(const std::string& file) : file_(file) {}
+  explicit NodeCounter(const JsonOrigin& origin) : origin_(origin) {}
 
  private:
   using Mark = YAML::Mark;
@@ -63,13 +63,13 @@ class NodeCounter final : public YAML::EventHandler {
   void count() {
     Place& place = places_.back();
     if (place != kValue && ++nodes_ > kMostNodes)
-      refuse_large_yaml(file_, fmt::format("more than YAML's limit of {} nodes", kMostNodes));
+      refuse_large_yaml(origin_, fmt::format("more than YAML's limit of {} nodes", kMostNodes));
     if (place != kItem) place = place == kKey ? kValue : kKey;
   }
 
   enum Place { kItem, kKey, kValue };
 
-  const std::string& file_;
+  const JsonOrigin& origin_;
   std::vector<Place> places_{kItem};  // Of the next node, in each list or map that is open.
   std::size_t nodes_ = 0;
 };
@@ -145,19 +145,20 @@ YamlNode tree_of(const YAML::Node& node, std::size_t depth, std::size_t& count) 
 
 }  // namespace
 
-void check_yaml_size(std::size_t bytes, const std::string& file) {
+void check_yaml_size(std::size_t bytes, const JsonOrigin& origin) {
   if (bytes > kMostYamlBytes)
-    refuse_large_yaml(file, fmt::format("{} bytes, and YAML's limit is {}", bytes, kMostYamlBytes));
+    refuse_large_yaml(origin,
+                      fmt::format("{} bytes, and YAML's limit is {}", bytes, kMostYamlBytes));
 }
 
 YamlNode parse_yaml_tree(const std::string& text, const JsonOrigin& origin) {
-  check_yaml_size(text.size(), origin.file);
+  check_yaml_size(text.size(), origin);
   // YAML allows a carriage return alone to end a line, and yaml-cpp does not.
   std::string lines = text;
   if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
   try {
     std::istringstream stream(lines);
-    NodeCounter counter(origin.file);
+    NodeCounter counter(origin);
     for (YAML::Parser parser(stream); parser.HandleNextDocument(counter);) {
     }
     std::vector<YAML::Node> documents = YAML::LoadAll(lines);

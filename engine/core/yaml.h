@@ -21,7 +21,7 @@ struct YamlNode {
 };
 
 // Refuses a file of more than 1 MiB. Parsing checks this too.
-void check_yaml_size(std::size_t bytes, const std::string& file);
+void check_yaml_size(std::size_t bytes, const JsonOrigin& origin);
 // One document, with aliases and `<<` expanded. Refuses bad syntax and a repeated key with the
 // line, blaming `origin`.
 [[nodiscard]] YamlNode parse_yaml_tree(const std::string& text, const JsonOrigin& origin);

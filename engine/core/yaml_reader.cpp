@@ -28,10 +28,10 @@ std::optional<double> number_in(std::string text) {
 }
 
 // A model that is given in place of a YAML file must not be read into memory.
-std::string read_small(const Path& path) {
+std::string read_small(const Path& path, const JsonOrigin& origin) {
   std::error_code not_regular;
   if (const std::size_t bytes = std::filesystem::file_size(path, not_regular); !not_regular)
-    check_yaml_size(bytes, path.string());
+    check_yaml_size(bytes, origin);
   return read_file(path);
 }
 
@@ -118,7 +118,7 @@ void Setting::refuse_here(std::string_view problem, std::string remedy) const {
 
 YamlFile::YamlFile(const Path& path, Reason reason)
     : origin_{path.string(), reason, "mend the YAML at that line; indent with spaces, never tabs"},
-      root_(parse_yaml_tree(read_small(path), origin_)) {}
+      root_(parse_yaml_tree(read_small(path, origin_), origin_)) {}
 
 void YamlFile::refuse_unknown_keys(const YamlNode& node) const {
   const auto asked = asked_.find(&node);

@@ -33,12 +33,7 @@ Image decode(const MappedFile& file) {
              "save it again as an RGB or grey PNG or JPEG");
   };
   const auto blank = [&](std::size_t height, std::size_t width) {
-    require(height * width != 0, "it has no pixels");
-    if (height * width > kMostPixels)
-      refuse(Reason::kFileTooLarge,
-             fmt::format("{} has {} x {} pixels, and an image's limit is 2^28",
-                         file.path().string(), width, height),
-             "scale it down");
+    require(height * width != 0 && height * width <= kMostPixels, "it must have 1 to 2^28 pixels");
     return Image{height, width, std::vector<std::uint8_t>(4 * height * width)};
   };
   require(is_image(bytes), "it is neither a PNG nor a JPEG");

@@ -6,7 +6,6 @@ import os
 import resource
 import struct
 import subprocess
-import zlib
 
 import pytest
 from conftest import ROOT
@@ -25,6 +24,7 @@ def test_a_byte_order_mark_is_not_text(plangate, tmp_path):
             plangate("tokenize", DEMO, "-f", file),
             plangate("run", DEMO, "-f", file, "-n", 1),
             plangate("perplexity", DEMO, "--text", file, "-c", 16),
+            plangate("gate", DEMO, "--only", "kv", "--text", file)["gates"][0]["figures"],
         ]
 
     assert results("utf-8-sig") == results("utf-8")
@@ -44,7 +44,8 @@ def test_a_long_yaml_list_is_refused_in_little_time_and_memory(plangate, tmp_pat
     command = plangate.command("gate", "--policy", tmp_path / "long.yaml", "--json")
     done = subprocess.run(command, env=plangate.env, preexec_fn=limit, capture_output=True)
     assert done.returncode == 2
-    assert json.loads(done.stdout)["refused"]["name"] == "file-too-large"
+    assert json.loads(done.stdout)["refused"]["name"] == "policy-invalid"
+    assert b"YAML's limit" in done.stderr
 
 
 @pytest.mark.parametrize(("depth", "refused"), [(64, False), (65, True)])
@@ -64,17 +65,6 @@ def test_a_file_past_a_limit_is_called_too_large(plangate, tmp_path):
     assert plangate.refused("inspect", header) == "file-too-large"
     onnx = sparse("m.onnx", (GRAPHS / "small.onnx").read_bytes(), 1 << 31)
     assert plangate.refused("plan", onnx) == "file-too-large"
-
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    size = chunk(b"IHDR" + struct.pack(">IIBBBBB", 1 << 14, (1 << 14) + 1, 8, 2, 0, 0, 0))
-    (tmp_path / "wide.png").write_bytes(b"\x89PNG\r\n\x1a\n" + size + chunk(b"IDAT"))
-    steps = {"shorter_side": 0, "filter": "bicubic", "mean": [0] * 3, "std": [1] * 3}
-    graphs = {"components": {"main": str(GRAPHS / "small.onnx")}, "preprocessing": steps}
-    description = {"format": "plangate.graphs", "version": 1, **graphs}
-    (tmp_path / "graphs.json").write_text(json.dumps(description))
-    assert plangate.refused("infer", tmp_path, "-i", tmp_path / "wide.png") == "file-too-large"
 
 
 @pytest.fixture

@@ -40,7 +40,8 @@ std::string limits_table() {
   for (const Limit& limit : kLimits)
     text += fmt::format("| {} | {} | {} |\n", limit.of, limit.most, limit.need);
   return text +
-         "\nJSON and YAML nest 64 deep, and GGUF's arrays 8. A YAML file has 100,000 nodes, a "
+         "\nJSON and YAML nest 64 deep, and GGUF's arrays 8. A YAML file has 1 MiB and 100,000 "
+         "nodes, a "
          "safetensors header 100 MB, an ONNX\nfile 2 GB beside its external data, and an image "
          "2^28 pixels.\n";
 }

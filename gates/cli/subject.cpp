@@ -10,6 +10,7 @@
 
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
+#include "engine/core/text_file.h"
 #include "engine/graph/inference.h"
 #include "engine/graph/pack.h"
 #include "engine/graph/plan_json.h"
@@ -133,7 +134,7 @@ GateSubject::GateSubject(const GateOptions& options, const Services& services)
   settings_.cases_dir =
       options.report ? *options.report / "cases" : user_cache_home() / "plangate" / "cases";
   settings_.baselines_dir = options.pack_cache() / "baselines";
-  if (options.text) settings_.text = read_file(*options.text);
+  if (options.text) settings_.text = read_text(*options.text);
   if (options.tolerance || options.tolerance_bits != 0)
     settings_.tolerance_bits = options.tolerance_bits != 0 ? options.tolerance_bits : 24;
 }
