@@ -14,6 +14,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/core/escape.h"
 #include "engine/core/inputs.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
@@ -123,8 +124,8 @@ int create(const Options& options, const Services& services) {
                                      {"run_file", run_file},
                                      {"components", Json::array(meta.components)}})
                            .dump()
-                     : fmt::format("Edit {}, and then: plangate experiment run {}\n", run_file,
-                                   options.path.string()));
+                     : fmt::format("Edit {}, and then: plangate experiment run {}\n",
+                                   one_line(run_file), shell_word(options.path.string())));
   return kDone;
 }
 
@@ -146,7 +147,7 @@ int validate(const Options& options, const Services& services) {
                            .dump()
                      : fmt::format("{}{} is valid for target {}\n",
                                    to_text(std::array{settings_table(Field(resolved, origin))}),
-                                   options.run_file().string(), meta.target));
+                                   one_line(options.run_file().string()), one_line(meta.target)));
   return kDone;
 }
 
@@ -166,9 +167,9 @@ int show(const Options& options, const Json& json) {
   const std::string& verdict = report.at("verdict").string();
   std::string text = to_text(report_tables(report));
   for (const Field& warning : report.at("warnings").items())
-    text += fmt::format("warning: {}\n", warning.string());
+    text += fmt::format("warning: {}\n", one_line(warning.string()));
   text += fmt::format("{}: the pack is {}\n", verdict,
-                      (options.folder() / report.at("output").string()).string());
+                      one_line((options.folder() / report.at("output").string()).string()));
   print(options.json ? json.dump() : text);
   return verdict == "pass" ? kDone : kNotPassed;
 }
@@ -210,8 +211,9 @@ int sensitivity(const Options& options, const Services& services) {
     result["components"][component] = mix.json();
     tables.push_back(sensitivity_table(mix, component, kRowsShown));
   }
-  print(options.json ? result.dump()
-                     : fmt::format("{}Every layer is in {}\n", to_text(tables), page.string()));
+  print(options.json
+            ? result.dump()
+            : fmt::format("{}Every layer is in {}\n", to_text(tables), one_line(page.string())));
   return kDone;
 }
 
@@ -221,7 +223,7 @@ int visualize(const Options& options) {
   const std::vector<std::string> components = chosen_components(options);
   const std::string page = page_for(options, "report");
   write_file(page, report_page(Field(json, origin), components));
-  print(options.json ? Json::object({{"page", page}}).dump() : page + "\n");
+  print(options.json ? Json::object({{"page", page}}).dump() : one_line(page) + "\n");
   return kDone;
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "engine/cli/command.h"
+#include "engine/core/escape.h"
 #include "engine/core/progress.h"
 #include "experiments/metrics.h"
 
@@ -139,7 +140,7 @@ Table sensitivity_table(const Field& mix, std::string_view component, std::size_
 std::string to_text(std::span<const Table> tables) {
   std::string text;
   for (const Table& table : tables)
-    text += fmt::format("{}\n{}\n", table.title, format_table(table.rows));
+    text += fmt::format("{}\n{}\n", one_line(table.title), format_table(table.rows));
   return text;
 }
 

@@ -13,6 +13,7 @@
 
 #include "bench/statistics.h"
 #include "engine/cli/prompt_options.h"
+#include "engine/core/escape.h"
 #include "engine/core/progress.h"
 #include "engine/core/rng.h"
 #include "engine/draft/draft_loop.h"
@@ -122,7 +123,8 @@ int draft(const DraftOptions& options, const Services& services) {
             : format_table(
                   {{"target", "drafter", "acceptance", "passes/token", "plain tokens/s",
                     "drafted tokens/s", "ratio (95%)", "basis"},
-                   {target->name(), name, fmt::format("{} of {}", counts.accepted, counts.drafted),
+                   {markdown_text(target->name()), name,
+                    fmt::format("{} of {}", counts.accepted, counts.drafted),
                     fmt::format("{:.3f}", counts.passes_per_token()),
                     fmt::format("{:.2f}", bench::median(without)),
                     fmt::format("{:.2f}", bench::median(with)),

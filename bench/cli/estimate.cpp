@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/core/escape.h"
 #include "engine/core/progress.h"
 #include "fixtures/models.h"
 #include "targets/hexagon/cost_model.h"
@@ -71,14 +72,14 @@ void show(const Estimate& estimate, const EstimateOptions& options) {
                                {"advice", Json::array(estimate.advice)}})
                      .dump());
   }
-  print(
-      fmt::format("{} on {}, {} row{} at depth {}: modelled, with no device\n\n{}\n{} submissions "
-                  "add {:.3f} ms\n"
-                  "{:.3g} tokens/s (modelled), reading {} a token\n",
-                  options.model, estimate.device, options.rows, options.rows == 1 ? "" : "s",
-                  options.depth, format_table(table), estimate.submissions,
-                  1e3 * estimate.submissions * estimate.seconds_per_submission,
-                  rows / estimate.seconds(), format_bytes(std::llround(estimate.bytes() / rows))));
+  print(fmt::format(
+      "{} on {}, {} row{} at depth {}: modelled, with no device\n\n{}\n{} submissions "
+      "add {:.3f} ms\n"
+      "{:.3g} tokens/s (modelled), reading {} a token\n",
+      one_line(options.model), one_line(estimate.device), options.rows,
+      options.rows == 1 ? "" : "s", options.depth, format_table(table), estimate.submissions,
+      1e3 * estimate.submissions * estimate.seconds_per_submission, rows / estimate.seconds(),
+      format_bytes(std::llround(estimate.bytes() / rows))));
   for (const std::string& advice : estimate.advice) print(advice + "\n");
 }
 

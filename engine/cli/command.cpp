@@ -21,7 +21,11 @@ namespace plangate {
 namespace {
 
 int report(const Refusal& refusal, bool json) {
-  fmt::print(stderr, "plangate: {}\n  {}\n", one_line(refusal.what()), one_line(refusal.remedy()));
+  // Unlike fmt::print, this does not throw when standard error cannot be written.
+  std::fputs(
+      fmt::format("plangate: {}\n  {}\n", one_line(refusal.what()), one_line(refusal.remedy()))
+          .c_str(),
+      stderr);
   if (json) {
     const Json facts = Json::object({{"name", name_of(refusal.reason())},
                                      {"detail", refusal.detail()},

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
+#include "engine/core/escape.h"
 #include "engine/core/inputs.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
@@ -46,8 +47,8 @@ int export_model(const ExportOptions& options, const Services& services) {
   print(options.json
             ? Json::object({{"file", options.output.string()}, {"bytes", bytes}, {"types", types}})
                   .dump()
-            : fmt::format("{}: {}, in {} tensors\n", options.output.string(), format_bytes(bytes),
-                          join(parts)));
+            : fmt::format("{}: {}, in {} tensors\n", one_line(options.output.string()),
+                          format_bytes(bytes), join(parts)));
   return kDone;
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "engine/cli/command.h"
+#include "engine/core/escape.h"
 #include "engine/graph/plan_json.h"
 
 namespace plangate {
@@ -45,7 +46,7 @@ std::string graph_summary(const Model& model) {
       ops.push_back({std::string(name_of(std::get<0>(key))), std::string(name_of(std::get<1>(key))),
                      std::get<2>(key) ? "target" : "host", std::to_string(count)});
     text += fmt::format("{}component {}: {} nodes, up to {} rows a launch\n\n{}\n{}",
-                        text.empty() ? "" : "\n", component.name, component.nodes.size(),
+                        text.empty() ? "" : "\n", one_line(component.name), component.nodes.size(),
                         model.max_rows, format_table(ports), format_table(ops));
   }
   return text;

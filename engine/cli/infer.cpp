@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
+#include "engine/core/escape.h"
 #include "engine/core/inputs.h"
 #include "engine/core/output.h"
 #include "engine/core/progress.h"
@@ -97,7 +98,7 @@ std::string to_text(const Json& json) {
   std::string text;
   for (const Field& each : root.at("outputs").items()) {
     text += fmt::format(
-        "{}: {} {}{}\n", each.at("name").string(), each.at("dtype").string(),
+        "{}: {} {}{}\n", one_line(each.at("name").string()), each.at("dtype").string(),
         show(each.at("shape").sizes()),
         each.find("scale")
             ? fmt::format(", {} channels, scale {}, zero point {}", each.at("channels").size(),
@@ -105,10 +106,11 @@ std::string to_text(const Json& json) {
             : "");
   }
   for (const Field& each : root.at("top").items())
-    text += fmt::format("{:9.4f}  {}\n", each.at("score").number(), each.at("label").string());
+    text += fmt::format("{:9.4f}  {}\n", each.at("score").number(),
+                        one_line(each.at("label").string()));
   if (const auto timing = root.find("timing"))
     text += fmt::format("{:.2f} ms on {} ({}; the median of {} runs)\n",
-                        timing->at("milliseconds").number(), root.at("target").string(),
+                        timing->at("milliseconds").number(), one_line(root.at("target").string()),
                         timing->at("basis").string(), timing->at("rounds").size());
   return text;
 }

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "engine/cli/commands.h"
+#include "engine/core/escape.h"
 #include "engine/core/progress.h"
 
 namespace plangate {
@@ -55,7 +56,7 @@ int pack(const PackOptions& options, const Services& services) {
                             {"max_error", worst},
                             {"lossy_tensors", lossy}})
                   .dump()
-            : fmt::format("{}: {} tensors, {}, {}\n", options.output.string(),
+            : fmt::format("{}: {} tensors, {}, {}\n", one_line(options.output.string()),
                           container.tensors().size(), format_bytes(bytes),
                           lossy.empty()
                               ? "lossless"

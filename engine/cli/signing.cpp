@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/cli/commands.h"
+#include "engine/core/escape.h"
 #include "engine/core/text_file.h"
 #include "engine/target/signed/kernel_set.h"
 
@@ -26,7 +27,8 @@ int keygen(const SigningOptions& options) {
   print(
       options.json
           ? Json::object({{"key", id}, {"secret", stem + ".key"}, {"public", stem + ".pub"}}).dump()
-          : fmt::format("key {0}: keep {1}.key to yourself, and hand out {1}.pub\n", id, stem));
+          : fmt::format("key {0}: keep {1}.key to yourself, and hand out {1}.pub\n", id,
+                        one_line(stem)));
   return kDone;
 }
 
@@ -42,7 +44,7 @@ int sign(const SigningOptions& options) {
   const std::string id = minisign::to_text(key.id);
   print(options.json ? Json::object({{"key", id}, {"files", files}}).dump()
                      : fmt::format("{}signed {} with key {}\n", format_table(table),
-                                   (options.path / kManifestFile).string(), id));
+                                   one_line((options.path / kManifestFile).string()), id));
   return kDone;
 }
 

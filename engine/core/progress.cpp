@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <limits>
 
+#include "engine/core/escape.h"
+
 namespace plangate {
 
 namespace {
@@ -23,7 +25,8 @@ QuietNotices::~QuietNotices() { --quiet_depth; }
 
 void notice(std::string_view message) {
   if (quiet_depth > 0) return;
-  tell(fmt::format("{}plangate: {}\n", isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "", message));
+  tell(fmt::format("{}plangate: {}\n", isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "",
+                   one_line(message)));
 }
 
 std::string format_bytes(std::size_t bytes) {
@@ -34,8 +37,8 @@ std::string format_bytes(std::size_t bytes) {
   return fmt::format("{} B", bytes);
 }
 
-Progress::Progress(std::string label)
-    : label_(std::move(label)),
+Progress::Progress(std::string_view label)
+    : label_(one_line(label)),
       next_report_(quiet_depth > 0              ? std::numeric_limits<double>::infinity()
                    : isatty(STDERR_FILENO) != 0 ? 0.3
                                                 : 2) {}

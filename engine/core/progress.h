@@ -37,7 +37,7 @@ class Stopwatch {
 // Silent for quick work. Redraws one line on a terminal, and writes a line now and then to a log.
 class Progress {
  public:
-  explicit Progress(std::string label);
+  explicit Progress(std::string_view label);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { finish(); }

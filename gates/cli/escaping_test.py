@@ -84,3 +84,13 @@ def test_a_printed_replay_command_runs(plangate, tmp_path, name):
     env = plangate.env | {"PATH": f"{PROGRAM.parent}:{os.environ['PATH']}"}
     done = subprocess.run(["sh", "-c", command], cwd=tmp_path, env=env, capture_output=True)
     assert done.returncode == 1 and b"the fault is still there" in done.stdout
+
+
+def test_a_files_name_in_notices_and_results(plangate, tmp_path):
+    pack = tmp_path / ATTACK
+    for command in (
+        ["pack", "fixture:tiny-dense", "--weights", "float", "-o", pack],
+        ["run", pack, "--weights", "i8", "--ids", 1, "-n", 0],
+        ["keygen", "-o", pack],
+    ):
+        assert_tame(output(plangate, *command))

@@ -9,6 +9,7 @@
 #include <set>
 #include <string>
 
+#include "engine/core/escape.h"
 #include "engine/core/output.h"
 #include "engine/text/unicode.h"
 #include "gates/cli/commands.h"
@@ -66,7 +67,7 @@ int new_target(const NewTargetOptions& options) {
             ? Json::object({{"folder", options.folder.string()}, {"library", library}}).dump()
             : fmt::format("Wrote {0}. In that folder:\n  cmake -S . -B build && cmake --build "
                           "build\n  plangate gate fixture:tiny --target {1}\n",
-                          options.folder.string(), library));
+                          one_line(options.folder.string()), library));
   return kDone;
 }
 
