@@ -8,11 +8,11 @@
 
 #include <array>
 #include <cerrno>
-#include <cinttypes>
 #include <csignal>
 #include <cstdint>
 #include <cstdio>
 #include <fstream>
+#include <sstream>
 #include <string>
 #include <system_error>
 #include <thread>
@@ -55,9 +55,9 @@ std::string file_mapped_at(std::uintptr_t address) {
   for (std::string line; std::getline(maps, line);) {
     std::uintptr_t begin = 0;
     std::uintptr_t end = 0;
-    if (std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR, &begin, &end) != 2 || address < begin ||
-        address >= end || line.find('/') == std::string::npos)
-      continue;
+    char dash = 0;
+    std::istringstream(line) >> std::hex >> begin >> dash >> end;
+    if (address < begin || address >= end || line.find('/') == std::string::npos) continue;
     const std::string file = line.substr(line.find('/'));
     std::error_code ignored;
     return file.starts_with("/memfd:") || std::filesystem::is_other(file, ignored) ? "" : file;

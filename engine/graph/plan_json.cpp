@@ -154,6 +154,7 @@ Component component_from(const Field& field, const std::shared_ptr<const Contain
   const std::vector<Field> values = field.at("values").items();
   if (values.empty() || values.size() > kMaxNodes)
     field.at("values").reject(fmt::format("from 1 to {} values", kMaxNodes));
+  known.reserve(values.size());
   for (const Field& value : values)
     known.push_back(component.values.emplace_back(value_from(value, container)).is_constant());
   const auto port_from = [&](const Field& port, bool is_input) {

@@ -201,6 +201,7 @@ void add_movement(Table& t) {
   t.add("Gather", [](Call c) { return c.b.gather(c[0], c[1], c.integer("axis", 0)); });
   t.add("Concat", [](Call c) {
     std::vector<Ref> parts;
+    parts.reserve(c.inputs.size());
     for (std::size_t i = 0; i < c.inputs.size(); ++i) parts.push_back(c[i]);
     return c.b.concat(parts, c.integer("axis", 0));
   });
