@@ -106,6 +106,7 @@ class GuardedTarget final : public ForwardingTarget {
       fenced = std::make_unique<FencedPages>(tensor.offset + tensor.bytes);
       std::memcpy(fenced->begin() + tensor.offset, block.base + tensor.offset, tensor.bytes);
       copy.base = fenced->begin();
+      copy.fd = -1;
     }
     inner().load_block(copy, handles);
     std::ranges::fill(described_, pg_tensor{});

@@ -56,6 +56,13 @@ class PluginTarget final : public Target {
                   "it claims attn_step or gdn_step, and lacks alloc, read, write or copy");
   }
 
+  // No result follows `close`, so it is enough to put the modes back.
+  ~PluginTarget() override {
+    const FloatModes modes;
+    state_.reset();
+    static_cast<void>(modes.restore());
+  }
+
   [[nodiscard]] std::string name() const override { return api_.name; }
   [[nodiscard]] const pg_caps& caps() const override { return caps_; }
   void load_block(const pg_block& block, std::span<pg_handle> handles) override {
@@ -172,6 +179,7 @@ const pg_api& load_plugin(const Path& library) {
   }
   const auto entry = reinterpret_cast<const pg_api* (*)()>(dlsym(handle, "plangate_target"));
   const pg_api* api = entry == nullptr ? nullptr : entry();
+  modes.require_unchanged(library.filename().string(), "plangate_target");
   if (api == nullptr) {
     refuse(Reason::kPluginSymbol,
            fmt::format("{} has no symbol plangate_target, or it gives null", library.string()),

@@ -164,6 +164,14 @@ def test_a_plug_in_that_cannot_serve_is_refused(plangate, build, old, new, name)
     assert plangate.refused("run", TINY, "--target", library, "--ids", 1) == name
 
 
+def test_a_float_kernel_passes_within_the_tolerance(plangate, build):
+    exact = "(float)sum * (unit * op->scales[m])"
+    floats = build(exact, "(float)((double)sum * unit) * op->scales[m]")
+    flags = ["--target", floats, "--only", "kernels", "--fail-fast", "--budget", 0.2]
+    assert plangate("gate", TINY, *flags, "--tolerance")["verdict"] == "pass_within_tolerance"
+    plangate("gate", TINY, *flags, "--shrink-seconds", 0, status=1)
+
+
 def test_a_small_target_passes_within_its_caps(plangate, build):
     small = build(".max_rows = 1024", ".max_rows = 4")
     assert plangate("gate", TINY, "--target", small, "--max-rows", 4, "--budget", 0.1)["bit_exact"]

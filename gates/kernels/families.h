@@ -34,6 +34,8 @@ class Deck {
 
   void add(std::string family, double products, std::function<Launch(Rng&)> make);
   [[nodiscard]] bool serves(OpKind op) const { return (caps.ops & PG_BIT(abi_kind(op))) != 0; }
+  // Huge scales overflow a float sum, which a tolerance must accept.
+  [[nodiscard]] bool takes(Scales scales) const { return exact_sums || scales != Scales::kHuge; }
   // Every kind that the target claims, in every group and scale type.
   [[nodiscard]] std::vector<Format> formats() const;
   // Both sides of each size at which a target might change kernels, as far as its caps go.

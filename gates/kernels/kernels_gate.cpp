@@ -146,6 +146,8 @@ class Dealer {
     const std::optional<KernelTable>& table = target().code().table;
     if (table && table->has_fixed_shapes()) {
       result_.notes.emplace_back("there was no soak: the kernels have fixed shapes");
+    } else if (!has_room_for_small(target().caps())) {
+      result_.notes.emplace_back("there was no soak: the target has too little memory");
     } else if (result_.failures.empty()) {
       soaked_ = soak(context_, rig_.value(), formats, result_);
     }

@@ -284,6 +284,12 @@ std::vector<OpKind> served_ops(const pg_caps& caps) {
   return kinds;
 }
 
+bool has_room_for_small(const pg_caps& caps) {
+  constexpr std::size_t kRoom = 64 << 10;
+  const bool has_steps = (caps.ops & (PG_BIT(PG_ATTN_STEP) | PG_BIT(PG_GDN_STEP))) != 0;
+  return caps.max_resident_bytes >= kRoom && (!has_steps || caps.max_buffer_bytes >= kRoom);
+}
+
 Launch make_small(OpKind kind, const pg_caps& caps, const Format& format, Rng& rng) {
   if (kind == OpKind::kGemv || kind == OpKind::kLmHead) {
     const Layout layout{format, std::min(caps.max_outputs, 17U), std::min(caps.max_inputs, 32U)};

@@ -81,7 +81,9 @@ struct StepFill {
 inline constexpr std::size_t kFirstSpareChain = 1'000'000;
 
 [[nodiscard]] std::vector<OpKind> served_ops(const pg_caps& caps);
-// A cheap launch of one row, within any caps. A step only looks.
+// Whether the target's memory holds several of the launches below, with room to spare.
+[[nodiscard]] bool has_room_for_small(const pg_caps& caps);
+// A cheap launch of one row, within any caps on shapes. A step only looks.
 [[nodiscard]] Launch make_small(OpKind kind, const pg_caps& caps, const Format& format, Rng& rng);
 
 }  // namespace plangate::gates

@@ -137,6 +137,7 @@ void add_extremes(Deck& deck) {
     }
     for (const Scales weights : all_of_enum<Scales>()) {
       for (const Scales inputs : all_of_enum<Scales>()) {
+        if (!deck.takes(weights) || !deck.takes(inputs)) continue;
         const Codes codes = rng.pick({Codes::kRandom, Codes::kRandom, Codes::kSparse});
         add(deck, "tiny and spread scales",
             {format, some_rows(), 64, 640, {Codes::kRandom, weights}, {codes, inputs}});
@@ -196,7 +197,8 @@ void add_row_scales(Deck& deck) {
     for (const std::size_t cols : {27, 147, 256, 300, 576}) {
       const std::size_t rows = 8 + rng.below(40);
       const std::size_t outputs = rng.pick<std::size_t>({5, 16, 41, 64, 90});
-      const Fill weights{Codes::kRandom, any<Scales>(rng), true};
+      const auto scales = any<Scales>(rng);
+      const Fill weights{Codes::kRandom, deck.takes(scales) ? scales : Scales::kOrdinary, true};
       const Fill inputs{.one_scale = true};
       add(deck, "one scale for a row", {format, rows, outputs, cols, weights, inputs});
       add(deck, "one scale for a row", {format, rows, outputs, cols, weights, {}});

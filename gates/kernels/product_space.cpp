@@ -39,8 +39,10 @@ class ProductSpace : public Space {
         kinds.push_back(level_for(format.kind));
     }
     std::vector<Level> fills;
-    for (const NamedFill& each : kProductFills)
-      fills.push_back({fills.size(), fills.size(), each.trait, each.name});
+    for (std::size_t i = 0; const NamedFill& each : kProductFills) {
+      if (deck.takes(each.fill.scales)) fills.push_back({i, i, each.trait, each.name});
+      ++i;
+    }
     // t2 has only one group size, so it must not be the level that stands for any kind.
     std::reverse(kinds.begin(), kinds.end());
     kind_ = add("kind", kinds, Dimension::kRisky);

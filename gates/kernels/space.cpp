@@ -127,6 +127,7 @@ void Space::place_weights(const Point& point, Launch& launch, Rng& rng) const {
 
 std::optional<double> Space::whole_cost(const Point& point) const {
   if (full_ && point.most(arrays_) == kOfNoLayer && point.most(layer_) != 0) return std::nullopt;
+  if (full_ && point.most(company_) != kAlone && !has_room_for_small(caps_)) return std::nullopt;
   return cost(point);
 }
 

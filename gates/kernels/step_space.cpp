@@ -62,8 +62,8 @@ class StepSpace : public Space {
                     {{0},
                      {1},
                      {2, 600},
-                     {2 * kGiB / kVectorBytes - 1},
-                     {4 * kGiB / kVectorBytes, 4 * kGiB / kVectorBytes + 9}})),
+                     {2 * kGiB / kVectorBytes - 1, 2 * kGiB / kVectorBytes - 1, Level::kCostly},
+                     {4 * kGiB / kVectorBytes, 4 * kGiB / kVectorBytes + 9, Level::kCostly}})),
         transfer_(add("state moved",
                       {level_for(Transfer::kWhole), level_for(Transfer::kInPieces),
                        level_for(Transfer::kByCopy), level_for(Transfer::kToNewBuffer)})) {}
@@ -217,8 +217,9 @@ class LongAttentionSpace final : public Space {
     if (deck.pack.plan.model.has(Mixer::kAttn))
       add_model("the plan", deck.pack.plan.model.attention);
     model_ = add("heads", models);
-    reach_ = add("position", named_levels({"past 256, all heads", "past 4,096, all heads",
-                                           "past 8,192, one key head", "past 32,768, one head"}));
+    reach_ = add("position",
+                 named_levels({"past 256, all heads, two rows", "past 4,096, all heads",
+                               "past 8,192, one key head, two rows", "past 32,768, one head"}));
     type_ = add("cache type", cache_types(caps_));
   }
 
@@ -231,7 +232,7 @@ class LongAttentionSpace final : public Space {
       shape.heads = reach == 2 ? shape.heads / shape.kv_heads : 1;
       shape.kv_heads = 1;
     }
-    const StepFill fill{reach == 0 ? std::min<std::size_t>(caps_.max_rows, 2) : 1,
+    const StepFill fill{reach % 2 == 0 ? std::min<std::size_t>(caps_.max_rows, 2) : 1,
                         kPast.at(reach) + jitter};
     pg_op op = make_op(OpKind::kAttnStep, 1, Component::kDecode, Role::kAttn, 0);
     set_shape(op.attn, shape, point.as<KvType>(type_), fill.past + fill.rows);

@@ -37,9 +37,11 @@ class Rig {
   // an earlier one must start from the state that that one leaves.
   [[nodiscard]] std::optional<Fault> submit(std::span<const Launch> launches);
   // Does all that `submit` does before the target runs, and gives the ops. They point into
-  // `storage`, and can be submitted again and again while no other launch comes between.
+  // `storage`, and can be submitted again and again while those weights stay loaded.
   [[nodiscard]] std::vector<pg_op> stage(std::span<const Launch> launches,
                                          std::deque<std::vector<Buffer>>& storage);
+  // Releases all the weights.
+  void unload() { loaded_.clear(); }
   // As many submissions as joins_previous calls for. Stops at the first fault.
   [[nodiscard]] std::optional<Fault> run(std::span<const Launch> launches);
 
