@@ -12,9 +12,9 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/rng.h"
 #include "engine/container/tiles.h"
-#include "engine/core/rng.h"
-#include "engine/target/host/kernels.h"
+#include "engine/host/kernels.h"
 #include "targets/cpu/gemv.h"
 
 namespace plangate {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "engine/core/progress.h"
+#include "engine/base/progress.h"
 
 namespace plangate::bench {
 namespace {

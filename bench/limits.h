@@ -4,9 +4,9 @@
 
 #include <cstddef>
 
-#include "engine/core/isa.h"
-#include "engine/core/numbers.h"
-#include "engine/core/thread_pool.h"
+#include "engine/base/isa.h"
+#include "engine/base/numbers.h"
+#include "engine/base/thread_pool.h"
 
 namespace plangate::bench {
 

@@ -8,7 +8,7 @@
 #include <sstream>
 #include <utility>
 
-#include "engine/core/process.h"
+#include "engine/base/process.h"
 
 namespace plangate::bench {
 namespace {

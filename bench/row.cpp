@@ -8,9 +8,9 @@
 #include <functional>
 #include <utility>
 
+#include "engine/base/escape.h"
+#include "engine/base/progress.h"
 #include "engine/cli/command.h"
-#include "engine/core/escape.h"
-#include "engine/core/progress.h"
 
 namespace plangate::bench {
 namespace {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "bench/statistics.h"
-#include "engine/target/ledger.h"
+#include "engine/program/ledger.h"
 #include "engine/target/target.h"
 
 namespace plangate::bench {

@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "engine/core/rng.h"
+#include "engine/base/rng.h"
 
 namespace plangate::bench {
 namespace {

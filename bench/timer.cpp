@@ -11,9 +11,9 @@
 #include <utility>
 
 #include "bench/limits.h"
-#include "engine/core/hash.h"
-#include "engine/core/progress.h"
-#include "engine/core/rng.h"
+#include "engine/base/hash.h"
+#include "engine/base/progress.h"
+#include "engine/base/rng.h"
 #include "fixtures/prompts.h"
 
 namespace plangate::bench {

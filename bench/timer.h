@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "bench/row.h"
-#include "engine/cli/model_options.h"
+#include "engine/open/model_options.h"
 
 namespace plangate::bench {
 

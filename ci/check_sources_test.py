@@ -9,13 +9,13 @@ SPDX = "// SPDX-License-Identifier: Apache-2.0\n"
     ("path", "header", "allowed"),
     [
         ("targets/cpu/a.cpp", "engine/target/target.h", True),
-        ("targets/cpu/a.cpp", "engine/model/engine.h", False),
+        ("targets/cpu/a.cpp", "engine/runtime/engine.h", False),
         ("engine/model/a.cpp", "oracle/exact/math.h", False),
-        ("engine/model/a.cpp", "../../gates/gate.h", False),
+        ("engine/model/a.cpp", "../../gates/runner/gate.h", False),
         ("engine/model/a_test.cpp", "oracle/exact/math.h", True),
         ("oracle/exact/a.cpp", "engine/target/op.h", False),
         ("oracle/exact/a.cpp", "engine/container/tiles.h", False),
-        ("bench/a.cpp", "gates/gate.h", False),
+        ("bench/a.cpp", "gates/runner/gate.h", False),
         ("gates/a.cpp", "bench/row.h", True),
     ],
 )

@@ -12,7 +12,7 @@
 
 #include "bench/limits.h"
 #include "bench/peer.h"
-#include "engine/core/progress.h"
+#include "engine/base/progress.h"
 #include "engine/import/open.h"
 
 namespace plangate {

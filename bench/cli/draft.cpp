@@ -12,12 +12,12 @@
 #include <vector>
 
 #include "bench/statistics.h"
+#include "engine/base/escape.h"
+#include "engine/base/progress.h"
+#include "engine/base/rng.h"
 #include "engine/cli/prompt_options.h"
-#include "engine/core/escape.h"
-#include "engine/core/progress.h"
-#include "engine/core/rng.h"
 #include "engine/draft/draft_loop.h"
-#include "engine/model/engine.h"
+#include "engine/runtime/engine.h"
 
 namespace plangate {
 namespace {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/core/escape.h"
-#include "engine/core/progress.h"
+#include "engine/base/escape.h"
+#include "engine/base/progress.h"
 #include "fixtures/models.h"
 #include "targets/hexagon/cost_model.h"
 #include "targets/xdna/cost_model.h"

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "engine/cli/model_options.h"
+#include "engine/open/model_options.h"
 
 namespace plangate {
 

@@ -10,7 +10,7 @@
 #include <set>
 #include <vector>
 
-#include "engine/core/rng.h"
+#include "engine/base/rng.h"
 
 namespace plangate::bench {
 namespace {

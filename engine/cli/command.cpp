@@ -14,8 +14,8 @@
 #include <new>
 #include <utility>
 
-#include "engine/core/escape.h"
-#include "engine/core/output.h"
+#include "engine/base/escape.h"
+#include "engine/base/output.h"
 
 namespace plangate {
 namespace {

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/escape.h"
+#include "engine/base/inputs.h"
+#include "engine/base/output.h"
+#include "engine/base/progress.h"
 #include "engine/cli/commands.h"
-#include "engine/core/escape.h"
-#include "engine/core/inputs.h"
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
 #include "engine/export/gguf_export.h"
 #include "engine/import/open.h"
 

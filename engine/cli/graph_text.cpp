@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/escape.h"
 #include "engine/cli/command.h"
-#include "engine/core/escape.h"
 #include "engine/graph/plan_json.h"
 
 namespace plangate {

@@ -11,13 +11,13 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/escape.h"
+#include "engine/base/inputs.h"
+#include "engine/base/output.h"
+#include "engine/base/progress.h"
 #include "engine/cli/commands.h"
-#include "engine/core/escape.h"
-#include "engine/core/inputs.h"
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
 #include "engine/graph/import/open.h"
-#include "engine/graph/samples.h"
+#include "engine/graph/session/samples.h"
 
 namespace plangate {
 namespace {

@@ -10,10 +10,10 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/base/output.h"
+#include "engine/base/progress.h"
 #include "engine/cli/commands.h"
 #include "engine/cli/graph_text.h"
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
 #include "engine/import/open.h"
 
 namespace plangate {

@@ -7,9 +7,9 @@
 #include <cstddef>
 #include <memory>
 
+#include "engine/base/escape.h"
+#include "engine/base/progress.h"
 #include "engine/cli/commands.h"
-#include "engine/core/escape.h"
-#include "engine/core/progress.h"
 
 namespace plangate {
 namespace {

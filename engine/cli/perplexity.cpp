@@ -7,10 +7,10 @@
 #include <memory>
 #include <optional>
 
+#include "engine/base/progress.h"
+#include "engine/base/text_file.h"
 #include "engine/cli/commands.h"
 #include "engine/cli/prompt_options.h"
-#include "engine/core/progress.h"
-#include "engine/core/text_file.h"
 
 namespace plangate {
 namespace {

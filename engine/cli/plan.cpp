@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/progress.h"
 #include "engine/cli/commands.h"
 #include "engine/cli/graph_text.h"
-#include "engine/core/progress.h"
 #include "engine/graph/plan_json.h"
 
 namespace plangate {

@@ -3,8 +3,8 @@
 
 #include <functional>
 
+#include "engine/base/signals.h"
 #include "engine/cli/command.h"
-#include "engine/core/signals.h"
 
 namespace plangate {
 

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/cli/model_options.h"
-#include "engine/core/text_file.h"
+#include "engine/base/text_file.h"
+#include "engine/open/model_options.h"
 #include "engine/text/tokenizer.h"
 
 namespace plangate {

@@ -11,11 +11,11 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/output.h"
+#include "engine/base/progress.h"
+#include "engine/base/utf8.h"
 #include "engine/cli/commands.h"
 #include "engine/cli/prompt_options.h"
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
-#include "engine/core/utf8.h"
 #include "engine/draft/draft_loop.h"
 
 namespace plangate {

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/escape.h"
+#include "engine/base/text_file.h"
 #include "engine/cli/commands.h"
-#include "engine/core/escape.h"
-#include "engine/core/text_file.h"
 #include "engine/target/signed/kernel_set.h"
 
 namespace plangate {

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/core/contract.h"
-#include "engine/core/hash.h"
+#include "engine/base/hash.h"
+#include "engine/contract/contract.h"
 
 namespace plangate {
 namespace {

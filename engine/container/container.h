@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/base/thread_pool.h"
 #include "engine/container/format.h"
 #include "engine/container/safetensors.h"
-#include "engine/core/thread_pool.h"
 
 namespace plangate {
 

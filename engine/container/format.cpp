@@ -3,7 +3,7 @@
 
 #include <fmt/core.h>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 
 namespace plangate {
 

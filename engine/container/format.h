@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/core/names.h"
-#include "engine/core/numbers.h"
+#include "engine/base/names.h"
+#include "engine/base/numbers.h"
 
 namespace plangate {
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "engine/core/output.h"
+#include "engine/base/output.h"
 
 namespace plangate {
 namespace {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 
 namespace plangate {
 namespace {

@@ -7,10 +7,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/core/rng.h"
+#include "engine/base/rng.h"
+#include "engine/host/kernels.h"
 #include "engine/quantize/exact.h"
 #include "engine/quantize/nearest.h"
-#include "engine/target/host/kernels.h"
 #include "oracle/exact/matrix.h"
 
 namespace plangate {

@@ -8,9 +8,9 @@
 #include <string_view>
 #include <utility>
 
+#include "engine/base/hash.h"
+#include "engine/base/output.h"
 #include "engine/container/container.h"
-#include "engine/core/hash.h"
-#include "engine/core/output.h"
 
 namespace plangate {
 

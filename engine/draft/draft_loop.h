@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/core/json.h"
+#include "engine/base/json.h"
 #include "engine/draft/drafter.h"
 #include "engine/text/generate.h"
 

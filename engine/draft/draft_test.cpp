@@ -8,8 +8,8 @@
 #include "engine/container/safetensors.h"
 #include "engine/draft/draft_loop.h"
 #include "engine/import/open.h"
-#include "engine/model/engine.h"
-#include "gates/testing.h"
+#include "engine/runtime/engine.h"
+#include "fixtures/testing.h"
 #include "targets/cpu/cpu_target.h"
 
 namespace plangate {

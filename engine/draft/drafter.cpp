@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/portable_math.h"
+#include "engine/base/portable_math.h"
 
 namespace plangate {
 namespace {

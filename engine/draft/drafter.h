@@ -5,8 +5,8 @@
 #include <optional>
 #include <span>
 
-#include "engine/core/drafting.h"
 #include "engine/plan/plan.h"
+#include "engine/runtime/drafting.h"
 
 namespace plangate {
 

@@ -13,7 +13,7 @@
 #include "engine/import/open.h"
 #include "engine/text/tokenizer.h"
 #include "fixtures/models.h"
-#include "gates/testing.h"
+#include "fixtures/testing.h"
 
 namespace plangate {
 namespace {

@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/progress.h"
+#include "engine/base/progress.h"
 #include "engine/export/gguf_keys.h"
 #include "engine/import/gguf_names.h"
 

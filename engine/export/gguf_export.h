@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "engine/core/thread_pool.h"
+#include "engine/base/thread_pool.h"
 #include "engine/export/gguf_blocks.h"
 
 namespace plangate {

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/progress.h"
+#include "engine/base/progress.h"
 #include "engine/import/gguf_names.h"
 #include "engine/import/gguf_rotation.h"
 

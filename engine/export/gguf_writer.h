@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/output.h"
+#include "engine/base/output.h"
 
 namespace plangate {
 

@@ -11,7 +11,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 
 namespace plangate::graph {
 namespace {

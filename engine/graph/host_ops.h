@@ -6,9 +6,9 @@
 #include <cstddef>
 #include <span>
 
-#include "engine/core/thread_pool.h"
+#include "engine/base/thread_pool.h"
 #include "engine/graph/graph.h"
-#include "engine/target/host/kernels.h"
+#include "engine/host/kernels.h"
 
 namespace plangate::graph {
 

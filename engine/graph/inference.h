@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/core/yaml_reader.h"
+#include "engine/base/yaml_reader.h"
 
 namespace plangate::graph {
 

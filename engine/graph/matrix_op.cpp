@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "engine/container/tiles.h"
-#include "engine/model/planes.h"
+#include "engine/host/planes.h"
 #include "engine/target/op.h"
 
 namespace plangate::graph {

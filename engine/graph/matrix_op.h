@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/graph/host_ops.h"
-#include "engine/target/ledger.h"
+#include "engine/program/ledger.h"
 #include "engine/target/target.h"
 
 namespace plangate::graph {

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 #include "engine/graph/passes.h"
 #include "engine/plan/plan.h"
 

@@ -14,8 +14,8 @@
 #include <memory>
 #include <new>
 
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
+#include "engine/base/output.h"
+#include "engine/base/progress.h"
 
 namespace plangate {
 namespace {

@@ -14,11 +14,11 @@
 #include <system_error>
 #include <utility>
 
-#include "engine/core/hash.h"
-#include "engine/core/inputs.h"
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
-#include "engine/core/staging.h"
+#include "engine/base/hash.h"
+#include "engine/base/inputs.h"
+#include "engine/base/output.h"
+#include "engine/base/progress.h"
+#include "engine/base/staging.h"
 #include "engine/import/open.h"
 #include "engine/plan/pack.h"
 #include "engine/text/tokenizer.h"

@@ -11,10 +11,10 @@
 #include <system_error>
 #include <utility>
 
-#include "engine/core/inputs.h"
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
-#include "engine/core/text_file.h"
+#include "engine/base/inputs.h"
+#include "engine/base/output.h"
+#include "engine/base/progress.h"
+#include "engine/base/text_file.h"
 #include "engine/hub/http.h"
 #include "engine/text/unicode.h"
 

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/portable_math.h"
-#include "engine/core/progress.h"
+#include "engine/base/portable_math.h"
+#include "engine/base/progress.h"
 #include "engine/import/hf.h"
 #include "engine/plan/tensor_table.h"
 

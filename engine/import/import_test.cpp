@@ -20,7 +20,7 @@
 #include "engine/import/tensor_encoder.h"
 #include "fixtures/models.h"
 #include "fixtures/source_files.h"
-#include "gates/testing.h"
+#include "fixtures/testing.h"
 
 namespace plangate {
 namespace {

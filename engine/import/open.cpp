@@ -16,9 +16,9 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/file_format.h"
-#include "engine/core/inputs.h"
-#include "engine/core/progress.h"
+#include "engine/base/file_format.h"
+#include "engine/base/inputs.h"
+#include "engine/base/progress.h"
 #include "engine/import/gguf.h"
 #include "engine/import/gguf_names.h"
 #include "engine/import/gguf_rotation.h"

@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/progress.h"
+#include "engine/base/progress.h"
 #include "engine/import/tensor_encoder.h"
 #include "engine/plan/pack.h"
 #include "engine/text/tokenizer.h"

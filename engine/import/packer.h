@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/thread_pool.h"
+#include "engine/base/thread_pool.h"
 #include "engine/import/recipe.h"
 #include "engine/plan/plan.h"
 

@@ -9,8 +9,8 @@
 #include <numbers>
 #include <tuple>
 
-#include "engine/core/portable_math.h"
-#include "engine/core/refusal.h"
+#include "engine/base/portable_math.h"
+#include "engine/base/refusal.h"
 
 namespace plangate {
 namespace {

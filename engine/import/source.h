@@ -14,8 +14,8 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/files.h"
 #include "engine/container/tiles.h"
-#include "engine/core/files.h"
 #include "engine/import/rope.h"
 #include "engine/plan/config.h"
 #include "engine/text/spec.h"

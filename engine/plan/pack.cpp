@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "engine/core/inputs.h"
+#include "engine/base/inputs.h"
 
 namespace plangate {
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "engine/container/format.h"
-#include "engine/core/ops.h"
+#include "engine/contract/ops.h"
 #include "engine/plan/config.h"
 
 namespace plangate {

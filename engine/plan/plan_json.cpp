@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "engine/container/container.h"
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 #include "engine/plan/plan.h"
 #include "engine/plan/tensor_table.h"
 

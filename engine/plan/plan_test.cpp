@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/rng.h"
+#include "engine/base/rng.h"
 #include "fixtures/models.h"
-#include "gates/testing.h"
+#include "fixtures/testing.h"
 
 namespace plangate {
 namespace {

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/ops.h"
+#include "engine/contract/ops.h"
 #include "engine/plan/config.h"
 
 namespace plangate {

@@ -8,7 +8,7 @@
 #include <limits>
 #include <numeric>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 
 namespace plangate {
 namespace {

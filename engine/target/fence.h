@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "engine/core/pages.h"
+#include "engine/base/pages.h"
 
 namespace plangate {
 

@@ -5,7 +5,7 @@
 
 #include <cfenv>
 
-#include "engine/core/refusal.h"
+#include "engine/base/refusal.h"
 
 namespace plangate {
 namespace {

@@ -16,8 +16,8 @@
 #include <thread>
 #include <utility>
 
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
+#include "engine/base/output.h"
+#include "engine/base/progress.h"
 
 namespace plangate {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/core/files.h"
+#include "engine/base/files.h"
 
 namespace plangate {
 

@@ -12,9 +12,9 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
+#include "engine/include/plangate/plangate_target.h"
 #include "engine/plan/plan.h"
-#include "engine/target/plangate_target.h"
 
 namespace plangate {
 

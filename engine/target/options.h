@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/files.h"
+#include "engine/base/files.h"
 
 namespace plangate {
 

@@ -8,7 +8,7 @@
 #include <span>
 #include <utility>
 
-#include "engine/core/files.h"
+#include "engine/base/files.h"
 #include "engine/target/float_modes.h"
 #include "engine/target/op.h"
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 #include "engine/target/op.h"
 
 namespace plangate {

@@ -13,13 +13,13 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/files.h"
-#include "engine/core/isa.h"
-#include "engine/core/thread_pool.h"
+#include "engine/base/files.h"
+#include "engine/base/isa.h"
+#include "engine/base/thread_pool.h"
+#include "engine/include/plangate/plangate_target.h"
 #include "engine/plan/plan.h"
 #include "engine/target/kernel_table.h"
 #include "engine/target/options.h"
-#include "engine/target/plangate_target.h"
 
 namespace plangate {
 

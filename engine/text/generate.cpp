@@ -7,9 +7,9 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/core/portable_math.h"
-#include "engine/core/refusal.h"
-#include "engine/core/rng.h"
+#include "engine/base/portable_math.h"
+#include "engine/base/refusal.h"
+#include "engine/base/rng.h"
 
 namespace plangate {
 namespace {

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/core/forward.h"
+#include "engine/contract/forward.h"
 
 namespace plangate {
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <vector>
 
-#include "engine/core/progress.h"
+#include "engine/base/progress.h"
 
 namespace plangate {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "engine/core/forward.h"
+#include "engine/contract/forward.h"
 #include "engine/text/tokenizer.h"
 
 namespace plangate {

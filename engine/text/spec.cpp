@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "engine/core/utf8.h"
+#include "engine/base/utf8.h"
 
 namespace plangate {
 namespace {

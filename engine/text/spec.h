@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/json.h"
-#include "engine/core/numbers.h"
+#include "engine/base/json.h"
+#include "engine/base/numbers.h"
 
 namespace plangate {
 

@@ -12,7 +12,7 @@
 #include "engine/import/open.h"
 #include "engine/text/generate.h"
 #include "engine/text/tokenizer.h"
-#include "gates/testing.h"
+#include "fixtures/testing.h"
 
 namespace plangate {
 namespace {

@@ -9,7 +9,7 @@
 #include <tuple>
 #include <utility>
 
-#include "engine/core/utf8.h"
+#include "engine/base/utf8.h"
 #include "engine/plan/pack.h"
 
 namespace plangate {

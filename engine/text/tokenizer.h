@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/core/files.h"
+#include "engine/base/files.h"
 #include "engine/text/spec.h"
 #include "engine/text/unicode.h"
 

@@ -11,9 +11,9 @@
 #include <pcre2.h>
 #include <utf8proc.h>
 
-#include "engine/core/numbers.h"
-#include "engine/core/refusal.h"
-#include "engine/core/utf8.h"
+#include "engine/base/numbers.h"
+#include "engine/base/refusal.h"
+#include "engine/base/utf8.h"
 
 namespace plangate {
 namespace {

@@ -8,12 +8,12 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/escape.h"
-#include "engine/core/output.h"
+#include "engine/base/escape.h"
+#include "engine/base/output.h"
 #include "gates/cli/commands.h"
 #include "gates/release/facts.h"
 #include "gates/release/matrix.h"
-#include "gates/runner.h"
+#include "gates/runner/runner.h"
 
 namespace plangate {
 namespace {

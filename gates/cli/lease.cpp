@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/core/escape.h"
+#include "engine/base/escape.h"
 #include "gates/cli/commands.h"
 
 namespace plangate {

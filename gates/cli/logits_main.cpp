@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "engine/core/output.h"
-#include "engine/core/signals.h"
-#include "engine/model/engine.h"
+#include "engine/base/output.h"
+#include "engine/base/signals.h"
+#include "engine/runtime/engine.h"
 #include "targets/cpu/cpu_target.h"
 
 int main(int argc, char** argv) {

@@ -9,10 +9,10 @@
 #include "bench/cli/estimate.h"
 #include "engine/cli/commands.h"
 #include "engine/cli/program.h"
-#include "experiments/cli.h"
 #include "gates/cli/commands.h"
-#include "gates/cli/services.h"
+#include "gates/cli/experiment.h"
 #include "gates/launch/auditor.h"
+#include "gates/runner/services.h"
 
 namespace plangate {
 namespace {

@@ -9,12 +9,12 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
+#include "engine/base/output.h"
+#include "engine/base/progress.h"
 #include "fixtures/models.h"
 #include "gates/cli/commands.h"
 #include "gates/mutants/trial.h"
-#include "gates/report.h"
+#include "gates/report/report.h"
 
 namespace plangate {
 namespace {

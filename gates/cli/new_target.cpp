@@ -9,8 +9,8 @@
 #include <set>
 #include <string>
 
-#include "engine/core/escape.h"
-#include "engine/core/output.h"
+#include "engine/base/escape.h"
+#include "engine/base/output.h"
 #include "engine/text/unicode.h"
 #include "gates/cli/commands.h"
 

@@ -6,7 +6,7 @@
 
 #include "engine/graph/import/open.h"
 #include "gates/cli/commands.h"
-#include "gates/runner.h"
+#include "gates/runner/runner.h"
 
 namespace plangate {
 

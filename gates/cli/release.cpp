@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/escape.h"
 #include "engine/cli/commands.h"
-#include "engine/core/escape.h"
 #include "gates/cli/commands.h"
 #include "gates/release/facts.h"
 #include "gates/release/gated_files.h"

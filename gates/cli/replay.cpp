@@ -6,13 +6,13 @@
 #include <optional>
 #include <string>
 
-#include "engine/core/escape.h"
+#include "engine/base/escape.h"
 #include "engine/target/worker/client.h"
 #include "gates/cli/commands.h"
-#include "gates/cli/targets.h"
 #include "gates/launch/expect.h"
 #include "gates/launch/shrink.h"
-#include "gates/report.h"
+#include "gates/report/report.h"
+#include "targets/registry/registry.h"
 
 namespace plangate {
 namespace {

@@ -5,14 +5,14 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/cli/model_options.h"
+#include "engine/base/output.h"
 #include "engine/cli/program.h"
-#include "engine/core/output.h"
 #include "engine/graph/import/open.h"
-#include "engine/graph/samples.h"
-#include "experiments/torch/tune.h"
+#include "engine/graph/session/samples.h"
+#include "engine/open/model_options.h"
 #include "fixtures/models.h"
-#include "gates/math/baseline.h"
+#include "gates/checks/math/baseline.h"
+#include "gates/experiments/torch/tune.h"
 #include "oracle/torch/float_oracle.h"
 #include "oracle/torch/graph.h"
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "engine/core/rng.h"
+#include "engine/base/rng.h"
 #include "oracle/exact/matrix.h"
 #include "oracle/exact/steps.h"
 

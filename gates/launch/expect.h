@@ -6,7 +6,7 @@
 #include <limits>
 #include <optional>
 
-#include "engine/core/thread_pool.h"
+#include "engine/base/thread_pool.h"
 #include "gates/launch/launch.h"
 
 namespace plangate::gates {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "engine/core/progress.h"
+#include "engine/base/progress.h"
 #include "gates/launch/expect.h"
 
 namespace plangate::gates {

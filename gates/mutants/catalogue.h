@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "gates/gate.h"
 #include "gates/mutants/tamperer.h"
+#include "gates/runner/gate.h"
 
 namespace plangate::gates {
 

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "engine/host/kernels.h"
 #include "engine/plan/tensor_table.h"
-#include "engine/target/host/kernels.h"
 #include "gates/mutants/catalogue.h"
 #include "gates/mutants/tamperer.h"
 

@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "engine/target/guarded.h"
-#include "gates/kernels/make.h"
+#include "gates/checks/kernels/make.h"
 #include "gates/launch/auditor.h"
-#include "gates/runner.h"
+#include "gates/runner/runner.h"
 #include "targets/cpu/cpu_target.h"
 
 namespace plangate::gates {

@@ -12,11 +12,11 @@
 
 #include "engine/target/lease.h"
 #include "engine/target/signed/kernel_set.h"
-#include "gates/cli/targets.h"
-#include "gates/cost/baseline.h"
-#include "gates/kernels/make.h"
+#include "gates/checks/cost/baseline.h"
+#include "gates/checks/kernels/make.h"
 #include "gates/launch/rig.h"
 #include "gates/refusals/workshop.h"
+#include "targets/registry/registry.h"
 #include "targets/xdna/host.h"
 
 namespace plangate::gates {

@@ -3,12 +3,12 @@
 #include <string>
 #include <vector>
 
-#include "engine/graph/image.h"
 #include "engine/graph/import/builder.h"
 #include "engine/graph/import/open.h"
 #include "engine/graph/inference.h"
-#include "experiments/folder.h"
-#include "experiments/graph/extract.h"
+#include "engine/graph/session/image.h"
+#include "gates/experiments/folder.h"
+#include "gates/experiments/graph/extract.h"
 #include "gates/refusals/workshop.h"
 
 namespace plangate::gates {

@@ -5,9 +5,9 @@
 #include <set>
 #include <string>
 
-#include "engine/core/progress.h"
-#include "gates/gate.h"
+#include "engine/base/progress.h"
 #include "gates/refusals/workshop.h"
+#include "gates/runner/gate.h"
 
 namespace plangate::gates {
 namespace {

@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "gates/cli/services.h"
 #include "gates/refusals/workshop.h"
 #include "gates/release/matrix.h"
 #include "gates/release/merge.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/signoff.h"
+#include "gates/runner/services.h"
 
 namespace plangate::gates {
 namespace {

@@ -14,10 +14,10 @@
 #include "engine/hub/hub.h"
 #include "engine/text/generate.h"
 #include "engine/text/tokenizer.h"
-#include "gates/cli/targets.h"
 #include "gates/launch/case_file.h"
 #include "gates/refusals/workshop.h"
-#include "gates/runner.h"
+#include "gates/runner/runner.h"
+#include "targets/registry/registry.h"
 
 namespace plangate::gates {
 

@@ -10,7 +10,7 @@
 #include "engine/target/leak_watch.h"
 #include "engine/target/plugin.h"
 #include "engine/target/worker/client.h"
-#include "gates/kernels/make.h"
+#include "gates/checks/kernels/make.h"
 #include "gates/refusals/workshop.h"
 
 namespace plangate::gates {

@@ -8,10 +8,10 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/output.h"
+#include "engine/base/output.h"
 #include "engine/import/open.h"
 #include "engine/import/packer.h"
-#include "engine/model/engine.h"
+#include "engine/runtime/engine.h"
 #include "fixtures/models.h"
 #include "fixtures/source_files.h"
 #include "targets/cpu/cpu_target.h"

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include "engine/core/escape.h"
+#include "engine/base/escape.h"
 
 namespace plangate::gates {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/cli/model_options.h"
+#include "engine/open/model_options.h"
 
 namespace plangate::gates {
 

@@ -10,13 +10,13 @@
 #include <ctime>
 #include <utility>
 
-#include "engine/core/escape.h"
-#include "engine/core/hash.h"
+#include "engine/base/escape.h"
+#include "engine/base/hash.h"
 #include "engine/target/signed/minisign.h"
-#include "gates/cli/targets.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/standing.h"
-#include "gates/runner.h"
+#include "gates/runner/runner.h"
+#include "targets/registry/registry.h"
 
 namespace plangate::gates {
 namespace {

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/output.h"
+#include "engine/base/output.h"
 #include "gates/release/policy.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/shard_reader.h"

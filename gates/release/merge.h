@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "engine/core/files.h"
+#include "engine/base/files.h"
 
 namespace plangate::gates {
 

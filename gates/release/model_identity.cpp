@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/progress.h"
+#include "engine/base/progress.h"
 
 namespace plangate::gates {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "engine/cli/model_options.h"
+#include "engine/open/model_options.h"
 
 namespace plangate::gates {
 

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "engine/core/html.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/summaries.h"
+#include "gates/report/html.h"
 
 namespace plangate::gates {
 namespace {

@@ -13,11 +13,11 @@
 #include <string_view>
 #include <utility>
 
-#include "engine/core/yaml_reader.h"
+#include "engine/base/yaml_reader.h"
 #include "engine/graph/import/open.h"
 #include "engine/target/signed/minisign.h"
-#include "gates/cli/targets.h"
-#include "gates/runner.h"
+#include "gates/runner/runner.h"
+#include "targets/registry/registry.h"
 
 namespace plangate::gates {
 namespace {

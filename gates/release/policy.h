@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "gates/cli/subject.h"
+#include "gates/release/subject.h"
 
 namespace plangate::gates {
 

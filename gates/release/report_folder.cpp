@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/escape.h"
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
+#include "engine/base/escape.h"
+#include "engine/base/output.h"
+#include "engine/base/progress.h"
 #include "gates/release/policy.h"
 #include "gates/release/standing.h"
 

@@ -11,7 +11,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/core/output.h"
+#include "engine/base/output.h"
 #include "gates/release/gated_files.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/standing.h"

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <ctime>
 
-#include "gates/runner.h"
+#include "gates/runner/runner.h"
 
 namespace plangate::gates {
 namespace {

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/json.h"
+#include "engine/base/json.h"
 
 namespace plangate::gates {
 

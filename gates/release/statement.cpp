@@ -12,10 +12,10 @@
 #include <utility>
 #include <vector>
 
-#include "gates/cli/subject.h"
 #include "gates/release/facts.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/signatures.h"
+#include "gates/release/subject.h"
 
 namespace plangate::gates {
 namespace {

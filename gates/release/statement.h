@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "engine/core/files.h"
+#include "engine/base/files.h"
 
 namespace plangate::gates {
 

@@ -10,11 +10,11 @@
 #include <span>
 #include <utility>
 
+#include "engine/base/escape.h"
 #include "engine/cli/command.h"
-#include "engine/core/escape.h"
-#include "engine/core/html.h"
 #include "gates/release/report_folder.h"
-#include "gates/runner.h"
+#include "gates/report/html.h"
+#include "gates/runner/runner.h"
 
 namespace plangate::gates {
 namespace {

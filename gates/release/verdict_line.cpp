@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/escape.h"
+#include "engine/base/escape.h"
 #include "gates/release/facts.h"
 
 namespace plangate::gates {

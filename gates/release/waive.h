@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "engine/core/files.h"
+#include "engine/base/files.h"
 
 namespace plangate::gates {
 

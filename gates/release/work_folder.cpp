@@ -7,8 +7,8 @@
 #include <system_error>
 #include <utility>
 
-#include "engine/core/hash.h"
-#include "engine/core/output.h"
+#include "engine/base/hash.h"
+#include "engine/base/output.h"
 
 namespace plangate::gates {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "engine/core/files.h"
+#include "engine/base/files.h"
 
 namespace plangate::gates {
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <numeric>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 #include "oracle/exact/matrix.h"
 
 namespace plangate::oracle {

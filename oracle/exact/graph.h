@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/core/thread_pool.h"
+#include "engine/base/thread_pool.h"
 #include "engine/graph/graph.h"
 #include "oracle/exact/math.h"
 

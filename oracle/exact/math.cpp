@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 
 namespace plangate::oracle {
 namespace {

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 #include "engine/plan/tensor_table.h"
 #include "oracle/exact/matrix.h"
 #include "oracle/exact/steps.h"

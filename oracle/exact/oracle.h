@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core/forward.h"
+#include "engine/contract/forward.h"
 #include "engine/plan/pack.h"
 
 namespace plangate::oracle {

@@ -4,7 +4,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "engine/core/ops.h"
+#include "engine/contract/ops.h"
 #include "oracle/exact/matrix.h"
 #include "oracle/exact/steps.h"
 

@@ -9,7 +9,7 @@
 #include <tuple>
 #include <vector>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 
 namespace plangate::oracle {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "engine/core/forward.h"
+#include "engine/contract/forward.h"
 #include "engine/plan/plan.h"
 #include "oracle/exact/math.h"
 

@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "engine/core/progress.h"
+#include "engine/base/progress.h"
 #include "oracle/torch/layers.h"
 
 namespace plangate::oracle {

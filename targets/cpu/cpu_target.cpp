@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "engine/target/host/host_target.h"
+#include "engine/host/host_target.h"
 #include "engine/target/op.h"
 #include "targets/cpu/gemv.h"
 

@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <span>
 
-#include "engine/core/pages.h"
-#include "engine/core/thread_pool.h"
-#include "engine/target/plangate_target.h"
+#include "engine/base/pages.h"
+#include "engine/base/thread_pool.h"
+#include "engine/include/plangate/plangate_target.h"
 #include "targets/cpu/gemv_kernels.h"
 
 namespace plangate::cpu {

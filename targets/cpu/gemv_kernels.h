@@ -6,9 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "engine/base/isa.h"
 #include "engine/container/format.h"
-#include "engine/core/contract.h"
-#include "engine/core/isa.h"
+#include "engine/contract/contract.h"
 
 namespace plangate::cpu {
 

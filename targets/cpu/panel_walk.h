@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/target/host/lanes.h"
+#include "engine/host/lanes.h"
 #include "targets/cpu/gemv_kernels.h"
 
 namespace plangate::cpu {

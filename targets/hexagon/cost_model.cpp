@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <string>
 
-#include "engine/core/contract.h"
-#include "targets/device_profile.h"
+#include "engine/contract/contract.h"
 #include "targets/hexagon/packets.h"
+#include "targets/profiles/device_profile.h"
 
 namespace plangate::hexagon {
 namespace {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "engine/program/estimate.h"
 #include "engine/target/target.h"
-#include "targets/estimate.h"
 
 namespace plangate::hexagon {
 

@@ -7,10 +7,10 @@
 #include <span>
 #include <vector>
 
-#include "engine/model/engine.h"
+#include "engine/runtime/engine.h"
 #include "engine/target/forwarding.h"
 #include "fixtures/models.h"
-#include "gates/testing.h"
+#include "fixtures/testing.h"
 #include "targets/hexagon/hexagon_target.h"
 
 namespace plangate::hexagon {

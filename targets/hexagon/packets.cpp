@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/output.h"
+#include "engine/base/output.h"
 #include "engine/target/op.h"
 
 namespace plangate::hexagon {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/container/tiles.h"
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 
 namespace plangate::xdna {
 

@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "engine/target/plangate_target.h"
-#include "targets/xdna/driver.h"
+#include "engine/include/plangate/plangate_target.h"
+#include "targets/xdna/interface/driver.h"
 
 namespace plangate::xdna {
 

@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 #include "engine/target/listed.h"
 #include "targets/xdna/buffers.h"
 #include "targets/xdna/model/program.h"

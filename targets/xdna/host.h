@@ -7,8 +7,8 @@
 #include <string>
 
 #include "engine/target/target.h"
-#include "targets/xdna/device.h"
-#include "targets/xdna/driver.h"
+#include "targets/xdna/interface/device.h"
+#include "targets/xdna/interface/driver.h"
 
 namespace plangate::xdna {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/target/target.h"
-#include "targets/xdna/device.h"
+#include "targets/xdna/interface/device.h"
 
 namespace plangate::xdna {
 

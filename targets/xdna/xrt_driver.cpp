@@ -17,7 +17,7 @@
 #include <span>
 #include <string>
 
-#include "targets/xdna/driver.h"
+#include "targets/xdna/interface/driver.h"
 
 namespace plangate::xdna {
 namespace {

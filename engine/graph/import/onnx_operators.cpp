@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 #include "engine/graph/import/onnx.h"
 
 namespace plangate::graph {

@@ -16,7 +16,7 @@
 
 #include "engine/graph/import/onnx_proto.h"
 #include "engine/graph/import/open.h"
-#include "engine/graph/session.h"
+#include "engine/graph/session/session.h"
 #include "targets/cpu/cpu_target.h"
 
 namespace plangate::graph {

@@ -11,7 +11,7 @@
 #include <string_view>
 #include <utility>
 
-#include "engine/core/refusal.h"
+#include "engine/base/refusal.h"
 
 namespace plangate::graph {
 namespace {

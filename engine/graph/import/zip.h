@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "engine/core/numbers.h"
+#include "engine/base/numbers.h"
 
 namespace plangate::graph {
 

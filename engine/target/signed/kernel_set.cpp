@@ -12,9 +12,9 @@
 #include <filesystem>
 #include <utility>
 
-#include "engine/core/contract.h"
-#include "engine/core/output.h"
-#include "engine/core/progress.h"
+#include "engine/base/output.h"
+#include "engine/base/progress.h"
+#include "engine/contract/contract.h"
 #include "engine/target/op.h"
 
 namespace plangate {

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/core/output.h"
-#include "engine/core/text_file.h"
+#include "engine/base/output.h"
+#include "engine/base/text_file.h"
 
 namespace plangate::minisign {
 namespace {

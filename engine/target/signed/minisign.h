@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/core/files.h"
+#include "engine/base/files.h"
 
 namespace plangate::minisign {
 

@@ -17,8 +17,8 @@
 #include <string_view>
 #include <utility>
 
-#include "engine/core/process.h"
-#include "engine/core/rng.h"
+#include "engine/base/process.h"
+#include "engine/base/rng.h"
 #include "engine/target/plugin.h"
 #include "engine/target/worker/wire.h"
 

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/pages.h"
+#include "engine/base/pages.h"
 #include "engine/target/op.h"
 #include "engine/target/worker/frame.h"
 

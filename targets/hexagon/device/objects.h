@@ -2,7 +2,7 @@
 // What handles name: tensors and buffers in the core's 32-bit address space.
 #pragma once
 
-#include "engine/target/plangate_target.h"
+#include "engine/include/plangate/plangate_target.h"
 #include "targets/hexagon/device/system.h"
 
 namespace hexagon {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/pages.h"
+#include "engine/base/pages.h"
 #include "targets/xdna/model/core.h"
 
 namespace plangate::xdna {

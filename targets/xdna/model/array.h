@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "engine/core/thread_pool.h"
+#include "engine/base/thread_pool.h"
 #include "targets/xdna/model/program.h"
 
 namespace plangate::xdna {

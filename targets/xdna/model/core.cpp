@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "engine/core/contract.h"
+#include "engine/contract/contract.h"
 
 namespace plangate::xdna {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "engine/core/refusal.h"
+#include "engine/base/refusal.h"
 
 namespace plangate::xdna {
 namespace {

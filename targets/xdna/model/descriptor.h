@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "engine/core/numbers.h"
+#include "engine/base/numbers.h"
 
 namespace plangate::xdna {
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "gates/testing.h"
+#include "fixtures/testing.h"
 #include "targets/xdna/model/program.h"
 
 namespace plangate::xdna {

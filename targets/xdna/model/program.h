@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "targets/xdna/device.h"
-#include "targets/xdna/driver.h"
+#include "targets/xdna/interface/device.h"
+#include "targets/xdna/interface/driver.h"
 #include "targets/xdna/model/descriptor.h"
 
 namespace plangate::xdna {

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: Apache-2.0
+// The options that every command with a MODEL takes, and what they open.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/cli/command.h"
+#include "engine/graph/graph.h"
+#include "engine/hub/hub.h"
+#include "engine/hub/pack_cache.h"
+#include "engine/runtime/engine.h"
+
+namespace plangate {
+
+// What the engine's commands need from the parts that the engine may not include.
+struct Services {
+  std::function<SourceRef(std::string_view name, std::uint64_t seed)> fixture;
+  std::function<std::unique_ptr<Forward>(const Pack&, ThreadPool&)> oracle;
+  std::function<std::vector<std::vector<float>>(const graph::Component&,
+                                                std::span<const std::vector<float>>, ThreadPool&)>
+      graph_oracle;
+  // Refuses a --target that names nothing.
+  std::function<TargetOpener(const std::string& spec, const TargetOptions&)> target;
+};
+
+inline constexpr const char* kTargetNames =
+    "cpu (default), cpu:ISA, hexagon, xdna-model, xdna, a plug-in's path, or exec:COMMAND";
+
+struct ModelOptions {
+  // With `lists`, the command declares --target and --threads itself.
+  void declare(const Command& command, bool lists = false);
+  // For the commands that a plan's drafter matters to.
+  void declare_drafting(const Command& command);
+
+  std::string model;
+  std::optional<WeightChoice> weights;
+  std::optional<std::size_t> group;
+  SourceOptions source_options;
+  std::optional<KvType> kv;
+  std::optional<DraftSource> draft;
+  std::size_t draft_k = 0;
+  std::optional<double> draft_tau;
+  std::size_t verify_rows = 0;
+  std::optional<DraftTree> draft_tree;
+  std::optional<Path> plan_file;
+  bool derive = false;
+  std::size_t max_rows = 0;
+  std::size_t kernel_rows = 0;
+  std::optional<Expansion> expansion;
+  std::vector<OpKind> on_host;
+  std::string target = "cpu";
+  TargetOptions given_target_options;
+  std::size_t threads = usable_cores();
+  std::size_t seed = 0;
+  Path cache_dir;
+  bool json = false;
+
+  [[nodiscard]] Recipe recipe() const;
+  [[nodiscard]] Path pack_cache() const {
+    return cache_dir.empty() ? default_pack_cache() : cache_dir;
+  }
+  // With MODEL as the pack whose kernels are meant.
+  [[nodiscard]] TargetOptions target_options() const;
+  // Nothing unless MODEL is a graph. Refuses options that are only for language models.
+  [[nodiscard]] std::optional<graph::Model> open_graph() const;
+  // Applies the options that edit a plan.
+  void adjust(Plan& plan) const;
+};
+
+void declare_target_options(const Command& command, TargetOptions& options);
+void declare_source_options(const Command& command, SourceOptions& options);
+
+// The local path that MODEL stands for, downloading if need be. Requires one that is no fixture.
+[[nodiscard]] Path locate(const std::string& model, Need need);
+[[nodiscard]] bool is_fixture(std::string_view model);
+[[nodiscard]] SourceRef source_of(const std::string& model, const SourceOptions& options,
+                                  const Services& services, std::uint64_t fixture_seed = 0);
+
+struct OpenedModel {
+  Pack pack;
+  std::optional<SourceRef> source;  // Nothing if MODEL is the pack itself.
+};
+
+// Packs a source into the cache on first use.
+[[nodiscard]] OpenedModel open_model(const ModelOptions& options, const Services& services,
+                                     ThreadPool& pool);
+
+// The engine on --target, or the oracle. Checks the container's checksums first.
+class Runner {
+ public:
+  Runner(const ModelOptions& options, const Services& services, const Pack& pack, ThreadPool& pool,
+         std::size_t context);
+
+  [[nodiscard]] Forward& forward() const { return *forward_; }
+  // Null for the oracle.
+  [[nodiscard]] Engine* engine() const {
+    return target_ ? static_cast<Engine*>(forward_.get()) : nullptr;
+  }
+  [[nodiscard]] std::string target_name() const { return target_ ? target_->name() : "oracle"; }
+
+ private:
+  std::unique_ptr<Target> target_;
+  std::unique_ptr<Forward> forward_;
+};
+
+}  // namespace plangate

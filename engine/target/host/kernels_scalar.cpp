@@ -1,6 +1,0 @@
-// SPDX-License-Identifier: Apache-2.0
-#include "engine/target/host/table.h"
-
-namespace plangate {
-extern const HostKernels kScalarHostKernels = kTable;
-}  // namespace plangate

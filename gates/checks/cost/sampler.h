@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: Apache-2.0
+// Times the engine's own submissions, in passes of several shapes that take turns.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "bench/cost/fit.h"
+#include "gates/runner/gate.h"
+
+namespace plangate::gates {
+
+struct CostSamples {
+  struct Shape {
+    std::size_t rows;
+    std::size_t depth;
+  };
+
+  std::vector<Shape> shapes;  // The first is one row at depth 0.
+  std::vector<Ledger> ledgers;
+  std::map<Role, bench::Timings> by_role;
+  std::map<Role, double> submissions;  // In a pass of the first shape.
+  // By round. The first two are of the first shape.
+  std::vector<double> waiting_seconds;
+  std::vector<double> host_seconds;
+  std::vector<double> yardstick;  // Empty unless the target shares the host's cores.
+  Basis basis = Basis::kMeasured;
+  std::vector<std::string> claims;  // Empty for a built-in target.
+};
+
+[[nodiscard]] CostSamples sample_costs(const Context& context);
+
+}  // namespace plangate::gates

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: Apache-2.0
+// The engine against the exact oracle, op by op.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/text/tokenizer.h"
+#include "fixtures/prompts.h"
+#include "gates/launch/auditor.h"
+#include "gates/runner/trace.h"
+#include "gates/runner/transcript.h"
+#include "gates/runner/witness.h"
+#include "oracle/exact/oracle.h"
+
+namespace plangate::gates {
+namespace {
+
+constexpr std::size_t kGreedyPrompts = 3;
+constexpr std::size_t kGreedyTokens = 16;
+constexpr std::size_t kLongPrompt = 300;  // Past two prefill chunks and one attention block.
+constexpr double kOracleProducts = 5e10;
+
+struct Script {
+  std::string name;
+  std::vector<Token> tokens;
+  std::size_t prompt_length;  // The rest were generated, and go in one at a time.
+  std::size_t ops_compared = 0;
+  bool telling = false;
+};
+
+// Runs the script again with the launches of that layer recorded, to catch the wrong one whole.
+void attach_launch(const Context& context, const Script& script, const Trace::Entry& wrong,
+                   Failure& failure) {
+  if (context.options.cases_dir.empty() || abi_kind(wrong.op) >= kTargetOps.size()) return;
+  const Auditor* auditor = nullptr;
+  const TargetOpener open = [&](const TargetSetup& setup) {
+    auto target = std::make_unique<Auditor>(
+        context.subject.open_target(setup),
+        [&](const pg_op& op) { return op.layer == wrong.layer; }, Checking{}, context.pool);
+    auditor = target.get();
+    return target;
+  };
+  std::vector<Launch> found;
+  {
+    Session session(context, script.tokens.size(), context.subject.pack, open, context.pool);
+    session.engine.feed(std::span(script.tokens).first(script.prompt_length), Want::kAllLogits);
+    for (const Token& token : std::span(script.tokens).subspan(script.prompt_length))
+      session.engine.feed({&token, 1}, Want::kAllLogits);
+    if (auditor->finding()) found.push_back(auditor->finding()->launch);
+  }
+  if (!found.empty()) attach_replay(context, std::move(found), failure);
+}
+
+void report(const Context& context, const Script& script, const Trace::Entry& wrong,
+            Result& result) {
+  const auto mismatch =
+      compare_exactly(wrong.label.empty() ? "its result" : wrong.label, Element::kF32, wrong.cols,
+                      bytes_of(wrong.expected), bytes_of(wrong.actual));
+  const std::size_t token = wrong.first_position + mismatch.value().row;
+  result.fail(fmt::format("{}, {}", script.name, wrong.place(mismatch->row)), *mismatch);
+  Failure& failure = result.failures.back();
+  failure.where["token"] = token;
+  failure.where["layer"] = wrong.layer;
+  failure.where["role"] = wrong.role;
+  failure.where["op"] = wrong.op;
+  attach_launch(context, script, wrong, failure);
+}
+
+// The oracle reads the engine's greedy tokens, in one pass if passes are all alike. If it would
+// have chosen each of them too, it would have written the same text.
+double check_script(const Context& context, Engine& engine, Script& script, std::size_t generated,
+                    Result& result) {
+  Trace trace;
+  Transcript actual;
+  engine.reset();
+  engine.observe([&](const OpTrace& op) { trace.record(op); });
+  actual.add(engine.feed(script.tokens, Want::kAllLogits));
+  for (std::size_t i = 0; i < generated && actual.best.back() < context.plan().model.vocabulary;
+       ++i) {
+    script.tokens.push_back(actual.best.back());
+    actual.add(engine.feed({&script.tokens.back(), 1}, Want::kLastLogits));
+  }
+  engine.observe({});
+  actual.state = engine.state();
+
+  Transcript expected;
+  const std::unique_ptr<Forward> reference = oracle::open(context.subject.pack, context.pool);
+  if (!context.options.tolerance_bits)
+    reference->observe([&](const OpTrace& op) { trace.check(op); });
+  std::vector<std::size_t> pieces(script.tokens.size(), 1);
+  pieces.front() = context.plan().components_differ() ? script.prompt_length : script.tokens.size();
+  expected.feed(*reference, script.tokens, pieces);
+  const double divergence = compare_transcripts(context, script.name, expected, actual, result);
+  if (const Trace::Entry* wrong = trace.first_wrong()) {
+    result.failures.clear();
+    report(context, script, *wrong, result);
+  } else if (const auto gap = trace.first_gap(); gap && !context.options.tolerance_bits) {
+    result.fail(fmt::format("{}, {}", script.name, gap->place), gap->message);
+  }
+  script.ops_compared = trace.rows_compared();
+  script.telling = is_telling(expected.logits);
+  return divergence;
+}
+
+}  // namespace
+
+void forward_gate(const Context& context, Result& result) {
+  const ModelConfig& model = context.plan().model;
+  const std::size_t longest =
+      context.affordable_tokens(kOracleProducts, kMaxDecodeRows + 8, kLongPrompt);
+  const std::size_t generated =
+      std::min({context.affordable_tokens(4 * kOracleProducts, 4, kGreedyTokens), longest / 2,
+                kGreedyTokens});
+  std::vector<std::vector<Token>> prompts =
+      fixtures::prompts_for(context.subject.pack, 0, context.options.seed);
+  if (longest > 2 * kMaxDecodeRows || context.plan().components_differ())
+    prompts.push_back(fixtures::random_tokens(longest, model.vocabulary, context.options.seed));
+  result.coverage["greedy text"].planned = kGreedyPrompts;
+  result.coverage["logits and state"].planned = prompts.size();
+
+  Session session(context, longest);
+  const std::optional<Tokenizer> tokenizer = load_tokenizer(context.subject.pack.folder);
+  Json::Array texts;
+  double worst = 0;
+  std::size_t tokens = 0;
+  std::size_t ops = 0;
+  for (std::size_t i = 0; i < prompts.size() && result.failures.empty(); ++i) {
+    const std::size_t extra = i < kGreedyPrompts ? generated : 0;
+    prompts[i].resize(std::min(prompts[i].size(), longest - extra));
+    Script script{fmt::format("prompt {}", i), prompts[i], prompts[i].size()};
+    result.count("logits and state");
+    worst = std::max(worst, check_script(context, session.engine, script, extra, result));
+    tokens += script.tokens.size();
+    ops += script.ops_compared;
+    if (!script.telling)
+      result.undecided =
+          script.name +
+          " gives logits that are all NaN or all alike, which a wrong target could match";
+    if (i >= kGreedyPrompts) continue;
+    result.count("greedy text");
+    std::string text;
+    for (const Token token : script.tokens)
+      text += tokenizer ? tokenizer->decode(token) : fmt::format(" {}", token);
+    texts.emplace_back(text);
+  }
+  result.figures = Json::object(
+      {{"tokens", tokens}, {"ops_compared", ops}, {"kld", worst}, {"greedy_texts", texts}});
+  result.summary =
+      context.options.tolerance_bits
+          ? fmt::format("{} tokens, mean KLD at most {:.2g}; not bit-exact", tokens, worst)
+          : fmt::format("{} tokens: every op, logit and state byte equals the oracle's (KLD 0)",
+                        tokens);
+}
+
+}  // namespace plangate::gates

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: Apache-2.0
+// The gates, for a graph. Inputs are seeded noise.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/graph/session/samples.h"
+#include "gates/runner/gate.h"
+
+namespace plangate::gates {
+
+struct GraphContext {
+  const graph::Model& model;
+  Path path;
+  std::optional<Path> source;  // What a pack was made from.
+  TargetOpener open_target;
+  std::vector<TargetOpener> variants;
+  const Options& options;
+  ThreadPool& pool;
+  // Stands in for a fault in the edges, by changing what a caller is handed.
+  std::function<void(graph::Delivered&)> spoil_delivery;
+
+  // On a fresh, guarded target.
+  [[nodiscard]] std::unique_ptr<Target> target() const;
+};
+
+// Fails `place` unless the bits are equal.
+bool expect_equal(const std::string& place, const graph::Shape& shape, graph::Floats expected,
+                  graph::Floats actual, Result& result);
+[[nodiscard]] graph::Tensors copy_of(std::span<const graph::Delivered> outputs);
+
+void graph_plan_gate(const GraphContext& context, Result& result);
+void graph_codec_gate(const GraphContext& context, Result& result);
+void graph_forward_gate(const GraphContext& context, Result& result);
+void graph_invariance_gate(const GraphContext& context, Result& result);
+void graph_launches_gate(const GraphContext& context, Result& result);
+void graph_math_gate(const GraphContext& context, Result& result);
+void edges_gate(const GraphContext& context, Result& result);
+
+// A decoder of the kind that a user writes: float32 in the source's layout, from any delivered
+// form.
+[[nodiscard]] std::vector<float> decode(const graph::Delivered& tensor);
+
+}  // namespace plangate::gates

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: Apache-2.0
+// The families of cases that the `kernels` gate deals to a target. Each tests a general property
+// over whatever the target's caps claim.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/plan/pack.h"
+#include "engine/target/target.h"
+#include "gates/checks/kernels/covering.h"
+#include "gates/checks/kernels/make.h"
+
+namespace plangate::gates {
+
+struct KernelCase {
+  std::string family;
+  double products = 0;  // Roughly its cost.
+  // One submission. `previous` is the last launch of this case's chain, if it has one.
+  std::function<std::vector<Launch>(Rng&, const Launch* previous)> make;
+  std::size_t chain = 0;      // Cases of one chain above 0 are alike, and each continues the last.
+  std::function<void()> ran;  // If set, it is told that the case reached a kernel.
+};
+
+class Deck {
+ public:
+  Deck(const Pack& of_pack, const pg_caps& of_target, std::uint64_t seed, bool bit_exact)
+      : pack(of_pack), caps(of_target), rng(seed), exact_sums(bit_exact) {}
+
+  void add(std::string family, double products, std::function<Launch(Rng&)> make);
+  [[nodiscard]] bool serves(OpKind op) const { return (caps.ops & PG_BIT(abi_kind(op))) != 0; }
+  // Huge scales overflow a float sum, which a tolerance must accept.
+  [[nodiscard]] bool takes(Scales scales) const { return exact_sums || scales != Scales::kHuge; }
+  // Every kind that the target claims, in every group and scale type.
+  [[nodiscard]] std::vector<Format> formats() const;
+  // Both sides of each size at which a target might change kernels, as far as its caps go.
+  [[nodiscard]] std::vector<std::size_t> row_counts() const;
+  [[nodiscard]] std::size_t rows(std::size_t wanted) const {
+    return std::min<std::size_t>(wanted, caps.max_rows);
+  }
+
+  const Pack& pack;
+  const pg_caps caps;
+  Rng rng;
+  bool exact_sums;
+  std::vector<KernelCase> cases;
+  std::vector<std::shared_ptr<const Covering>> coverings;
+  std::vector<std::string> notes;  // What the caps claim, and no case reaches.
+};
+
+inline constexpr std::size_t kGiB = std::size_t{1} << 30;
+
+void add_product_cases(Deck& deck);
+void add_step_cases(Deck& deck);
+
+}  // namespace plangate::gates

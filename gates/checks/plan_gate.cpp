@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "engine/runtime/routes.h"
+#include "gates/runner/gate.h"
+
+namespace plangate::gates {
+namespace {
+
+void check_derivation(const Context& context, Result& result) {
+  const Pack& pack = context.subject.pack;
+  const auto same = [&](const std::string& what, const Json& expected, const Json& actual) {
+    result.count("derivation");
+    if (const auto difference = first_difference(expected, actual)) result.fail(what, *difference);
+  };
+  const ModelConfig config = read_pack_config(pack.folder);
+  std::vector<TensorInfo> index = pack.container->index();
+  const Json derived = to_json(derive_plan(config, index, pack.plan.policy));
+  std::reverse(index.begin(), index.end());
+  same("a second derivation, from the index reversed", derived,
+       to_json(derive_plan(config, index, pack.plan.policy)));
+  const Json json = to_json(pack.plan);
+  same("the plan, written and read back", json,
+       to_json(plan_from(Json::parse(json.dump(), "the plan"), "the plan")));
+  same("the plan's model, against the config", to_json(config), *json.find("model"));
+  same("the plan's tensors, against the container", *derived.find("tensors"),
+       *json.find("tensors"));
+  if (context.subject.source)
+    same("the pack's config, against its source", to_json(context.subject.source->open().config),
+         to_json(config));
+  if (const auto difference = first_difference(derived, json))
+    result.notes.push_back("this is not the derived plan: " + *difference);
+}
+
+// The table must list just the ops that a pass really runs.
+void check_table(const Context& context, Result& result) {
+  Session session(context, 1);
+  std::set<std::pair<Role, OpKind>> ran;
+  session.engine.observe([&](const OpTrace& op) { ran.emplace(op.role, op.op); });
+  session.engine.feed(std::array{Token{0}}, Want::kLastLogits);
+
+  Json::Array routes;
+  std::vector<std::string_view> fallbacks;
+  for (const Step& step : context.plan().ops) {
+    result.count("roles, ops and executors");
+    const Executor executor = executor_on(*session.target, step);
+    routes.push_back(Json::object({{"role", step.role}, {"op", step.op}, {"executor", executor}}));
+    if (is_optional(step.op) && executor == Executor::kHost) fallbacks.push_back(name_of(step.op));
+    if (ran.erase({step.role, step.op}) == 0)
+      result.fail(fmt::format("{} in {}", name_of(step.op), name_of(step.role)),
+                  "the plan lists it, and it never ran");
+  }
+  for (const auto& [role, op] : ran)
+    result.fail(fmt::format("{} in {}", name_of(op), name_of(role)),
+                "it ran, and the plan names no executor for it");
+  result.figures["routes"] = routes;
+  result.summary =
+      fmt::format("{} ops routed; {}", routes.size(),
+                  fallbacks.empty() ? "no host fallback" : "on the host: " + join(fallbacks));
+}
+
+}  // namespace
+
+void plan_gate(const Context& context, Result& result) {
+  check_derivation(context, result);
+  if (context.plan().components_differ())
+    result.notes.emplace_back(
+        "prefill has tensors of its own, so prefill and decode do not give the same bits");
+  check_table(context, result);
+}
+
+}  // namespace plangate::gates

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: Apache-2.0
+// One model on one target, opened for gating.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/open/model_options.h"
+#include "gates/report/report.h"
+
+namespace plangate {
+
+struct GateOptions : ModelOptions {
+  std::vector<std::string> only;
+  std::optional<Path> report;
+  std::optional<std::string> source;
+  std::optional<Path> text;
+  gates::Options settings;
+  bool tolerance = false;
+  std::size_t tolerance_bits = 0;
+  bool coverage = false;
+};
+
+class GateSubject {
+ public:
+  // Opens the model. Refuses options that no chosen gate would read.
+  GateSubject(const GateOptions& options, const Services& services);
+  GateSubject(const GateSubject&) = delete;
+  GateSubject& operator=(const GateSubject&) = delete;
+
+  // Refuses what the target cannot do. A target that breaks is left for the gates to fail.
+  void open_target();
+  // Refuses a cost baseline that was timed on something else, as the cost gate would much later.
+  void check_baseline() const;
+  // These two require an open target. A plug-in that has changed since is refused.
+  [[nodiscard]] gates::Result run(const std::string& gate);
+  // Its `name`, `kind`, `basis` and `code`, whose word the basis is, and the SHA-256 of its
+  // `kernel_set` if it has one.
+  [[nodiscard]] Json target_json() const;
+  // Its `id`, the hub's `revision` if it is from there, and how its `weights` are stored.
+  [[nodiscard]] Json model_identity() const;
+  // False where no hash shows that a kept result is of the same code, or the gate must write a
+  // file.
+  [[nodiscard]] bool can_resume(const std::string& gate) const;
+
+  [[nodiscard]] const gates::Options& options() const { return settings_; }
+  // The SHA-256 of each file that the results depend on.
+  [[nodiscard]] Json hashes() const;
+  // Whether `hashes` takes no more than a few seconds.
+  [[nodiscard]] bool is_quick_to_hash() const;
+  // Changes with the source that the codec and math gates read, which no hash covers.
+  [[nodiscard]] std::string source_stamp() const;
+
+  std::vector<std::string> gates;       // Those to run, in order.
+  std::vector<std::string> applicable;  // All that could be.
+
+ private:
+  void open_language_model();
+
+  [[nodiscard]] gates::Result run_on_model(const std::string& gate);
+  [[nodiscard]] gates::Result run_on_graph(const std::string& gate);
+
+  GateOptions options_;
+  const Services& services_;
+  gates::Options settings_;
+  std::string target_name_;     // As it names itself.
+  std::optional<Basis> basis_;  // Nothing if the target broke before it could say.
+  TargetCode code_;
+  std::string plugin_hash_;  // Of one that is in no signed set, and so is loaded by its path.
+  Json cost_identity_;
+  Json file_hashes_;  // Of the small files, as they were when the model was opened.
+  TargetOpener open_;
+  std::vector<TargetOpener> variants_;
+  ThreadPool pool_;
+  std::optional<graph::Model> graph_;
+  std::optional<OpenedModel> model_;
+};
+
+[[nodiscard]] std::string sha256_of(const Path& file);
+// Of the pack's files and of the plan in effect, for MODEL as those options open it.
+[[nodiscard]] Json model_hashes(const ModelOptions& options, const Services& services);
+
+}  // namespace plangate

@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: Apache-2.0
+// What a gate is given, and what it gives back.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/host/kernels.h"
+#include "engine/hub/pack_cache.h"
+#include "engine/runtime/engine.h"
+#include "gates/launch/rig.h"
+
+namespace plangate::gates {
+
+// The thing under test.
+struct Subject {
+  const Pack& pack;
+  TargetOpener open_target;
+  // Other builds of the same target, such as other instruction sets, that must give the same bits.
+  std::vector<TargetOpener> variants;
+  std::optional<SourceRef> source;  // Nothing if only the pack is at hand.
+  // Stand in for the engine's host math, and for the plan that it is handed.
+  const HostKernels* host_math = nullptr;
+  const Pack* engine_pack = nullptr;
+  // And for its draft head.
+  std::function<std::unique_ptr<DraftHead>(DraftHead&, const Pack&)> wrap_draft_head;
+};
+
+struct MathBounds {
+  double mean_kld;
+  double p99_kld;
+  double top1_agreement;
+  double perplexity_ratio;
+};
+
+struct Options {
+  std::uint64_t seed = 0;
+  double budget = 1;
+  std::optional<int> tolerance_bits;
+  Path cases_dir;  // Empty to neither shrink nor save failing launches.
+  double shrink_seconds = 8;
+  bool stop_at_first_failure = false;
+
+  Path draft_baseline;  // An earlier report.
+
+  // For the math and kv gates.
+  Path baselines_dir;
+  std::optional<std::string> text;
+  std::optional<MathBounds> math_bounds;
+
+  // For the cost gate.
+  Path baseline;
+  Path save_baseline;
+  bool counts_only = false;
+  double threshold = 0.02;
+  std::size_t rounds = 0;  // 0 leaves it to the budget.
+};
+
+struct Context {
+  const Subject& subject;
+  const Options& options;
+  ThreadPool& pool;
+
+  [[nodiscard]] const Plan& plan() const { return subject.pack.plan; }
+  // How many tokens `products` multiplications pay for, times the budget, kept within the bounds.
+  [[nodiscard]] std::size_t affordable_tokens(double products, std::size_t least,
+                                              std::size_t most) const;
+};
+
+// The engine on a fresh, guarded target.
+struct Session {
+  Session(const Context& context, std::size_t positions);
+  Session(const Context& context, std::size_t positions, const Pack& pack, const TargetOpener& open,
+          ThreadPool& pool);
+
+  std::unique_ptr<Target> target;
+  Engine engine;
+};
+
+enum class Outcome { kPass, kFail, kSkipped, kInconclusive };
+constexpr auto enum_names(Outcome /*unused*/) {
+  return names("pass", "fail", "skipped", "inconclusive");
+}
+
+struct Failure {
+  std::string place;    // Which case, op or tensor.
+  std::string message;  // What was wrong there.
+  Json where = Json::object();
+  std::optional<Mismatch> mismatch;
+  std::optional<Reason> refusal;
+  std::string shrunk;
+  Path replay;
+};
+
+// What a case can find fault with.
+enum class Tested { kTarget, kPack, kPlangate };
+constexpr auto enum_names(Tested /*unused*/) { return names("target", "pack", "plangate"); }
+
+struct Coverage {
+  std::size_t run = 0;
+  std::size_t planned = 0;
+  std::optional<Tested> tests;  // If it is not what the rest of the gate tests.
+};
+
+struct Result {
+  // Counts a case that ran.
+  void count(const std::string& family) {
+    Coverage& row = coverage[family];
+    row.planned = std::max(row.planned, ++row.run);
+  }
+  void count(const std::string& family, Tested instead) {
+    count(family);
+    coverage[family].tests = instead;
+  }
+  void fail(std::string place, std::string message) {
+    failures.push_back({std::move(place), std::move(message)});
+  }
+  void fail(std::string place, const Refusal& refusal);
+  void fail(std::string place, const Mismatch& mismatch);
+
+  [[nodiscard]] std::size_t cases() const;
+  // Those that ran on the target, and were checked.
+  [[nodiscard]] std::size_t target_cases() const;
+  // A gate that ran no case has not passed.
+  [[nodiscard]] Outcome outcome() const {
+    if (!failures.empty()) return Outcome::kFail;
+    return cases() == 0        ? Outcome::kSkipped
+           : undecided.empty() ? Outcome::kPass
+                               : Outcome::kInconclusive;
+  }
+
+  std::string name;
+  std::string summary;
+  std::string undecided;  // If set, why the gate is inconclusive.
+  Tested tests = Tested::kTarget;
+  bool recorded_only = false;       // It took figures, and had nothing to hold them to.
+  std::vector<std::string> claims;  // What it took on the target's word.
+  std::map<std::string, Coverage> coverage;
+  std::vector<std::string> notes;
+  std::vector<Failure> failures;
+  Json figures = Json::object();
+  double seconds = 0;
+};
+
+// Shrinks the launches, whose last submission failed, and saves them for the failure to point at.
+// A `repeat` above 1 is how often they may have to run before the fault shows.
+void attach_replay(const Options& options, const TargetOpener& open, ThreadPool& pool,
+                   std::vector<Launch> history, Failure& failure, std::size_t repeat = 1);
+inline void attach_replay(const Context& context, std::vector<Launch> history, Failure& failure) {
+  attach_replay(context.options, context.subject.open_target, context.pool, std::move(history),
+                failure);
+}
+
+void plan_gate(const Context& context, Result& result);
+void codec_gate(const Context& context, Result& result);
+void refusals_gate(const Context& context, Result& result);
+void kernels_gate(const Context& context, Result& result);
+void forward_gate(const Context& context, Result& result);
+void invariance_gate(const Context& context, Result& result);
+void launches_gate(const Context& context, Result& result);
+void draft_gate(const Context& context, Result& result);
+void kv_gate(const Context& context, Result& result);
+void cost_gate(const Context& context, Result& result);
+void math_gate(const Context& context, Result& result);
+
+}  // namespace plangate::gates
