@@ -21,9 +21,9 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-semantic-interpositio
 # A project that takes this one in may name no build type, and the kernels are useless unoptimised.
 add_compile_options($<$<CONFIG:>:-O2>)
 
-include(api/gates.cmake)
-include(ci/parts.cmake)
-include(ci/dependencies.cmake)
+include(scripts/cmake/gates.cmake)
+include(scripts/cmake/parts.cmake)
+include(scripts/cmake/dependencies.cmake)
 
 # The program, and whatever of its kernel sets and modules this machine can build.
 add_custom_target(product ALL)
@@ -36,10 +36,8 @@ if(NOT PLANGATE_RUNTIME_ONLY)
   add_subdirectory(oracle)
   add_subdirectory(fixtures)
   add_subdirectory(bench)
-  add_subdirectory(experiments)
   add_subdirectory(gates)
-  add_subdirectory(api)
-  if(PLANGATE_TESTS OR CMAKE_BUILD_TYPE STREQUAL "Fuzz")
-    add_subdirectory(fuzz)
+  if(PROJECT_IS_TOP_LEVEL)
+    include(scripts/cmake/install.cmake)
   endif()
 endif()

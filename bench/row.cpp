@@ -10,7 +10,7 @@
 
 #include "engine/base/escape.h"
 #include "engine/base/progress.h"
-#include "engine/cli/command.h"
+#include "engine/base/terminal.h"
 
 namespace plangate::bench {
 namespace {

@@ -1,14 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
-set(yaml_sources core/yaml.cpp core/yaml_reader.cpp)
-plangate_library(core core EXCEPT ${yaml_sources} USES plangate_basics)
+set(yaml_sources base/yaml.cpp base/yaml_reader.cpp)
+plangate_library(core base contract EXCEPT ${yaml_sources} USES plangate_basics)
+set_source_files_properties(base/version.cpp PROPERTIES
+  COMPILE_DEFINITIONS PLANGATE_VERSION="${PROJECT_VERSION}")
 plangate_library(container container USES plangate_core)
 plangate_library(plan plan USES plangate_container)
-plangate_library(target target target/host target/worker USES plangate_plan ${CMAKE_DL_LIBS})
-plangate_isa_sources(plangate_target target/host/kernels)
-plangate_library(model model USES plangate_target)
-plangate_hot_sources(container/tiles.cpp model/planes.cpp quantize/exact.cpp quantize/nearest.cpp)
+plangate_library(program program USES plangate_plan)
+plangate_library(target target target/worker host USES plangate_program ${CMAKE_DL_LIBS})
+plangate_isa_sources(plangate_target host/kernels)
+plangate_library(model runtime USES plangate_target)
+plangate_hot_sources(container/tiles.cpp host/planes.cpp quantize/exact.cpp quantize/nearest.cpp)
 # The first two read slow libraries and seldom change. The others bring in the graph's names.
-set_source_files_properties(core/json_parse.cpp cli/command.cpp cli/graph_text.cpp cli/infer.cpp
+set_source_files_properties(base/json_parse.cpp cli/command.cpp cli/graph_text.cpp cli/infer.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(PLANGATE_RUNTIME_ONLY)
@@ -24,15 +27,14 @@ plangate_library(import import export USES plangate_quantize plangate_text)
 plangate_hot_sources(export/gguf_blocks.cpp import/gguf_blocks.cpp import/source.cpp
   import/tensor_encoder.cpp)
 plangate_library(hub hub USES plangate_import CURL::libcurl PkgConfig::sodium)
-plangate_library(graph graph graph/import
-  USES plangate_import plangate_model plangate_onnx plangate_yaml PkgConfig::images)
-plangate_hot_sources(graph/host_ops.cpp graph/matrix_op.cpp graph/session.cpp)
+plangate_library(graph_form graph/graph.cpp USES plangate_container)
+plangate_library(graph graph graph/import graph/session EXCEPT graph/graph.cpp
+  USES plangate_graph_form plangate_import plangate_model plangate_onnx plangate_yaml PkgConfig::images)
+plangate_hot_sources(graph/host_ops.cpp graph/matrix_op.cpp graph/session/session.cpp)
 # Tables of small lambdas, which compile in a third of the time this way.
 set_property(SOURCE graph/import/aten.cpp graph/import/onnx_operators.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
-plangate_library(cli cli
-  USES plangate_draft plangate_graph plangate_hub plangate_model plangate_signed CLI11::CLI11)
-set_source_files_properties(cli/command.cpp PROPERTIES
-  COMPILE_DEFINITIONS PLANGATE_VERSION="${PROJECT_VERSION}")
+plangate_library(open open USES plangate_draft plangate_graph plangate_hub plangate_model plangate_signed)
+plangate_library(cli cli USES plangate_open CLI11::CLI11)
 
 file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cpp)
 plangate_tests(engine ${tests} USES plangate_draft plangate_graph plangate_oracle rapidcheck_gtest)

@@ -1,15 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
-set(commands cli/gate.cpp cli/lease.cpp cli/main.cpp cli/mutants.cpp cli/new_target.cpp
-  cli/reference.cpp cli/release.cpp cli/replay.cpp)
-plangate_library(gates . cli cost draft graph kernels launch math mutants refusals release
-  EXCEPT ${commands} cli/logits_main.cpp cli/torch_main.cpp testing.cpp
-  USES plangate_cpu plangate_experiments plangate_oracle)
+plangate_library(report launch report USES plangate_oracle plangate_target plangate_text)
+add_subdirectory(experiments)
+plangate_library(gates runner checks checks/cost checks/draft checks/graph checks/kernels checks/math
+  mutants release refusals USES plangate_experiments plangate_registry)
 
 add_executable(plangate)
-plangate_sources(plangate ${commands})
+plangate_sources(plangate cli EXCEPT cli/logits_main.cpp cli/torch_main.cpp)
 add_executable(plangate::program ALIAS plangate)
 target_include_directories(plangate PRIVATE ${PROJECT_BINARY_DIR}/generated)
-target_link_libraries(plangate PRIVATE plangate_gates)
+target_link_libraries(plangate PRIVATE plangate_gates plangate_bench_cli)
 add_dependencies(plangate plangate-worker)
 add_dependencies(product plangate)
 
@@ -19,45 +18,12 @@ if(TARGET plangate_float_oracle)
   add_dependencies(plangate plangate-torch)
 endif()
 
-file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cpp)
+add_subdirectory(library)
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS checks/*_test.cpp e2e/*_test.cpp)
 plangate_tests(gates ${tests} USES plangate_gates)
 if(PLANGATE_TESTS)
-  plangate_library(testing testing.cpp
-    USES plangate_fixtures plangate_model plangate_cpu GTest::gtest_main)
-
-  set(cache --cache-dir ${PROJECT_BINARY_DIR}/packs)
-  plangate_add_gates(gate MODEL fixture:tiny GATES plan codec refusals kernels forward invariance launches math
-    OPTIONS ${cache})
-  foreach(weights i4 float)
-    add_test(NAME gate.dense.${weights} COMMAND plangate gate fixture:tiny-dense --weights ${weights}
-      --kv f32 --only plan,codec,forward,invariance,launches ${cache})
-  endforeach()
-  foreach(model rotated moe)
-    add_test(NAME gate.${model} COMMAND plangate gate fixture:tiny-${model}
-      --only plan,codec,kernels,forward,invariance,launches,math --budget 0.3 ${cache})
-  endforeach()
-  foreach(isa scalar avx2)
-    add_test(NAME gate.kernels.${isa}
-      COMMAND plangate gate fixture:tiny --only kernels --target cpu:${isa} ${cache})
-    set_tests_properties(gate.kernels.${isa} PROPERTIES SKIP_REGULAR_EXPRESSION "\\[isa-unavailable\\]")
-  endforeach()
-  add_test(NAME gate.draft COMMAND plangate gate fixture:tiny-mtp --only draft --draft-tau 0 ${cache})
-  add_test(NAME gate.draft.moe COMMAND plangate gate fixture:tiny-moe --only draft --budget 0.3 ${cache})
-  add_test(NAME gate.kv COMMAND plangate gate fixture:tiny-dense --kv int8
-    --only forward,invariance,launches,draft,kv --budget 0.5 ${cache})
-  add_test(NAME gate.hexagon.draft COMMAND plangate gate fixture:tiny-mtp --target hexagon --kv int8
-    --only draft --budget 0.05 ${cache})
-  add_test(NAME gate.xdna-model COMMAND plangate gate fixture:tiny --target xdna-model ${cache})
-  add_test(NAME gate.xdna-model.moe COMMAND plangate gate fixture:tiny-moe --target xdna-model
-    --only forward,launches,cost --budget 0.3 ${cache})
-  add_test(NAME gate.hexagon COMMAND plangate gate fixture:tiny --target hexagon --budget 0.08 ${cache})
-  add_test(NAME gate.hexagon.dense COMMAND plangate gate fixture:tiny-dense --target hexagon --weights i4
-    --kv f32 --only forward,invariance,launches --budget 0.05 ${cache})
-  set_tests_properties(gate.hexagon gate.hexagon.dense gate.hexagon.draft PROPERTIES COST 200
-    SKIP_REGULAR_EXPRESSION "refused \\[target-unavailable\\]")
-  add_test(NAME gate.mutants COMMAND plangate mutants)
-  file(GLOB tests CONFIGURE_DEPENDS cli/*_test.py ../ci/*_test.py)
-  # It needs PyTorch, which ci/models installs.
-  list(FILTER tests EXCLUDE REGEX exported_models_test)
-  plangate_python_tests(${tests})
+  add_subdirectory(e2e)
+endif()
+if(PLANGATE_TESTS OR CMAKE_BUILD_TYPE STREQUAL "Fuzz")
+  add_subdirectory(fuzz)
 endif()

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bench/timer.h"
+#include "engine/cli/model_flags.h"
 
 namespace plangate {
 

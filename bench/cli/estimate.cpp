@@ -109,7 +109,7 @@ void add_estimate_command(const Command& program, const Services& services) {
       "estimate", "Model a pass's time on an NPU, from the plan and a device profile",
       "estimate fixture:qwen35-27b --target hexagon");
   const auto options = std::make_shared<EstimateOptions>();
-  options->declare(command);
+  declare_model_options(command, *options);
   command.size("--rows", "Tokens in the pass (default 1)", options->rows, 1, kMaxPrefillRows);
   command.size("-d,--depth", "Positions already in the sequence (default 128)", options->depth, 0,
                kMaxContext);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "engine/open/model_options.h"
+#include "engine/cli/model_flags.h"
 
 namespace plangate {
 

@@ -3,19 +3,15 @@
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <charconv>
 #include <cstdio>
-#include <cstring>
 #include <filesystem>
 #include <new>
 #include <utility>
 
 #include "engine/base/escape.h"
-#include "engine/base/output.h"
+#include "engine/base/version.h"
 
 namespace plangate {
 namespace {
@@ -36,36 +32,6 @@ int report(const Refusal& refusal, bool json) {
 }
 
 }  // namespace
-
-std::size_t parse_size(std::string_view option, std::string_view text, std::size_t low,
-                       std::size_t high) {
-  std::size_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error == std::errc() && end == text.data() + text.size() && value >= low && value <= high)
-    return value;
-  refuse(Reason::kUsage, fmt::format("{} cannot be \"{}\"", option, text),
-         high == ~std::size_t{0} ? fmt::format("give a whole number of at least {}", low)
-                                 : fmt::format("give a whole number from {} to {}", low, high));
-}
-
-double parse_real(std::string_view option, std::string_view text, double low, double high) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error == std::errc() && end == text.data() + text.size() && value >= low && value <= high)
-    return value;
-  refuse(Reason::kUsage, fmt::format("{} cannot be \"{}\"", option, text),
-         fmt::format("give a number from {} to {}", low, high));
-}
-
-std::vector<std::string> split_list(std::string_view text, char separator) {
-  std::vector<std::string> items;
-  if (text.find_first_not_of(' ') == std::string_view::npos) return items;
-  for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
-    end = std::min(text.find(separator, start), text.size());
-    items.push_back(CLI::detail::trim_copy(std::string(text.substr(start, end - start))));
-  }
-  return items;
-}
 
 Command Command::subcommand(const std::string& name, const std::string& help,
                             const std::string& example) const {
@@ -175,37 +141,6 @@ int run_command_line(int argc, char** argv, const std::function<void(const Comma
     return report({Reason::kFileUnreadable, error.what(), "check the path and its permissions"},
                   json);
   }
-}
-
-std::string_view program_version() { return PLANGATE_VERSION; }
-
-void print(std::string_view text) {
-  const std::string out = isatty(STDOUT_FILENO) != 0 ? terminal_text(text) : std::string(text);
-  if (std::fwrite(out.data(), 1, out.size(), stdout) != out.size() || std::fflush(stdout) != 0)
-    refuse_write("standard output", std::strerror(errno));
-}
-
-std::string format_table(std::vector<std::vector<std::string>> rows, bool markdown) {
-  for (auto& row : rows) std::ranges::transform(row, row.begin(), one_line);
-  const auto width_of = [](const std::string& cell) -> std::size_t {
-    return std::ranges::count_if(cell, [](char c) { return (c & 0xc0) != 0x80; });
-  };
-  std::vector<std::size_t> widths(rows.front().size());
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
-  }
-  std::string text;
-  for (const auto& row : rows) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i)
-      line += (markdown ? "| " : "") + row[i] +
-              std::string(widths[i] - width_of(row[i]) + (markdown ? 1 : 2), ' ');
-    text += markdown ? line + "|\n" : CLI::detail::rtrim(line) + "\n";
-    if (!markdown || &row != &rows.front()) continue;
-    for (const std::size_t width : widths) text += "|" + std::string(width + 2, '-');
-    text += "|\n";
-  }
-  return text;
 }
 
 }  // namespace plangate

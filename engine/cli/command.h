@@ -8,7 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/base/arguments.h"
 #include "engine/base/json.h"
+#include "engine/base/terminal.h"
 
 namespace CLI {
 class App;
@@ -17,13 +19,6 @@ class App;
 namespace plangate {
 
 enum ExitStatus { kDone = 0, kNotPassed = 1, kRefused = 2 };
-
-// A decimal number in [low, high], or a `usage` refusal that names `option`.
-[[nodiscard]] std::size_t parse_size(std::string_view option, std::string_view text,
-                                     std::size_t low, std::size_t high);
-[[nodiscard]] double parse_real(std::string_view option, std::string_view text, double low,
-                                double high);
-[[nodiscard]] std::vector<std::string> split_list(std::string_view text, char separator = ',');
 
 // Names with no dash are positional, and required. Bound variables must outlive parsing.
 class Command {
@@ -83,16 +78,5 @@ class Command {
 
 // Parses, runs the chosen command, and prints any refusal. Gives the exit status.
 int run_command_line(int argc, char** argv, const std::function<void(const Command&)>& declare);
-
-// "1.2.3"
-[[nodiscard]] std::string_view program_version();
-
-// Standard output. A failure to write is a refusal. A terminal gets no control character but line
-// feeds and tabs, while a pipe gets every byte, so pass other people's text through `one_line`.
-void print(std::string_view text);
-// Columns padded to one width, with each cell on one line. The first row is the heading. For
-// Markdown, pass other people's text through `markdown_text`.
-[[nodiscard]] std::string format_table(std::vector<std::vector<std::string>> rows,
-                                       bool markdown = false);
 
 }  // namespace plangate

@@ -2,7 +2,7 @@
 // The engine's commands. `services` must outlive them.
 #pragma once
 
-#include "engine/open/model_options.h"
+#include "engine/cli/model_flags.h"
 #include "engine/target/signed/minisign.h"
 
 namespace plangate {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "engine/base/text_file.h"
-#include "engine/open/model_options.h"
+#include "engine/cli/model_flags.h"
 #include "engine/text/tokenizer.h"
 
 namespace plangate {

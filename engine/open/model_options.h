@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// The options that every command with a MODEL takes, and what they open.
+// What may be said of a MODEL, and what that opens.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +11,6 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/cli/command.h"
 #include "engine/graph/graph.h"
 #include "engine/hub/hub.h"
 #include "engine/hub/pack_cache.h"
@@ -30,15 +29,7 @@ struct Services {
   std::function<TargetOpener(const std::string& spec, const TargetOptions&)> target;
 };
 
-inline constexpr const char* kTargetNames =
-    "cpu (default), cpu:ISA, hexagon, xdna-model, xdna, a plug-in's path, or exec:COMMAND";
-
 struct ModelOptions {
-  // With `lists`, the command declares --target and --threads itself.
-  void declare(const Command& command, bool lists = false);
-  // For the commands that a plan's drafter matters to.
-  void declare_drafting(const Command& command);
-
   std::string model;
   std::optional<WeightChoice> weights;
   std::optional<std::size_t> group;
@@ -73,9 +64,6 @@ struct ModelOptions {
   // Applies the options that edit a plan.
   void adjust(Plan& plan) const;
 };
-
-void declare_target_options(const Command& command, TargetOptions& options);
-void declare_source_options(const Command& command, SourceOptions& options);
 
 // The local path that MODEL stands for, downloading if need be. Requires one that is no fixture.
 [[nodiscard]] Path locate(const std::string& model, Need need);

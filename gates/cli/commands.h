@@ -2,7 +2,7 @@
 // The commands that check targets. `services` must outlive them.
 #pragma once
 
-#include "engine/open/model_options.h"
+#include "engine/cli/model_flags.h"
 
 namespace plangate {
 

@@ -122,14 +122,14 @@ void add_gate_command(const Command& program, const Services& services) {
       program.subcommand("gate", "Prove that a target gives the oracle's bits",
                          "gate fixture:tiny --target ./libmine.so --only kernels");
   const auto options = std::make_shared<RunOptions>();
-  options->declare(command);
+  declare_model_options(command, *options);
   command.make_optional("MODEL");
   command.text("--policy", "FILE", "In place of MODEL: run a release policy's models and targets",
                options->policy);
   command.flag("--list", "Print the independent jobs, and run none", options->list);
   command.option("--shard", "I/N", "Run every Nth job, from the Ith; `merge` joins the reports",
                  [options](const std::string& given) { options->shard = parse_shard(given); });
-  options->declare_drafting(command);
+  declare_drafting_options(command, *options);
   std::vector<std::string_view> known;
   for (const gates::Gate& each : gates::all_gates()) known.push_back(each.name);
   command.option("--only", "GATE,GATE", "Run only some of " + join(known),

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "engine/base/output.h"
+#include "engine/cli/model_flags.h"
 #include "engine/cli/program.h"
 #include "engine/graph/import/open.h"
 #include "engine/graph/session/samples.h"
-#include "engine/open/model_options.h"
 #include "fixtures/models.h"
 #include "gates/checks/math/baseline.h"
 #include "gates/experiments/torch/tune.h"

@@ -8,9 +8,9 @@ foreach(name Calibration Evaluation)
 endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/default_texts.inc CONTENT "@texts@" @ONLY)
 
-plangate_library(experiments . graph llm USES plangate_bench plangate_cpu plangate_yaml)
+plangate_library(experiments . graph llm USES plangate_bench plangate_cpu plangate_report plangate_yaml)
 target_include_directories(plangate_experiments PRIVATE ${PROJECT_BINARY_DIR}/generated)
-configure_file(../scripts/extract_model.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/extract_model.py COPYONLY)
+configure_file(${PROJECT_SOURCE_DIR}/scripts/extract_model.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/extract_model.py COPYONLY)
 plangate_hot_sources(llm/grid.cpp)
 # Without this, GCC will not vectorise a loop that compares floats. No result depends on it.
 set_property(SOURCE llm/grid.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)

@@ -12,6 +12,7 @@
 
 #include "engine/graph/graph.h"
 #include "gates/experiments/scheme.h"
+#include "gates/report/metrics.h"
 
 namespace plangate::experiments {
 
@@ -30,26 +31,6 @@ enum class RangeMethod { kMinMax, kHistogram, kMovingAverage, kPercentile };
 constexpr auto enum_names(RangeMethod /*unused*/) {
   return names("MINMAX", "HISTOGRAM", "MOVING_AVERAGE_MINMAX", "PERCENTILE");
 }
-
-enum class Metric {
-  kSnr,
-  kMse,
-  kMae,
-  kKld,
-  kKurtosis,
-  kPercentileMax,
-  kPerplexity,
-  kTop1,
-  kTop5,
-  kAccuracy,
-  kF1,
-  kPairAccuracy
-};
-constexpr auto enum_names(Metric /*unused*/) {
-  return names("SNR", "MSE", "MAE", "KLD", "KURTOSIS", "PCTL_MAX", "PPL", "TOP1_ACCURACY",
-               "TOP5_ACCURACY", "ACCURACY", "F1", "PAIR_ACCURACY");
-}
-constexpr bool is_comparison(Metric metric) { return metric < Metric::kPerplexity; }
 
 // How much of a data set is used.
 struct Sampling {

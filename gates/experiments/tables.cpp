@@ -7,7 +7,7 @@
 
 #include "engine/base/escape.h"
 #include "engine/base/progress.h"
-#include "engine/cli/command.h"
+#include "engine/base/terminal.h"
 #include "gates/report/metrics.h"
 
 namespace plangate::experiments {

@@ -26,7 +26,7 @@ TEST(Parsers, AcceptSamplesRefuseTheirHalvesAndSurviveFindings) {
     EXPECT_TRUE(parse(parser, bytes_of(whole))) << file;
     EXPECT_FALSE(parse(parser, bytes_of(whole).first(whole.size() / 2))) << file;
   }
-  for (const Path& folder : list_folder("fuzz/findings")) {
+  for (const Path& folder : list_folder("gates/fuzz/findings")) {
     for (const Path& file : list_folder(folder))
       EXPECT_NO_THROW(parse(folder.filename().string(), bytes_of(read_file(file)))) << file;
   }

@@ -5,12 +5,8 @@ set_target_properties(plangate_api PROPERTIES OUTPUT_NAME plangate EXPORT_NAME p
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_compile_features(plangate_api PUBLIC cxx_std_20)
-file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/include/plangate)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/engine/target/plangate_target.h
-  ${CMAKE_CURRENT_BINARY_DIR}/include/plangate/plangate_target.h SYMBOLIC)
 target_include_directories(plangate_api INTERFACE
-  "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include;${CMAKE_CURRENT_BINARY_DIR}/include>"
-  $<INSTALL_INTERFACE:include>)
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/engine/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(plangate_api PRIVATE plangate_gates)
 target_link_options(plangate_api PRIVATE LINKER:--exclude-libs,ALL)
 add_dependencies(plangate_api plangate)
@@ -18,7 +14,4 @@ add_dependencies(product plangate_api)
 
 if(PLANGATE_TESTS)
   add_subdirectory(examples)
-endif()
-if(PROJECT_IS_TOP_LEVEL)
-  include(install.cmake)
 endif()

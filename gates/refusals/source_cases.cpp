@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "bench/peer.h"
-#include "engine/cli/command.h"
+#include "engine/base/arguments.h"
 #include "engine/export/gguf_export.h"
 #include "engine/hub/hub.h"
 #include "engine/text/generate.h"

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "engine/cli/command.h"
+#include "engine/base/arguments.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/standing.h"
 

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "engine/base/escape.h"
-#include "engine/cli/command.h"
+#include "engine/base/terminal.h"
 #include "gates/release/report_folder.h"
 #include "gates/report/html.h"
 #include "gates/runner/runner.h"

@@ -11,7 +11,7 @@
 
 #include "engine/text/perplexity.h"
 
-namespace plangate::experiments {
+namespace plangate {
 namespace {
 
 constexpr int kDroppedBits = 13;  // What is left gives a magnitude to one part in 1,024.
@@ -123,4 +123,4 @@ double figure_in(const Field& object, std::string_view key) {
                                                       : std::numeric_limits<double>::quiet_NaN());
 }
 
-}  // namespace plangate::experiments
+}  // namespace plangate

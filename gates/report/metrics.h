@@ -4,13 +4,35 @@
 
 #include <array>
 #include <cstddef>
+#include <map>
 #include <span>
 #include <string_view>
 #include <vector>
 
-#include "gates/experiments/settings.h"
+#include "engine/base/json.h"
+#include "engine/base/thread_pool.h"
 
-namespace plangate::experiments {
+namespace plangate {
+
+enum class Metric {
+  kSnr,
+  kMse,
+  kMae,
+  kKld,
+  kKurtosis,
+  kPercentileMax,
+  kPerplexity,
+  kTop1,
+  kTop5,
+  kAccuracy,
+  kF1,
+  kPairAccuracy
+};
+constexpr auto enum_names(Metric /*unused*/) {
+  return names("SNR", "MSE", "MAE", "KLD", "KURTOSIS", "PCTL_MAX", "PPL", "TOP1_ACCURACY",
+               "TOP5_ACCURACY", "ACCURACY", "F1", "PAIR_ACCURACY");
+}
+constexpr bool is_comparison(Metric metric) { return metric < Metric::kPerplexity; }
 
 // Outputs against a reference's, a row at a time.
 class Comparison {
@@ -59,4 +81,4 @@ void put_figure(Json& object, std::string_view key, double value);
 // The inverse, for an object that has the key.
 [[nodiscard]] double figure_in(const Field& object, std::string_view key);
 
-}  // namespace plangate::experiments
+}  // namespace plangate

@@ -6,7 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "gates/runner/gate.h"
+#include "engine/target/options.h"
+#include "gates/report/result.h"
 
 namespace plangate::gates {
 

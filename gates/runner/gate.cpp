@@ -58,33 +58,6 @@ Session::Session(const Context& context, std::size_t positions, const Pack& pack
              context.subject.host_math != nullptr ? *context.subject.host_math
                                                   : host_kernels(target->host_isa())) {}
 
-void Result::fail(std::string place, const Refusal& refusal) {
-  failures.push_back({.place = std::move(place),
-                      .message = fmt::format("[{}] {}; {}", name_of(refusal.reason()),
-                                             refusal.detail(), refusal.remedy()),
-                      .refusal = refusal.reason()});
-}
-
-void Result::fail(std::string place, const Mismatch& mismatch) {
-  failures.push_back({.place = std::move(place),
-                      .message = mismatch.sentence(),
-                      .where = mismatch.to_json(),
-                      .mismatch = mismatch});
-}
-
-std::size_t Result::cases() const {
-  std::size_t total = 0;
-  for (const auto& [family, row] : coverage) total += row.run;
-  return total;
-}
-
-std::size_t Result::target_cases() const {
-  std::size_t total = 0;
-  for (const auto& [family, row] : coverage)
-    total += row.tests.value_or(tests) == Tested::kTarget ? row.run : 0;
-  return recorded_only ? 0 : total;
-}
-
 void attach_replay(const Options& options, const TargetOpener& open, ThreadPool& pool,
                    std::vector<Launch> history, Failure& failure, std::size_t repeat) {
   if (options.cases_dir.empty()) return;

@@ -72,17 +72,17 @@ void graph_math_gate(const GraphContext& context, Result& result) {
     const graph::Tensors reference =
         in_torch(context.source.value_or(context.path), original, inputs, context.pool.size());
     const auto snr_of = [&](const graph::Component& run) {
-      experiments::Comparison comparison;
+      Comparison comparison;
       const graph::Tensors outputs = oracle::run_graph(run, inputs, context.pool);
       for (std::size_t i = 0; i < outputs.size(); ++i)
         comparison.add_rows(reference.at(i), outputs[i], outputs[i].size(), context.pool);
-      return comparison.value(experiments::Metric::kSnr);
+      return comparison.value(Metric::kSnr);
     };
     Json& figures = result.figures[component.name] = Json::object();
     const double floats = snr_of(in_floats(original));
     const double packed = component.is_quantised() ? snr_of(component) : floats;
-    experiments::put_figure(figures, "float_path_snr", floats);
-    experiments::put_figure(figures, "packed_snr", packed);
+    put_figure(figures, "float_path_snr", floats);
+    put_figure(figures, "packed_snr", packed);
     result.count("float path");
     if (!(floats >= kFloatPathSnr))
       result.fail(

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: Apache-2.0
+// The flags that every command with a MODEL takes.
+#pragma once
+
+#include "engine/cli/command.h"
+#include "engine/open/model_options.h"
+
+namespace plangate {
+
+inline constexpr const char* kTargetNames =
+    "cpu (default), cpu:ISA, hexagon, xdna-model, xdna, a plug-in's path, or exec:COMMAND";
+
+// With `lists`, the command declares --target and --threads itself.
+void declare_model_options(const Command& command, ModelOptions& options, bool lists = false);
+// For the commands that a plan's drafter matters to.
+void declare_drafting_options(const Command& command, ModelOptions& options);
+void declare_target_options(const Command& command, TargetOptions& options);
+void declare_source_options(const Command& command, SourceOptions& options);
+
+}  // namespace plangate
