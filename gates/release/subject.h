@@ -9,6 +9,7 @@
 
 #include "engine/open/model_options.h"
 #include "gates/report/report.h"
+#include "gates/runner/gate.h"
 
 namespace plangate {
 
