@@ -12,6 +12,7 @@
 
 #include "engine/contract/ops.h"
 #include "engine/plan/config.h"
+#include "engine/plan/layer_spec.h"
 
 namespace plangate {
 
