@@ -163,9 +163,9 @@ void Timer::time(Row& row, Bytes memory) {
 void Timer::profile(Row& row) {
   if (!row.problem.empty() || engine_ == nullptr) return;
   go_to(row.test.depth);
-  engine_->start_profile();
+  engine_->model.start_profile();
   static_cast<void>(run(row.test, *engine_));
-  row.profile = engine_->take_profile();
+  row.profile = engine_->model.take_profile();
 }
 
 }  // namespace plangate::bench

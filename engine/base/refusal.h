@@ -52,6 +52,7 @@ namespace plangate {
   X(kContextExceeded, "context-exceeded", "More positions are needed than the context holds.") \
   X(kLogitsNotFinite, "logits-not-finite", "The model's arithmetic overflowed, so it has no next token.") \
   X(kStateNotTruncatable, "state-not-truncatable", "A sequence cannot be cut back to that position.") \
+  X(kSequenceSpoilt, "sequence-spoilt", "A target failed half-way through a sequence's step, so the sequence must be reset or restored.") \
   X(kHubOffline, "hub-offline", "A model is not in the cache, and downloads are turned off.") \
   X(kDownloadFailed, "download-failed", "The hub could not be reached, or would not give a file.") \
   X(kFixtureUnknown, "fixture-unknown", "There is no fixture of that name.") \

@@ -19,9 +19,17 @@ enum class Want {
   kLastBest,    // Only the last token's best successor, which spares a device sending logits.
   kLastLogits,  // That, and its row of logits.
   kAllLogits,   // Both, for every token.
+  kAllBest,     // Every token's best successor, and no logits.
 };
 
-// Valid until the next call on the Forward that gave it.
+constexpr bool wants_every_row(Want want) {
+  return want == Want::kAllLogits || want == Want::kAllBest;
+}
+constexpr bool wants_logits(Want want) {
+  return want == Want::kLastLogits || want == Want::kAllLogits;
+}
+
+// Valid until the next call on the Forward that gave it, or on any that shares its model.
 struct Prediction {
   std::span<const float> logits;  // [rows][vocabulary]
   std::span<const Token> best;    // [rows]; of equal logits, the lowest id
@@ -54,7 +62,8 @@ class Forward {
   virtual ~Forward() = default;
 
   // Appends tokens to the sequence. Refused input changes nothing.
-  virtual Prediction feed(std::span<const Token> tokens, Want want) = 0;
+  virtual Prediction feed(std::span<const Token> tokens, Want want,
+                          Phase phase = Phase::kPrompt) = 0;
   [[nodiscard]] virtual std::size_t position() const = 0;
   // Starts a new sequence.
   virtual void reset() = 0;

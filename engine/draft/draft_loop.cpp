@@ -31,11 +31,8 @@ Json DraftCounts::to_json() const {
 
 std::vector<Token> DraftLoop::generate(std::span<const Token> prompt,
                                        const GenerateOptions& options) {
-  if (model_.position() > sequence_.size())
-    throw std::logic_error("the model has read tokens that the draft loop has not seen");
-  sequence_.resize(model_.position());
   const Prediction first = feed_prompt(model_, prompt, options);
-  sequence_.insert(sequence_.end(), prompt.begin(), prompt.end());
+  sequence_.assign(model_.tokens().begin(), model_.tokens().end());
   TokenChooser chooser(options);
   if (!chooser.done())
     sequence_.push_back(chooser.choose(first, first.best.size() - 1, sequence_.size()));
@@ -77,7 +74,8 @@ void DraftLoop::verify(TokenChooser& chooser) {
       std::ranges::any_of(rows_, [&](Token token) { return chooser.needs_logits_after(token); });
   const bool plain = rows_.size() == 1;
   const Prediction prediction =
-      plain ? model_.feed(rows_, keep_logits ? Want::kLastLogits : Want::kLastBest)
+      plain ? model_.feed(rows_, keep_logits ? Want::kLastLogits : Want::kLastBest,
+                          Phase::kGeneration)
             : model_.look(rows_, parents_, keep_logits);
   ++counts_.passes;
   counts_.drafted += chain_rows_ - 1;

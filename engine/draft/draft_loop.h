@@ -28,12 +28,12 @@ struct DraftCounts {
 
 class DraftLoop {
  public:
-  // The model and the drafter must outlive it, and only it may feed the model.
+  // The model and the drafter must outlive it.
   DraftLoop(Verifier& model, Drafter& drafter, const Drafting& settings)
       : model_(model), drafter_(drafter), settings_(settings) {}
 
-  // Gives the tokens that plangate::generate would, and leaves the same state. It continues the
-  // turns before it, unless the model has been reset.
+  // Gives the tokens that plangate::generate would, and leaves the same state. It continues
+  // whatever the sequence has read.
   std::vector<Token> generate(std::span<const Token> prompt, const GenerateOptions& options);
   [[nodiscard]] const DraftCounts& counts() const { return counts_; }
 

@@ -10,20 +10,6 @@
 
 namespace plangate {
 
-struct Draft {
-  Token token;
-  double confidence;  // From 0 to 1.
-  std::optional<Token> runner_up;
-};
-
-class Drafter {
- public:
-  virtual ~Drafter() = default;
-  // Guesses what follows `sequence`. That is the model's tokens, one more that it has yet to read,
-  // and then `depth` drafts. Within a pass, depths count up from 0.
-  virtual std::optional<Draft> next(std::span<const Token> sequence, std::size_t depth) = 0;
-};
-
 // Takes what followed the longest earlier match of the sequence's end, and of equals the latest. A
 // match of n tokens has a confidence of n / (n + 2).
 [[nodiscard]] std::unique_ptr<Drafter> ngram_drafter();

@@ -31,13 +31,9 @@ constexpr std::size_t kv_rotation_block(std::size_t head_dim) { return head_dim 
 enum class Component { kDecode, kPrefill };
 constexpr auto enum_names(Component /*unused*/) { return names("decode", "prefill"); }
 
-// kTargetOrHost is settled once, from the target's caps, and the report says how.
-enum class Executor { kHost, kTarget, kTargetOrHost };
-constexpr auto enum_names(Executor /*unused*/) { return names("host", "target", "target_or_host"); }
-
-// The ops that a target may lack.
-constexpr bool is_optional(OpKind op) {
-  return op == OpKind::kAttnStep || op == OpKind::kGdnStep || op == OpKind::kLmHead;
+// The phase whose rows read that component's tensors.
+constexpr Phase phase_of(Component component) {
+  return component == Component::kDecode ? Phase::kGeneration : Phase::kPrompt;
 }
 
 inline constexpr std::size_t kMaxDecodeRows = 16;
@@ -129,9 +125,23 @@ struct Plan {
                                          Component component = Component::kDecode) const;
   // Whether prefill has tensors of its own, and so gives other bits than decode.
   [[nodiscard]] bool components_differ() const;
+  // Those that have a program of their own.
+  [[nodiscard]] std::vector<Phase> phases() const {
+    return components_differ() ? std::vector{Phase::kGeneration, Phase::kPrompt}
+                               : std::vector{Phase::kGeneration};
+  }
   [[nodiscard]] const Step* find_step(Role role, OpKind op) const;
   [[nodiscard]] Component component_for(std::size_t rows) const {
     return rows <= policy.decode_rows ? Component::kDecode : Component::kPrefill;
+  }
+  // What a pass through the layers is. Twins go by the phase, so that no bit depends on the rows.
+  [[nodiscard]] Component component_for(std::size_t rows, Phase phase) const {
+    if (!components_differ()) return component_for(rows);
+    return phase == Phase::kPrompt ? Component::kPrefill : Component::kDecode;
+  }
+  // How many of the rows that are left go in the next pass.
+  [[nodiscard]] std::size_t rows_of_next_pass(std::size_t left, Phase phase) const {
+    return std::min(left, policy.rows(component_for(left, phase)));
   }
   [[nodiscard]] std::size_t max_rows() const {
     return std::max(policy.decode_rows, policy.prefill_rows);

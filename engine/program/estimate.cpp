@@ -2,9 +2,6 @@
 #include "engine/program/estimate.h"
 
 #include <cmath>
-#include <set>
-
-#include "engine/plan/tensor_table.h"
 
 namespace plangate {
 
@@ -27,24 +24,22 @@ double Estimate::bytes() const {
   return total;
 }
 
-std::vector<PlannedLaunch> products_of(const Plan& plan, std::size_t rows, Estimate& estimate) {
-  std::vector<PlannedLaunch> products;
-  for (const LayerPlan& layer : plan.own_layers()) {
-    std::set<Role> roles;
-    for (const Fusion& launch : layer.launches) {
-      if (launch.op != OpKind::kGemv) continue;
-      roles.insert(launch.role);
-      const std::string& first = launch.tensors.front();
-      products.insert(products.end(), plan.tensor(first, plan.component_for(rows)).input.planes(),
-                      {&launch, 1 - std::pow(1 - share_read(plan.model, first), rows)});
+EstimatedPass::EstimatedPass(const Plan& plan, std::size_t rows) {
+  Plan products_only = plan;
+  for (Step& step : products_only.ops) {
+    if (is_optional(step.op)) step.executor = Executor::kHost;
+  }
+  program = lower(products_only, phase_of(plan.component_for(rows)), {});
+  double missed = 0;  // The chance that a row is not in a group.
+  for (const Routine routine : {Routine::kLayers, Routine::kHead}) {
+    for (const Instruction& each : program.of(routine)) {
+      if (each.op == OpKind::kRoute)
+        missed = 1 - static_cast<double>(each.attributes.active) /
+                         static_cast<double>(each.inputs.front().cols);
+      if (each.op == OpKind::kGemv)
+        products.push_back({&each, each.group ? 1 - std::pow(missed, rows) : 1});
     }
-    estimate.submissions += static_cast<double>(roles.size());
   }
-  if (is_quantised(plan.tensor(plan.head.tensors.front()).format.kind)) {
-    products.push_back({&plan.head, 1});
-    ++estimate.submissions;
-  }
-  return products;
 }
 
 }  // namespace plangate

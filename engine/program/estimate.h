@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/plan/plan.h"
+#include "engine/program/program.h"
 
 namespace plangate {
 
@@ -42,14 +42,20 @@ struct Product {
   std::size_t planes;
 };
 
-// A launch of a pass, as often as it runs on average.
-struct PlannedLaunch {
-  const Fusion* launch;
-  double share;  // Under 1 for a routed expert, which is taken to get every row if it gets any.
-};
+// A pass of that many rows, on a device that only multiplies.
+struct EstimatedPass {
+  struct Launch {
+    const Instruction* instruction;
+    double
+        share;  // How often it runs on average. A group is taken to get every row if it gets any.
+  };
 
-// The layers' gemv launches, and a quantised head's. Adds their submissions to the estimate.
-[[nodiscard]] std::vector<PlannedLaunch> products_of(const Plan& plan, std::size_t rows,
-                                                     Estimate& estimate);
+  EstimatedPass(const Plan& plan, std::size_t rows);
+  EstimatedPass(const EstimatedPass&) = delete;
+  EstimatedPass& operator=(const EstimatedPass&) = delete;
+
+  Program program;
+  std::vector<Launch> products;
+};
 
 }  // namespace plangate

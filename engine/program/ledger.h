@@ -6,7 +6,8 @@
 #include <map>
 #include <utility>
 
-#include "engine/plan/plan.h"
+#include "engine/include/plangate/plangate_target.h"
+#include "engine/program/program.h"
 
 namespace plangate {
 
@@ -37,7 +38,18 @@ struct LedgerCounts {
 struct Ledger {
   std::size_t submissions = 0;  // To the target.
   std::map<LedgerKey, LedgerCounts> entries;
+  std::map<std::pair<Role, OpKind>, std::size_t> host_rows;  // Of the ops that are not launches.
+
+  // Counts one run of the instruction, in a pass of that component.
+  void add(const Plan& plan, const Instruction& instruction, Component pass, std::size_t rows,
+           pg_receipt receipt);
 };
+
+// The label of a launch. A group's goes by its own rows, which may be far fewer than the pass's.
+[[nodiscard]] inline Component label_of(const Plan& plan, Component pass,
+                                        const Instruction& instruction, std::size_t rows) {
+  return instruction.group && !plan.components_differ() ? plan.component_for(rows) : pass;
+}
 
 // Seconds by role and op.
 using Profile = std::map<std::pair<Role, OpKind>, double>;

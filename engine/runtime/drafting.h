@@ -2,6 +2,7 @@
 // What speculative decoding needs of a model.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,13 +12,16 @@ namespace plangate {
 
 class Verifier : public Forward {
  public:
+  // What the sequence has read.
+  [[nodiscard]] virtual std::span<const Token> tokens() const = 0;
   // Positions that are still free.
   [[nodiscard]] virtual std::size_t room() const = 0;
   // Predicts after each row of a tree that follows the sequence, and leaves the sequence as it is.
   // A parent is an earlier row, or -1. Requires rows that fit a decode pass.
   virtual Prediction look(std::span<const Token> tokens, std::span<const std::int32_t> parents,
                           bool keep_logits) = 0;
-  // Appends those rows of the last look. Requires a path down from a root, and no pass in between.
+  // Appends those rows of the last look. Requires a path down from a root, and that the sequence
+  // has not changed since.
   virtual void commit(std::span<const std::size_t> path) = 0;
 };
 
@@ -37,6 +41,22 @@ class DraftHead {
   // any rows from `position` on, and must have had all before it.
   virtual Output draft(std::span<const float> hidden, std::span<const Token> tokens,
                        std::size_t position) = 0;
+};
+
+struct Draft {
+  Token token;
+  double confidence;  // From 0 to 1.
+  std::optional<Token> runner_up;
+};
+
+// It keeps nothing from one pass to the next. What it knows of a sequence is in the Sequence, so a
+// snapshot has that too.
+class Drafter {
+ public:
+  virtual ~Drafter() = default;
+  // Guesses what follows `sequence`. That is the model's tokens, one more that it has yet to read,
+  // and then `depth` drafts. Within a pass, depths count up from 0.
+  virtual std::optional<Draft> next(std::span<const Token> sequence, std::size_t depth) = 0;
 };
 
 }  // namespace plangate

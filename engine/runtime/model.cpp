@@ -2,155 +2,152 @@
 #include "engine/runtime/model.h"
 
 #include <algorithm>
-#include <string_view>
+#include <array>
+#include <stdexcept>
 #include <utility>
 
 namespace plangate {
+namespace {
 
-Engine::Model::Model(const Pack& pack, Target& target, ThreadPool& pool, std::size_t context,
-                     const HostKernels& kernels)
-    : runtime(pack, target, pool, kernels),
-      work(runtime),
-      config(pack.plan.model),
-      decoded_(pool.size()) {
-  states = allocate_states(context);
-  for (std::size_t layer = 0; layer < states.size(); ++layer)
-    add_layer(config.layers[layer], states[layer]);
-  if (!pack.plan.uses_draft_head()) return;
-  const auto layer = static_cast<int>(states.size());
-  add_layer(Mixer::kAttn, draft_state_.emplace(allocate_state(Mixer::kAttn, layer, context)));
-  draft_in_.emplace(runtime, layer, Role::kDraftIn);
+std::size_t outputs_of(const Feed& feed) {
+  return wants_every_row(feed.want) ? feed.tokens.size() : feed.want == Want::kNothing ? 0 : 1;
 }
 
-void Engine::Model::add_layer(Mixer mixer, const LayerState& state) {
-  const auto layer = static_cast<int>(mixers_.size());
-  mixers_.push_back(
-      (mixer == Mixer::kAttn ? make_attention : make_delta_net)(runtime, layer, state));
-  feed_forwards_.push_back(
-      (config.has_experts(layer) ? make_experts : make_feed_forward)(runtime, layer));
-}
-
-LayerState Engine::Model::allocate_state(Mixer mixer, int layer, std::size_t positions) {
-  const Role role = mixer == Mixer::kAttn ? Role::kAttn : Role::kGdn;
-  const OpKind kind = mixer == Mixer::kAttn ? OpKind::kAttnStep : OpKind::kGdnStep;
-  pg_op shape = make_op(kind, 0, Component::kDecode, role, layer);
-  if (mixer == Mixer::kAttn) {
-    set_shape(shape.attn, config.attention, runtime.plan.policy.kv,
-              std::max<std::size_t>(positions, 1));
-  } else {
-    set_shape(shape.gdn, config.gdn);
+bool is_tree(std::span<const std::int32_t> parents) {
+  for (std::size_t row = 0; row < parents.size(); ++row) {
+    if (parents[row] < -1 || parents[row] >= static_cast<std::int32_t>(row)) return false;
   }
-  return {runtime.executor(role, kind), shape};
+  return true;
 }
 
-std::vector<LayerState> Engine::Model::allocate_states(std::size_t positions) {
-  std::vector<LayerState> fresh;
-  fresh.reserve(config.layers.size());
-  for (const Mixer mixer : config.layers)
-    fresh.push_back(allocate_state(mixer, static_cast<int>(fresh.size()), positions));
-  return fresh;
-}
+}  // namespace
 
-void Engine::Model::enter(std::size_t layer) {
-  runtime.layer = static_cast<int>(layer);
-  runtime.weights.make_resident(runtime.layer);
-}
-
-void Engine::Model::run_layers(std::span<const Token> tokens) {
-  float* x = embed(tokens);
-  prepare_rope(work);
-  for (std::size_t layer = 0; layer < states.size(); ++layer) {
-    enter(layer);
-    mixers_[layer]->run(work, x);
-    feed_forwards_[layer]->run(work, x);
-  }
-}
-
-void Engine::Model::run_draft_layer(const float* hidden, std::span<const Token> tokens) {
-  float* x = embed(tokens);
-  prepare_rope(work);
-  enter(states.size());
-  const std::size_t width = config.hidden;
-  float* normed = work.rows_of(0, width);
-  float* joined = work.rows_of(1, 2 * width);
-  const auto add_half = [&](std::string_view norm, const float* rows, float* to) {
-    runtime.rms_norm(Role::kDraftIn, runtime.weights.at(layer_tensor(states.size(), norm)), rows,
-                     normed, width);
-    for (std::size_t row = 0; row < runtime.rows; ++row)
-      std::copy_n(normed + row * width, width, to + row * 2 * width);
-  };
-  add_half(kDraftEmbeddingNorm, x, joined);
-  add_half(kDraftHiddenNorm, hidden, joined + width);
-  work.projector.project(draft_in_.value(), joined, {x});
-  mixers_.back()->run(work, x);
-  feed_forwards_.back()->run(work, x);
-}
-
-// The layers that are resident together share a submission for each kind of step.
-void Engine::Model::commit(std::size_t position, std::span<const std::size_t> path) {
-  runtime.set_rows(position, path.size());
-  const std::size_t block = runtime.plan.layer_block;
-  std::vector<pg_op> ops;
-  for (std::size_t first = 0; first < states.size(); first += block) {
-    for (const auto& [mixer, role] :
-         {std::pair{Mixer::kAttn, Role::kAttn}, {Mixer::kGdn, Role::kGdn}}) {
-      ops.clear();
-      for (std::size_t layer = first; layer < std::min(first + block, states.size()); ++layer) {
-        if (config.layers[layer] != mixer) continue;
-        runtime.layer = static_cast<int>(layer);
-        if (mixer == Mixer::kGdn) enter(layer);
-        ops.push_back(mixers_[layer]->commit_op(runtime, path).value());
-      }
-      if (!ops.empty())
-        runtime.submit(*states[ops.front().layer].owner, role, ops,
-                       std::vector<std::size_t>(ops.size()));
+void Model::check(std::span<const Feed> feeds) const {
+  for (const Feed& feed : feeds) {
+    const Sequence& sequence = *feed.sequence;
+    if (&sequence.owner_ != this || std::ranges::count(feeds, &sequence, &Feed::sequence) != 1) {
+      refuse(Reason::kUsage, "a step has a sequence twice, or one of another model",
+             "give each of this model's sequences at most once");
     }
+    sequence.check_sound();
+    check_tokens(feed.tokens, plan_.model.vocabulary, sequence.position(), sequence.context_);
+    if (!feed.parents.empty() &&
+        (feed.parents.size() != feed.tokens.size() || !is_tree(feed.parents) ||
+         feed.tokens.size() > plan_.policy.decode_rows))
+      throw std::logic_error(
+          "a look needs an earlier parent for each row, and must fit a decode pass");
   }
 }
 
-float* Engine::Model::embed(std::span<const Token> tokens) {
-  runtime.layer = kNoLayer;
-  work.projector.discard();
-  float* x = stream.reserve(tokens.size() * config.hidden);
-  {
-    const Runtime::Timed timed(runtime, Role::kEmbed, OpKind::kEmbed);
-    const MatrixView& table = runtime.weights.at(kEmbeddingName).view;
-    runtime.pool.for_each(tokens.size(), [&](std::size_t row, std::size_t thread) {
-      get_floats(table, tokens[row], {x + row * config.hidden, config.hidden}, decoded_[thread]);
-    });
+std::span<const Prediction> Model::step(std::span<const Feed> feeds) {
+  check(feeds);
+  const std::size_t words = plan_.model.vocabulary;
+  std::size_t outputs = 0;
+  for (const Feed& feed : feeds) outputs += outputs_of(feed);
+  logits_.reserve(outputs * words);
+  best_.reserve(outputs);
+  predictions_.resize(feeds.size());
+
+  // Rows share a pass unless their phases read different weights.
+  outputs = 0;
+  for (const Phase phase : {Phase::kGeneration, Phase::kPrompt}) {
+    const std::size_t first_output = outputs;
+    waiting_.clear();
+    for (std::size_t i = 0; i < feeds.size(); ++i) {
+      const Feed& feed = feeds[i];
+      if ((plan_.components_differ() ? feed.phase : Phase::kGeneration) != phase) continue;
+      waiting_.push_back({&feed});
+      const std::size_t own = outputs_of(feed);
+      predictions_[i] = {
+          {logits_.data() + outputs * words, wants_logits(feed.want) ? own * words : 0},
+          {best_.data() + outputs, own}};
+      outputs += own;
+    }
+    run_waiting(phase, first_output);
   }
-  runtime.trace(Role::kEmbed, OpKind::kEmbed, "", x, config.hidden);
-  if (!config.hadamard.embedding) return x;
-  runtime.for_rows(Role::kEmbed, OpKind::kHadamard, config.hidden, [&](std::size_t row) {
-    float* values = x + row * config.hidden;
-    runtime.kernels.hadamard(values, config.hidden, config.hadamard.block);
-    runtime.kernels.multiply(values, embedding_signs_->floats(), values, config.hidden);
-  });
-  runtime.trace(Role::kEmbed, OpKind::kHadamard, "", x, config.hidden);
-  return x;
+
+  for (const Feed& feed : feeds) {
+    Sequence& sequence = *feed.sequence;
+    std::vector<Token>& tokens = feed.parents.empty() ? sequence.tokens_ : sequence.looked_tokens_;
+    tokens.insert(tokens.end(), feed.tokens.begin(), feed.tokens.end());
+    sequence.looked_parents_.assign(feed.parents.begin(), feed.parents.end());
+    sequence.spoilt_ = false;
+  }
+  return predictions_;
 }
 
-const float* Engine::Model::run_head(const Weight& norm, std::size_t count,
-                                     std::size_t first_output, bool keep_logits) {
-  const std::size_t skipped = runtime.rows - count;
-  runtime.set_rows(runtime.first_position + skipped, count);
-  runtime.layer = kNoLayer;
-  runtime.weights.make_resident(kNoLayer);
-  float* normed = work.rows_of(0, config.hidden);
-  runtime.rms_norm(Role::kHead, norm, stream.data() + skipped * config.hidden, normed,
-                   config.hidden);
-  work.projector.predict(runtime.weights.at(head_name(config)), normed,
-                         logits.data() + first_output * config.vocabulary, keep_logits,
-                         best.data() + first_output);
-  return normed;
+// Passes are filled in order, so the results of each feed lie together.
+void Model::run_waiting(Phase phase, std::size_t first_output) {
+  std::size_t left = 0;
+  for (const Waiting& each : waiting_) left += each.feed->tokens.size();
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    const std::size_t room = plan_.rows_of_next_pass(left, phase);
+    bool keep_logits = false;
+    runtime_.begin(phase);
+    feed_of_row_.clear();
+    head_rows_.clear();
+    while (next != waiting_.end() && runtime_.rows() < room) {
+      const Feed& feed = *next->feed;
+      const std::size_t first = runtime_.rows();
+      const std::size_t rest = feed.tokens.size() - next->done;
+      // A look cannot be cut.
+      const std::size_t rows = feed.parents.empty() ? std::min(rest, room - first) : rest;
+      if (first != 0 && first + rows > room) break;
+      Sequence& sequence = *feed.sequence;
+      sequence.spoilt_ = true;
+      sequence.looked_tokens_.clear();
+      sequence.looked_hidden_.clear();
+      runtime_.add_rows(sequence.data_, sequence.position() + next->done,
+                        feed.tokens.subspan(next->done, rows), feed.parents);
+      feed_of_row_.resize(first + rows, &feed);
+      const std::size_t wanted = wants_every_row(feed.want) ? rows
+                                 : rows == rest             ? outputs_of(feed)
+                                                            : 0;
+      for (std::size_t row = rows - wanted; row < rows; ++row) head_rows_.push_back(first + row);
+      keep_logits |= wanted != 0 && wants_logits(feed.want);
+      next->done += rows;
+      if (rows == rest) ++next;
+    }
+    left -= runtime_.rows();
+    runtime_.run(Routine::kLayers);
+    if (plan_.uses_draft_head()) keep_hidden();
+    if (head_rows_.empty()) continue;
+    runtime_.narrow(head_rows_);
+    runtime_.run_head(logits_.data() + first_output * plan_.model.vocabulary,
+                      best_.data() + first_output, keep_logits);
+    first_output += head_rows_.size();
+  }
 }
 
-void Engine::Model::keep_hidden(std::size_t row) {
-  if (!draft_in_) return;
-  const std::size_t at = untaken_hidden.size();
-  untaken_hidden.resize(at + config.hidden);
-  runtime.kernels.rms_norm(stream.data() + row * config.hidden, final_norm.floats(),
-                           config.norm_epsilon, &untaken_hidden[at], config.hidden);
+void Model::keep_hidden() {
+  const std::size_t width = plan_.model.hidden;
+  for (std::size_t row = 0; row < feed_of_row_.size(); ++row) {
+    const Feed& feed = *feed_of_row_[row];
+    std::vector<float>& kept =
+        feed.parents.empty() ? feed.sequence->untaken_hidden_ : feed.sequence->looked_hidden_;
+    const std::span<const float> own = runtime_.stream().subspan(row * width, width);
+    kept.insert(kept.end(), own.begin(), own.end());
+  }
+}
+
+DraftHead::Output Model::draft(SequenceData& sequence, std::span<const float> hidden,
+                               std::span<const Token> tokens, std::size_t position) {
+  for (std::size_t done = 0; done < tokens.size(); done += runtime_.rows()) {
+    runtime_.begin(Phase::kGeneration);
+    runtime_.add_rows(
+        sequence, position + done,
+        tokens.subspan(done, plan_.rows_of_next_pass(tokens.size() - done, Phase::kGeneration)));
+    runtime_.run_draft(&hidden[done * plan_.model.hidden]);
+  }
+  runtime_.narrow(std::array{runtime_.rows() - 1});
+  runtime_.run_head(logits_.reserve(plan_.model.vocabulary), best_.reserve(1), true);
+  return {{logits_.data(), plan_.model.vocabulary}, runtime_.stream()};
+}
+
+Ledger Model::take_ledger() { return std::exchange(runtime_.ledger, {}); }
+
+Profile Model::take_profile() {
+  return std::exchange(runtime_.profile, std::nullopt).value_or(Profile());
 }
 
 }  // namespace plangate

@@ -1,59 +1,77 @@
 // SPDX-License-Identifier: Apache-2.0
-// The engine's layers and buffers, and the passes through them.
 #pragma once
 
-#include <memory>
-#include <optional>
+#include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
-#include "engine/container/tiles.h"
-#include "engine/runtime/engine.h"
-#include "engine/runtime/layer.h"
+#include "engine/runtime/sequence.h"
 
 namespace plangate {
 
-struct Engine::Model {
-  Model(const Pack& pack, Target& target, ThreadPool& pool, std::size_t context,
-        const HostKernels& kernels);
+// One sequence's share of a step.
+struct Feed {
+  Sequence* sequence;
+  std::span<const Token> tokens;
+  Want want;
+  Phase phase = Phase::kPrompt;
+  // If given, this is a look: see Verifier. It must fit a decode pass.
+  std::span<const std::int32_t> parents;
+};
 
-  [[nodiscard]] std::vector<LayerState> allocate_states(std::size_t positions);
-  // These two work on the rows in hand, and leave their output in `stream`.
-  void run_layers(std::span<const Token> tokens);
-  void run_draft_layer(const float* hidden, std::span<const Token> tokens);
-  // Applies the rows of the last look to every layer's state.
-  void commit(std::size_t position, std::span<const std::size_t> path);
-  // Predicts from the last `count` rows of the pass, into rows from `first_output` of the results.
-  // Gives their normed states.
-  const float* run_head(const Weight& norm, std::size_t count, std::size_t first_output,
-                        bool keep_logits);
-  // Keeps a row of `stream` for the draft head, if that is in use.
-  void keep_hidden(std::size_t row);
+// The weights, the program and the target, which any number of sequences share. It is for one
+// thread at a time. The pack, the target and the pool must outlive it.
+class Model {
+ public:
+  // Refuses a plan that the target cannot run.
+  Model(const Pack& pack, Target& target, ThreadPool& pool, const HostKernels& kernels)
+      : plan_(pack.plan), runtime_(pack, target, pool, kernels) {}
+  Model(const Pack& pack, Target& target, ThreadPool& pool)
+      : Model(pack, target, pool, host_kernels(target.host_isa())) {}
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
 
-  Runtime runtime;
-  Workspace work;
-  const ModelConfig& config;
-  const Weight& final_norm = runtime.weights.at(kFinalNormName);
-  std::vector<LayerState> states;
-  Scratch<float> stream;
-  Scratch<float> logits;
-  Scratch<Token> best;
-  std::vector<float> untaken_hidden;
-  std::vector<float> draft_hidden;
+  // Runs the rows of several sequences together, in as few passes over the weights as the plan
+  // allows, and gives a prediction for each feed. Each sequence gets the bits that it would get
+  // alone. A step that is refused before it starts changes nothing. If the target fails, every
+  // sequence whose rows had begun is spoilt, and the others are as they were.
+  std::span<const Prediction> step(std::span<const Feed> feeds);
+
+  [[nodiscard]] const Plan& plan() const { return plan_; }
+  [[nodiscard]] const Program& program(Phase phase = Phase::kGeneration) const {
+    return runtime_.program(phase);
+  }
+
+  // What has run since the last call.
+  [[nodiscard]] Ledger take_ledger();
+  // Times every op from now until the next take_profile.
+  void start_profile() { runtime_.profile.emplace(); }
+  [[nodiscard]] Profile take_profile();
 
  private:
-  [[nodiscard]] LayerState allocate_state(Mixer mixer, int layer, std::size_t positions);
-  void add_layer(Mixer mixer, const LayerState& state);
-  float* embed(std::span<const Token> tokens);
-  void enter(std::size_t layer);
+  friend class Sequence;
 
-  const Weight* embedding_signs_ = runtime.weights.find(signs_name(config.hidden));
-  std::vector<CodeRow> decoded_;
-  std::optional<LayerState> draft_state_;
-  std::optional<Projection> draft_in_;
-  // The draft head's are the last, if it is in use.
-  std::vector<std::unique_ptr<LayerPart>> mixers_;
-  std::vector<std::unique_ptr<LayerPart>> feed_forwards_;
+  // What is left of a feed.
+  struct Waiting {
+    const Feed* feed;
+    std::size_t done = 0;
+  };
+
+  void check(std::span<const Feed> feeds) const;
+  void run_waiting(Phase phase, std::size_t first_output);
+  void keep_hidden();
+  DraftHead::Output draft(SequenceData& sequence, std::span<const float> hidden,
+                          std::span<const Token> tokens, std::size_t position);
+
+  const Plan& plan_;
+  Runtime runtime_;
+  Scratch<float> logits_;
+  Scratch<Token> best_;
+  std::vector<Prediction> predictions_;
+  std::vector<Waiting> waiting_;
+  std::vector<const Feed*> feed_of_row_;  // In the pass in hand.
+  std::vector<std::size_t> head_rows_;
 };
 
 }  // namespace plangate

@@ -15,19 +15,13 @@ bool multiplies(OpKind op) { return op == OpKind::kGemv || op == OpKind::kLmHead
 std::vector<KernelNeed> needs_of_pass(const KernelTable& table, const Plan& plan,
                                       Component component) {
   std::vector<KernelNeed> all;
-  const auto add = [&](const Fusion& launch, OpKind op) {
-    for (const KernelNeed& need : table.needs_of(plan, launch, op, plan.policy.rows(component)))
-      all.push_back(need);
-  };
-  for (const LayerPlan& layer : plan.uses_draft_head() ? plan.layers : plan.own_layers()) {
-    for (const Fusion& launch : layer.launches) {
-      if (launch.op == OpKind::kGemv) add(launch, OpKind::kGemv);
-    }
-  }
-  if (is_quantised(plan.tensor(plan.head.tensors.front()).format.kind)) {
-    const bool searches = table.serves(OpKind::kLmHead) &&
-                          plan.find_step(Role::kHead, OpKind::kLmHead)->executor != Executor::kHost;
-    add(plan.head, searches ? OpKind::kLmHead : OpKind::kGemv);
+  const Program program =
+      lower(plan, phase_of(component), [&](OpKind op) { return table.serves(op); });
+  for (const Instruction& launch : program.instructions) {
+    if (launch.executor == Executor::kTarget && multiplies(launch.op) &&
+        launch.attributes.plane == 0)
+      std::ranges::move(table.needs_of(plan, launch, plan.policy.rows(component)),
+                        std::back_inserter(all));
   }
   return all;
 }
@@ -104,15 +98,17 @@ bool KernelTable::has_fixed_shapes() const {
   });
 }
 
-std::vector<KernelNeed> KernelTable::needs_of(const Plan& plan, const Fusion& launch, OpKind op,
+std::vector<KernelNeed> KernelTable::needs_of(const Plan& plan, const Instruction& launch,
                                               std::size_t rows) const {
+  if (!multiplies(launch.op)) return {{launch.op, rows}};
   std::vector<Layout> layouts;
-  for (const std::string& name : launch.tensors) {
-    Layout& layout = layouts.emplace_back(plan.tensor(name, plan.component_for(rows)).layout());
-    if (expands_t2 && launch.expansion == Expansion::kHost && layout.format.kind == Kind::kT2)
+  for (const std::size_t weight : launch.weights) {
+    Layout& layout = layouts.emplace_back(plan.tensors[weight].layout());
+    if (expands_t2 && launch.attributes.expansion == Expansion::kHost &&
+        layout.format.kind == Kind::kT2)
       layout.format.kind = Kind::kI4;
   }
-  return plangate::needs_of(op, rows, layouts);
+  return plangate::needs_of(launch.op, rows, layouts);
 }
 
 void KernelTable::check(const Plan& plan) const {

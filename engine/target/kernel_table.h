@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/plan/plan.h"
+#include "engine/program/program.h"
 
 namespace plangate {
 
@@ -60,7 +60,7 @@ struct KernelTable {
   [[nodiscard]] bool has_fixed_shapes() const;
 
   // `op` is the launch's own, or gemv for a head whose search runs on the host.
-  [[nodiscard]] std::vector<KernelNeed> needs_of(const Plan& plan, const Fusion& launch, OpKind op,
+  [[nodiscard]] std::vector<KernelNeed> needs_of(const Plan& plan, const Instruction& launch,
                                                  std::size_t rows) const;
   // Refuses a plan with a product that has no kernel, or only one that is wider than the plan
   // accepts.

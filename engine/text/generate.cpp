@@ -98,7 +98,8 @@ std::vector<Token> generate(Forward& forward, std::span<const Token> prompt,
     const Token token = chooser.choose(prediction, prediction.best.size() - 1, forward.position());
     if (!chooser.done())
       prediction = forward.feed(
-          {&token, 1}, chooser.needs_logits_after(token) ? Want::kLastLogits : Want::kLastBest);
+          {&token, 1}, chooser.needs_logits_after(token) ? Want::kLastLogits : Want::kLastBest,
+          Phase::kGeneration);
   }
   return chooser.tokens();
 }

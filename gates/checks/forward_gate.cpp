@@ -52,7 +52,7 @@ void attach_launch(const Context& context, const Script& script, const Trace::En
     Session session(context, script.tokens.size(), context.subject.pack, open, context.pool);
     session.engine.feed(std::span(script.tokens).first(script.prompt_length), Want::kAllLogits);
     for (const Token& token : std::span(script.tokens).subspan(script.prompt_length))
-      session.engine.feed({&token, 1}, Want::kAllLogits);
+      session.engine.feed({&token, 1}, Want::kAllLogits, Phase::kGeneration);
     if (auditor->finding()) found.push_back(auditor->finding()->launch);
   }
   if (!found.empty()) attach_replay(context, std::move(found), failure);
@@ -73,8 +73,8 @@ void report(const Context& context, const Script& script, const Trace::Entry& wr
   attach_launch(context, script, wrong, failure);
 }
 
-// The oracle reads the engine's greedy tokens, in one pass if passes are all alike. If it would
-// have chosen each of them too, it would have written the same text.
+// The oracle reads the engine's greedy tokens, in one pass if the phases read the same weights. If
+// it would have chosen each of them too, it would have written the same text.
 double check_script(const Context& context, Engine& engine, Script& script, std::size_t generated,
                     Result& result) {
   Trace trace;
@@ -85,7 +85,7 @@ double check_script(const Context& context, Engine& engine, Script& script, std:
   for (std::size_t i = 0; i < generated && actual.best.back() < context.plan().model.vocabulary;
        ++i) {
     script.tokens.push_back(actual.best.back());
-    actual.add(engine.feed({&script.tokens.back(), 1}, Want::kLastLogits));
+    actual.add(engine.feed({&script.tokens.back(), 1}, Want::kLastLogits, Phase::kGeneration));
   }
   engine.observe({});
   actual.state = engine.state();
@@ -94,9 +94,10 @@ double check_script(const Context& context, Engine& engine, Script& script, std:
   const std::unique_ptr<Forward> reference = oracle::open(context.subject.pack, context.pool);
   if (!context.options.tolerance_bits)
     reference->observe([&](const OpTrace& op) { trace.check(op); });
-  std::vector<std::size_t> pieces(script.tokens.size(), 1);
-  pieces.front() = context.plan().components_differ() ? script.prompt_length : script.tokens.size();
-  expected.feed(*reference, script.tokens, pieces);
+  const std::span<const Token> all = script.tokens;
+  const std::size_t first = context.plan().components_differ() ? script.prompt_length : all.size();
+  expected.feed(*reference, all.first(first));
+  expected.feed(*reference, all.subspan(first), {}, Phase::kGeneration);
   const double divergence = compare_transcripts(context, script.name, expected, actual, result);
   if (const Trace::Entry* wrong = trace.first_wrong()) {
     result.failures.clear();

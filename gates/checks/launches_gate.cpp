@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Predicts the ledger from the plan alone. A slow route gives the right bits; only counts show it.
+// Predicts the ledger from the plan's program. A slow route gives the right bits; only counts show
+// it.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,14 +8,11 @@
 #include <cstddef>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "engine/plan/tensor_table.h"
-#include "engine/runtime/routes.h"
+#include "engine/target/fit.h"
 #include "fixtures/prompts.h"
 #include "gates/runner/witness.h"
 
@@ -30,103 +28,46 @@ void record_choices(const OpTrace& op, Choices& choices) {
     choices[{op.layer, op.first_position + i / op.cols}].push_back(std::lround(op.values[i]));
 }
 
-class Predictor {
- public:
-  Predictor(const Plan& plan, const Target& target) : plan_(plan), target_(target) {
-    for (const TensorInfo& info : plan.tensors) tensors_[info.name] = &info;
-    for (const TensorSpec& spec : tensor_table(plan.model)) {
-      if (spec.expert) experts_[spec.name] = *spec.expert;
-    }
-  }
+// Exact where the target's kernels are listed. Otherwise it is a ceiling: the plan's widest kernel.
+std::size_t kernel_rows_of(const Plan& plan, const Target& target, const Instruction& launch,
+                           Component label, std::size_t rows) {
+  if (launch.executor == Executor::kHost) return rows;
+  const std::optional<KernelTable>& table = target.code().table;
+  if (!table) return plan.policy.kernel_rows(label);
+  std::size_t most = rows;
+  for (const KernelNeed& need : table->needs_of(plan, launch, rows))
+    most = std::max(most, table->choose(need).rows_for(rows));
+  return most;
+}
 
-  Ledger feed(std::size_t tokens, const Choices& choices) {
-    ledger_ = {};
-    for (std::size_t left = tokens; left > 0;) {
-      const std::size_t rows =
-          left <= plan_.policy.decode_rows ? left : std::min(left, plan_.policy.prefill_rows);
-      pass_ = plan_.component_for(rows);
-      for (std::size_t layer = 0; layer < plan_.model.layers.size(); ++layer) {
-        std::map<std::size_t, std::size_t> expert_rows;
-        for (std::size_t row = 0; plan_.model.has_experts(layer) && row < rows; ++row) {
-          for (const std::size_t expert : choices.at({layer, tokens - left + row}))
-            ++expert_rows[expert];
-        }
-        add_layer(layer, rows, expert_rows);
+// For tokens that start a sequence, with logits for the last.
+Ledger predict_ledger(const Plan& plan, const Target& target, std::size_t tokens, Phase phase,
+                      const Choices& choices) {
+  const Program program = lower_for(target, plan, phase);
+  Ledger ledger;
+  const auto add_pass = [&](Routine routine, Component pass, std::size_t first, std::size_t rows) {
+    for (const Segment& segment : program.segments(routine)) {
+      bool submitted = false;
+      for (const Instruction& each : program.of(segment)) {
+        std::size_t own = each.group ? 0 : rows;
+        for (std::size_t row = first; each.group && row < first + rows; ++row)
+          own += std::ranges::count(choices.at({each.layer, row}), *each.group);
+        if (own == 0) continue;
+        submitted = each.executor == Executor::kTarget;
+        const std::uint32_t padded =
+            kernel_rows_of(plan, target, each, label_of(plan, pass, each, own), own);
+        ledger.add(plan, each, pass, own, {padded, 0});
       }
-      left -= rows;
+      ledger.submissions += submitted ? 1 : 0;
     }
-    const std::size_t bytes = bytes_of_tensors(plan_.head.tensors);
-    const bool quantised = is_quantised(plan_.tensor(plan_.head.tensors.front()).format.kind);
-    const Executor head = executor(Role::kHead, OpKind::kLmHead);
-    if (head == Executor::kHost && quantised)
-      add(plan_.head, OpKind::kGemv, Executor::kTarget, 1, bytes);
-    add(plan_.head, OpKind::kLmHead, head, 1, head == Executor::kHost && quantised ? 0 : bytes);
-    ledger_.submissions += quantised ? 1 : 0;
-    return ledger_;
+  };
+  for (std::size_t done = 0, rows = 0; done < tokens; done += rows) {
+    rows = plan.rows_of_next_pass(tokens - done, phase);
+    add_pass(Routine::kLayers, plan.component_for(rows, phase), done, rows);
   }
-
- private:
-  [[nodiscard]] Executor executor(Role role, OpKind op) const {
-    return executor_on(target_, *plan_.find_step(role, op));
-  }
-
-  [[nodiscard]] const TensorInfo& in_pass(const std::string& name) const {
-    const bool twinned = pass_ == Component::kPrefill && tensors_.contains(twin_name(name));
-    return *tensors_.at(twinned ? twin_name(name) : name);
-  }
-
-  [[nodiscard]] std::size_t bytes_of_tensors(const std::vector<std::string>& tensors) const {
-    std::size_t bytes = 0;
-    for (const std::string& name : tensors) bytes += in_pass(name).layout().bytes();
-    return bytes;
-  }
-
-  // Exact where the target's kernels are listed. Otherwise it is a ceiling: the plan's widest
-  // kernel.
-  [[nodiscard]] std::size_t kernel_rows(const Fusion& launch, OpKind op, std::size_t rows) const {
-    const std::optional<KernelTable>& table = target_.code().table;
-    if (!table) return plan_.policy.kernel_rows(plan_.component_for(rows));
-    std::size_t most = rows;
-    for (const KernelNeed& need : table->needs_of(plan_, launch, op, rows))
-      most = std::max(most, table->choose(need).rows_for(rows));
-    return most;
-  }
-
-  void add(const Fusion& launch, OpKind op, Executor where, std::size_t rows, std::size_t bytes) {
-    ledger_.entries[{plan_.component_for(rows), launch.role, op, where}] +=
-        {1, rows, bytes, where == Executor::kHost ? rows : kernel_rows(launch, op, rows)};
-  }
-
-  void add_layer(std::size_t layer, std::size_t rows,
-                 std::map<std::size_t, std::size_t>& expert_rows) {
-    std::set<Role> submitted;
-    for (const Fusion& launch : plan_.layers[layer].launches) {
-      const auto expert = experts_.find(launch.tensors.front());
-      const std::size_t own_rows = expert == experts_.end() ? rows : expert_rows[expert->second];
-      if (own_rows == 0) continue;
-      for (std::size_t plane = 0; plane < in_pass(launch.tensors.front()).input.planes(); ++plane)
-        add(launch, launch.op, executor(launch.role, launch.op), own_rows,
-            bytes_of_tensors(launch.tensors));
-      if (launch.op == OpKind::kGemv) submitted.insert(launch.role);
-    }
-    const bool attends = plan_.layers[layer].role == Mixer::kAttn;
-    const Role role = attends ? Role::kAttn : Role::kGdn;
-    const OpKind op = attends ? OpKind::kAttnStep : OpKind::kGdnStep;
-    const auto name = [&](std::string_view suffix) { return layer_tensor(layer, suffix); };
-    add({role, op}, op, executor(role, op), rows,
-        attends ? 0
-                : bytes_of_tensors({name("linear_attn.conv1d.taps"), name("linear_attn.a"),
-                                    name("linear_attn.dt_bias")}));
-    ledger_.submissions += submitted.size() + (executor(role, op) == Executor::kTarget ? 1 : 0);
-  }
-
-  const Plan& plan_;
-  const Target& target_;
-  Component pass_ = Component::kDecode;
-  std::map<std::string, const TensorInfo*> tensors_;
-  std::map<std::string, std::size_t> experts_;  // Of the matrices that belong to one.
-  Ledger ledger_;
-};
+  add_pass(Routine::kHead, Component::kDecode, tokens - 1, 1);
+  return ledger;
+}
 
 std::string show(const LedgerCounts& counts) {
   return fmt::format("{} launches, {} rows and {} bytes", counts.launches, counts.rows,
@@ -160,6 +101,10 @@ void compare_ledgers(std::size_t tokens, Ledger planned, Ledger counted, bool ex
                                                  {"executor", key.executor}});
     if (result.failures.size() == 2) return;
   }
+  result.count("the host's other ops");
+  if (counted.host_rows != planned.host_rows)
+    result.fail(fmt::format("{} tokens", tokens),
+                "the host did not run the program's other ops on their rows");
   result.count("submissions");
   if (counted.submissions != planned.submissions) {
     result.fail(fmt::format("{} tokens", tokens),
@@ -175,7 +120,6 @@ void launches_gate(const Context& context, Result& result) {
   const std::size_t longest =
       context.affordable_tokens(4e12, plan.policy.decode_rows + 1, plan.policy.prefill_rows + 3);
   Session session(context, longest);
-  Predictor predictor(plan, *session.target);
   result.claims = receipt_claims(*session.target);
   Choices choices;
   if (plan.model.moe.experts != 0)
@@ -183,13 +127,14 @@ void launches_gate(const Context& context, Result& result) {
   for (const std::size_t wanted : {std::size_t{1}, std::size_t{4}, plan.policy.decode_rows,
                                    plan.policy.decode_rows + 1, longest}) {
     const std::size_t tokens = std::min(wanted, longest);
+    const Phase phase = phase_of(plan.component_for(tokens));
     session.engine.reset();
     choices.clear();
     session.engine.feed(
         fixtures::random_tokens(tokens, plan.model.vocabulary, context.options.seed),
-        Want::kLastLogits);
+        Want::kLastLogits, phase);
     const Ledger counted = session.engine.take_ledger();
-    compare_ledgers(tokens, predictor.feed(tokens, choices), counted,
+    compare_ledgers(tokens, predict_ledger(plan, *session.target, tokens, phase, choices), counted,
                     session.target->code().table.has_value(), result);
     if (!result.failures.empty()) return;
     if (wanted != 1) continue;

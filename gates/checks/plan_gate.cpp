@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/runtime/routes.h"
+#include "engine/target/fit.h"
 #include "gates/runner/gate.h"
 
 namespace plangate::gates {
@@ -40,27 +40,46 @@ void check_derivation(const Context& context, Result& result) {
     result.notes.push_back("this is not the derived plan: " + *difference);
 }
 
-// The table must list just the ops that a pass really runs.
+// A pass must run just the program's ops. The plan's table must name an executor for each that a
+// target could run, and list nothing that the program lacks.
 void check_table(const Context& context, Result& result) {
+  using Place = std::pair<Role, OpKind>;
+  const auto fail = [&](const Place& place, const char* message) {
+    result.fail(fmt::format("{} in {}", name_of(place.second), name_of(place.first)), message);
+  };
   Session session(context, 1);
-  std::set<std::pair<Role, OpKind>> ran;
+  std::set<Place> ran;
   session.engine.observe([&](const OpTrace& op) { ran.emplace(op.role, op.op); });
-  session.engine.feed(std::array{Token{0}}, Want::kLastLogits);
+  session.engine.feed(std::array{Token{0}}, Want::kLastLogits, Phase::kGeneration);
 
   Json::Array routes;
   std::vector<std::string_view> fallbacks;
   for (const Step& step : context.plan().ops) {
     result.count("roles, ops and executors");
-    const Executor executor = executor_on(*session.target, step);
+    const Executor executor =
+        executor_of(step, [&](OpKind op) { return session.target->serves(op); });
     routes.push_back(Json::object({{"role", step.role}, {"op", step.op}, {"executor", executor}}));
     if (is_optional(step.op) && executor == Executor::kHost) fallbacks.push_back(name_of(step.op));
-    if (ran.erase({step.role, step.op}) == 0)
-      result.fail(fmt::format("{} in {}", name_of(step.op), name_of(step.role)),
-                  "the plan lists it, and it never ran");
+    if (!ran.contains({step.role, step.op}))
+      fail({step.role, step.op}, "the plan lists it, and it never ran");
   }
-  for (const auto& [role, op] : ran)
-    result.fail(fmt::format("{} in {}", name_of(op), name_of(role)),
-                "it ran, and the plan names no executor for it");
+  std::set<Place> lowered;
+  const Program program = lower_for(*session.target, context.plan());
+  for (const Routine routine : {Routine::kLayers, Routine::kHead}) {
+    for (const Instruction& instruction : program.of(routine)) {
+      for (const Tap& tap : instruction.taps) lowered.emplace(instruction.role, tap.op);
+    }
+  }
+  for (const Place& place : ran) {
+    if (lowered.erase(place) == 0 ||
+        (facts_of(place.second).is_launch &&
+         context.plan().find_step(place.first, place.second) == nullptr))
+      fail(place, "it ran, and the plan names no executor for it");
+  }
+  for (const Place& place : lowered) {
+    if (context.plan().find_step(place.first, place.second) == nullptr)
+      fail(place, "the program has it, and it never ran");
+  }
   result.figures["routes"] = routes;
   result.summary =
       fmt::format("{} ops routed; {}", routes.size(),

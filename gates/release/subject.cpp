@@ -14,7 +14,7 @@
 #include "engine/graph/inference.h"
 #include "engine/graph/pack.h"
 #include "engine/graph/plan_json.h"
-#include "engine/runtime/routes.h"
+#include "engine/target/fit.h"
 #include "engine/target/signed/minisign.h"
 #include "engine/target/worker/client.h"
 #include "gates/checks/cost/baseline.h"
@@ -179,7 +179,7 @@ void GateSubject::open_target() {
     if (pack == nullptr) return;
     if (!settings_.baseline.empty())
       cost_identity_ = gates::cost_identity(*pack, *target, pool_.size());
-    check_target_fits(pack->plan, *target, 1);
+    check_target_fits(pack->plan, *target);
   } catch (const Refusal& refusal) {
     if (!is_target_fault(refusal.reason())) throw;
   }

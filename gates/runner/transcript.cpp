@@ -15,11 +15,11 @@ void Transcript::add(const Prediction& prediction) {
 }
 
 void Transcript::feed(Forward& forward, std::span<const Token> tokens,
-                      std::span<const std::size_t> pieces) {
+                      std::span<const std::size_t> pieces, Phase phase) {
   for (std::size_t turn = 0; !tokens.empty(); ++turn) {
     const std::size_t count =
         pieces.empty() ? tokens.size() : std::min(tokens.size(), pieces[turn % pieces.size()]);
-    add(forward.feed(tokens.first(count), Want::kAllLogits));
+    add(forward.feed(tokens.first(count), Want::kAllLogits, phase));
     tokens = tokens.subspan(count);
   }
   state = forward.state();

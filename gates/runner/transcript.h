@@ -19,7 +19,7 @@ struct Transcript {
   void add(const Prediction& prediction);
   // Feeds the tokens in pieces whose sizes go round `pieces`, keeping every row of logits.
   void feed(Forward& forward, std::span<const Token> tokens,
-            std::span<const std::size_t> pieces = {});
+            std::span<const std::size_t> pieces = {}, Phase phase = Phase::kPrompt);
 
   std::vector<float> logits;
   std::vector<Token> best;

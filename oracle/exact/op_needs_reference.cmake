@@ -5,7 +5,7 @@ string(REPLACE "kCount," "kNewcomer, kCount," text "${text}")
 file(WRITE ${SCRATCH}/engine/contract/ops.h "${text}")
 execute_process(
   COMMAND ${COMPILER} -std=c++20 -fsyntax-only -I${SCRATCH} -I${SOURCE}
-    ${SOURCE}/oracle/exact/references.cpp
+    ${SOURCE}/oracle/exact/oracle.cpp
   RESULT_VARIABLE status ERROR_VARIABLE errors)
 if(status EQUAL 0 OR NOT errors MATCHES "an op has no reference in the exact oracle")
   message(FATAL_ERROR "an op with no reference was not stopped:\n${errors}")

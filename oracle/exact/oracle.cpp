@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "engine/contract/contract.h"
+#include "engine/plan/layer_spec.h"
 #include "engine/plan/tensor_table.h"
-#include "oracle/exact/matrix.h"
-#include "oracle/exact/steps.h"
+#include "oracle/exact/references.h"
 
 namespace plangate::oracle {
 namespace {
@@ -26,27 +26,31 @@ constexpr std::size_t kTokensAtOnce = 256;  // Bounds memory; no result depends 
 class Oracle final : public Forward {
  public:
   Oracle(const Pack& pack, ThreadPool& pool, RowReader float_rows)
-      : pack_(pack), model_(pack.plan.model), pool_(pool), float_rows_(std::move(float_rows)) {}
+      : pack_(pack),
+        model_(pack.plan.model),
+        specs_(layer_specs(model_)),
+        pool_(pool),
+        float_rows_(std::move(float_rows)) {}
 
-  Prediction feed(std::span<const Token> tokens, Want want) override {
+  Prediction feed(std::span<const Token> tokens, Want want, Phase phase) override {
     check_tokens(tokens, model_.vocabulary, position_, model_.context);
     if (position_ == 0) start();
     logits_.clear();
     best_.clear();
-    for (std::size_t done = 0, count = 0; done < tokens.size(); done += count) {
-      count = start_pass(tokens.size() - done);
-      const auto part = tokens.subspan(done, count);
+    in_prompt_ = phase == Phase::kPrompt;
+    for (std::size_t done = 0; done < tokens.size(); done += kTokensAtOnce) {
+      const auto part = tokens.subspan(done, std::min(kTokensAtOnce, tokens.size() - done));
       places_.clear();
       while (places_.size() < part.size()) places_.push_back(position_++);
       const Rows x = layers(part);
-      if (want == Want::kAllLogits) {
+      if (wants_every_row(want)) {
         head(x);
       } else if (want != Want::kNothing && done + part.size() == tokens.size()) {
         places_ = {position_ - 1};
         head({x.back()});
       }
     }
-    return {want == Want::kLastBest ? Floats() : Floats(logits_), best_};
+    return {wants_logits(want) ? Floats(logits_) : Floats(), best_};
   }
 
   [[nodiscard]] std::size_t position() const override { return position_; }
@@ -56,9 +60,9 @@ class Oracle final : public Forward {
   std::vector<StateArray> state() override {
     std::vector<StateArray> arrays;
     for (int layer = 0; position_ > 0 && layer < static_cast<int>(model_.layers.size()); ++layer) {
-      const auto pair = model_.layers[layer] == Mixer::kAttn
+      const auto pair = specs_[layer].mixer == Mixer::kAttn
                             ? caches_[layer].arrays(layer)
-                            : deltas_[layer].arrays(model_.gdn, layer);
+                            : deltas_[layer].arrays(specs_[layer].gdn, layer);
       arrays.insert(arrays.end(), pair.begin(), pair.end());
     }
     return arrays;
@@ -71,13 +75,13 @@ class Oracle final : public Forward {
     for (std::size_t step = 0; step <= drafts; ++step) {
       const Rows tokens = embed(sequence.subspan(places_.front() + 1, rows()));
       layer_ = static_cast<int>(model_.layers.size());
-      Rows joined = norm(Role::kDraftIn, name(kDraftEmbeddingNorm), tokens);
-      hidden = norm(Role::kDraftIn, name(kDraftHiddenNorm), hidden);
+      Rows joined = norm(Role::kDraftIn, name(Slot::kDraftEmbeddingNorm), tokens);
+      hidden = norm(Role::kDraftIn, name(Slot::kDraftHiddenNorm), hidden);
       for (std::size_t r = 0; r < rows(); ++r)
         joined[r].insert(joined[r].end(), hidden[r].begin(), hidden[r].end());
-      const Rows x = layer(Mixer::kAttn, linear(Role::kDraftIn, name(kDraftJoin), joined));
+      const Rows x = layer(linear(Role::kDraftIn, name(Slot::kDraftJoin), joined));
       places_ = {places_.back()};
-      hidden = norm(Role::kHead, name(kDraftNorm), {x.back()});
+      hidden = norm(Role::kHead, name(Slot::kDraftNorm), {x.back()});
       const Vector row = linear(Role::kHead, head_name(model_), hidden).front();
       logits_.insert(logits_.end(), row.begin(), row.end());
       ++places_.front();
@@ -86,22 +90,13 @@ class Oracle final : public Forward {
   }
 
  private:
-  // Gives the pass's rows. They matter only where prefill has tensors of its own.
-  std::size_t start_pass(std::size_t left) {
-    if (!pack_.plan.components_differ()) return std::min(kTokensAtOnce, left);
-    const Policy& policy = pack_.plan.policy;
-    const std::size_t count =
-        left > policy.decode_rows ? std::min(left, policy.prefill_rows) : left;
-    prefilling_ = count > policy.decode_rows;
-    return count;
-  }
-
-  // The last cache is the draft head's.
   void start() {
-    caches_.assign(
-        model_.layers.size() + 1,
-        KvCache{pack_.plan.policy.kv, model_.attention.kv_heads, model_.attention.head_dim});
-    deltas_.assign(model_.layers.size(), DeltaState(model_.gdn));
+    caches_.clear();
+    deltas_.clear();
+    for (const LayerSpec& each : specs_) {
+      caches_.push_back({pack_.plan.policy.kv, each.attention.kv_heads, each.attention.head_dim});
+      deltas_.emplace_back(each.gdn);
+    }
   }
 
   Rows embed(std::span<const Token> tokens) {
@@ -118,37 +113,37 @@ class Oracle final : public Forward {
 
   Rows layers(std::span<const Token> tokens) {
     Rows x = embed(tokens);
-    for (layer_ = 0; layer_ < static_cast<int>(model_.layers.size()); ++layer_)
-      x = layer(model_.layers[layer_], x);
+    for (layer_ = 0; layer_ < static_cast<int>(model_.layers.size()); ++layer_) x = layer(x);
     return x;
   }
 
-  Rows layer(Mixer mixer, const Rows& input) {
-    const Rows x = mixer == Mixer::kAttn ? residual(Role::kAttnOut, input, attention(input))
-                                         : residual(Role::kGdnOut, input, delta_net(input));
-    const bool sparse = model_.has_experts(layer_);
-    const Rows y =
-        norm(sparse ? Role::kRouter : Role::kFfnIn, name("post_attention_layernorm.weight"), x);
+  Rows layer(const Rows& input) {
+    const Rows x = spec().mixer == Mixer::kAttn ? residual(Role::kAttnOut, input, attention(input))
+                                                : residual(Role::kGdnOut, input, delta_net(input));
+    const bool sparse = spec().has_experts();
+    const Rows y = norm(sparse ? Role::kRouter : Role::kFfnIn, name(Slot::kFeedForwardNorm), x);
     return sparse ? residual(Role::kExpertOut, x, experts(y))
                   : residual(Role::kFfnOut, x, feed_forward(y, std::nullopt));
   }
 
   Rows attention(const Rows& x) {
-    const AttentionConfig& config = model_.attention;
+    const AttentionConfig& config = spec().attention;
     const std::size_t dim = config.head_dim;
-    const Rows y = norm(Role::kAttnIn, name("input_layernorm.weight"), x);
-    Rows q = linear(Role::kAttnIn, name("self_attn.q_proj.weight"), y);
-    Rows k = linear(Role::kAttnIn, name("self_attn.k_proj.weight"), y);
-    const Rows v = linear(Role::kAttnIn, name("self_attn.v_proj.weight"), y);
-    Rows gate(rows());
-    for (std::size_t r = 0; config.output_gate && r < rows(); ++r) {
-      const Vector both = std::exchange(q[r], {});
-      for (std::size_t i = 0; i < both.size(); ++i)
-        (i / dim % 2 == 0 ? q[r] : gate[r]).push_back(both[i]);
-    }
+    const Rows y = norm(Role::kAttnIn, name(Slot::kMixerNorm), x);
+    Rows q = linear(Role::kAttnIn, name(Slot::kQuery), y);
+    Rows k = linear(Role::kAttnIn, name(Slot::kKey), y);
+    Rows v = linear(Role::kAttnIn, name(Slot::kValue), y);
+    const auto half_of_each_head = [&](std::size_t half, std::string_view label) {
+      return each(Role::kAttn, OpKind::kGather, label, [&](std::size_t r) {
+        return gather(q[r], config.query_width(),
+                      [&](std::size_t i) { return (i / dim * 2 + half) * dim + i % dim; });
+      });
+    };
+    const Rows gate = config.output_gate ? half_of_each_head(1, "gates") : Rows();
+    if (config.output_gate) q = half_of_each_head(0, "queries");
     if (config.qk_norm) {
-      q = norm(Role::kAttn, name("self_attn.q_norm.weight"), q);
-      k = norm(Role::kAttn, name("self_attn.k_norm.weight"), k);
+      q = norm(Role::kAttn, name(Slot::kQueryNorm), q);
+      k = norm(Role::kAttn, name(Slot::kKeyNorm), k);
     }
     const Floats frequencies = tensor(kRopeName).floats();
     q = each(Role::kAttn, OpKind::kRope, "queries", [&](std::size_t r) {
@@ -158,36 +153,41 @@ class Oracle final : public Forward {
       return rope(k[r], dim, places_[r], frequencies, config.rope_gain);
     });
     KvCache& cache = caches_[layer_];
-    const auto rotated = [&](const Vector& heads) {
+    const auto rotate = [&](Rows& heads, std::string_view label) {
       std::size_t block = 1;
       while (dim % (2 * block) == 0) block *= 2;
-      return pack_.plan.policy.rotates_kv() ? hadamard(heads, block) : heads;
+      if (pack_.plan.policy.rotates_kv())
+        heads = each(Role::kAttn, OpKind::kHadamard, label,
+                     [&](std::size_t r) { return hadamard(heads[r], block); });
     };
-    for (std::size_t r = 0; r < rows(); ++r) cache.append(rotated(k[r]), rotated(v[r]));
-    Rows o = each(Role::kAttn, OpKind::kAttnStep, "", [&](std::size_t r) {
-      return rotated(attend(config, cache, places_[r] + 1, rotated(q[r])));
-    });
+    rotate(q, "queries");
+    rotate(k, "keys");
+    rotate(v, "values");
+    for (std::size_t r = 0; r < rows(); ++r) cache.append(k[r], v[r]);
+    Rows o = each(Role::kAttn, OpKind::kAttnStep, "",
+                  [&](std::size_t r) { return attend(config, cache, places_[r] + 1, q[r]); });
+    rotate(o, "output");
     if (config.output_gate)
       o = each(Role::kAttnOut, OpKind::kSigmoidGate, "",
                [&](std::size_t r) { return sigmoid_gate(gate[r], o[r]); });
-    return linear(Role::kAttnOut, name("self_attn.o_proj.weight"), o);
+    return linear(Role::kAttnOut, name(Slot::kAttentionOut), o);
   }
 
   Rows delta_net(const Rows& x) {
-    const GdnConfig& config = model_.gdn;
-    const Rows y = norm(Role::kGdnIn, name("input_layernorm.weight"), x);
-    const Rows u = linear(Role::kGdnIn, name("linear_attn.in_proj_qkv.weight"), y);
-    const Rows z = linear(Role::kGdnIn, name("linear_attn.in_proj_z.weight"), y);
-    const Rows a = linear(Role::kGdnIn, name("linear_attn.in_proj_a.weight"), y);
-    const Rows b = linear(Role::kGdnIn, name("linear_attn.in_proj_b.weight"), y);
-    const DeltaWeights weights{tensor(name("linear_attn.conv1d.taps")).floats(),
-                               tensor(name("linear_attn.a")).floats(),
-                               tensor(name("linear_attn.dt_bias")).floats()};
+    const GdnConfig& config = spec().gdn;
+    const Rows y = norm(Role::kGdnIn, name(Slot::kMixerNorm), x);
+    const Rows u = linear(Role::kGdnIn, name(Slot::kDeltaIn), y);
+    const Rows z = linear(Role::kGdnIn, name(Slot::kDeltaGate), y);
+    const Rows a = linear(Role::kGdnIn, name(Slot::kDeltaDecay), y);
+    const Rows b = linear(Role::kGdnIn, name(Slot::kDeltaBeta), y);
+    const DeltaWeights weights{tensor(name(Slot::kDeltaConv)).floats(),
+                               tensor(name(Slot::kDeltaDecayRate)).floats(),
+                               tensor(name(Slot::kDeltaDecayBias)).floats()};
     Rows o;
     for (std::size_t r = 0; r < rows(); ++r)
       o.push_back(delta_step(config, weights, deltas_[layer_], u[r], a[r], b[r]));
     report(Role::kGdn, OpKind::kGdnStep, "", o);
-    o = norm(Role::kGdnOut, name("linear_attn.norm.weight"), o);
+    o = norm(Role::kGdnOut, name(Slot::kDeltaNorm), o);
     o = each(Role::kGdnOut, OpKind::kSiluGate, "",
              [&](std::size_t r) { return silu_gate(z[r], o[r]); });
     for (std::size_t r = 0; config.tiled_output && r < rows(); ++r) {
@@ -196,27 +196,26 @@ class Oracle final : public Forward {
       for (std::size_t i = 0; i < grouped.size(); ++i)
         o[r][config.tiled_slot(i / dim) * dim + i % dim] = grouped[i];
     }
-    return linear(Role::kGdnOut, name("linear_attn.out_proj.weight"), o);
+    if (config.tiled_output) report(Role::kGdnOut, OpKind::kGather, "", o);
+    return linear(Role::kGdnOut, name(Slot::kDeltaOut), o);
   }
 
   Rows feed_forward(const Rows& y, std::optional<std::size_t> expert) {
-    const std::string prefix = name(ffn_prefix(model_, expert));
     const Role in = expert ? Role::kExpertIn : Role::kFfnIn;
     const Role out = expert ? Role::kExpertOut : Role::kFfnOut;
-    const Rows gate = linear(in, prefix + "gate_proj.weight", y);
-    const Rows up = linear(in, prefix + "up_proj.weight", y);
+    const Rows gate = linear(in, spec().tensor(Slot::kGate, expert), y);
+    const Rows up = linear(in, spec().tensor(Slot::kUp, expert), y);
     const Rows inner =
         each(out, OpKind::kSiluGate, "", [&](std::size_t r) { return silu_gate(gate[r], up[r]); });
-    return linear(out, prefix + "down_proj.weight", inner);
+    return linear(out, spec().tensor(Slot::kDown, expert), inner);
   }
 
   // For each token: its experts' numbers, then their weights. A shared expert is the last.
   std::pair<Rows, Rows> choose_experts(const Rows& y) {
-    const MoeConfig& moe = model_.moe;
-    const Rows logits = linear(Role::kRouter, name("mlp.gate.weight"), y);
-    const Rows shared = moe.shared_width == 0
-                            ? Rows()
-                            : linear(Role::kRouter, name("mlp.shared_expert_gate.weight"), y);
+    const MoeConfig& moe = spec().moe;
+    const Rows logits = linear(Role::kRouter, name(Slot::kRouter), y);
+    const Rows shared =
+        moe.shared_width == 0 ? Rows() : linear(Role::kRouter, name(Slot::kSharedExpertGate), y);
     Rows numbers(rows());
     Rows weights(rows());
     for (std::size_t r = 0; r < rows(); ++r) {
@@ -236,7 +235,7 @@ class Oracle final : public Forward {
     const auto [numbers, weights] = choose_experts(y);
     const std::vector<std::size_t> all = places_;
     Rows sums(rows(), Vector(model_.hidden));
-    for (std::size_t expert = 0; expert <= model_.moe.experts; ++expert) {
+    for (std::size_t expert = 0; expert <= spec().moe.experts; ++expert) {
       places_.clear();
       Rows inputs;
       Vector shares;
@@ -248,6 +247,7 @@ class Oracle final : public Forward {
         shares.push_back(weights[r][found - numbers[r].begin()]);
       }
       unlabelled_ = "expert " + std::to_string(expert);
+      if (expert < spec().moe.experts) report(Role::kExpertIn, OpKind::kGather, "", inputs);
       const Rows outputs = inputs.empty() ? Rows() : feed_forward(inputs, expert);
       for (std::size_t i = 0; i < outputs.size(); ++i) {
         Vector& sum = sums[places_[i] - all.front()];
@@ -350,11 +350,10 @@ class Oracle final : public Forward {
   }
   [[nodiscard]] Floats signs(std::size_t width) const { return tensor(signs_name(width)).floats(); }
   [[nodiscard]] std::size_t rows() const { return places_.size(); }
-  [[nodiscard]] std::string name(std::string_view suffix) const {
-    return layer_tensor(layer_, suffix);
-  }
+  [[nodiscard]] const LayerSpec& spec() const { return specs_.at(layer_); }
+  [[nodiscard]] std::string name(Slot slot) const { return spec().tensor(slot); }
   [[nodiscard]] const StoredTensor& stored(std::string_view full_name) const {
-    const StoredTensor* twin = prefilling_ ? pack_.container->find(twin_name(full_name)) : nullptr;
+    const StoredTensor* twin = in_prompt_ ? pack_.container->find(twin_name(full_name)) : nullptr;
     return twin != nullptr ? *twin : pack_.container->at(full_name);
   }
   [[nodiscard]] MatrixView tensor(std::string_view full_name) const {
@@ -363,6 +362,7 @@ class Oracle final : public Forward {
 
   const Pack& pack_;
   const ModelConfig& model_;
+  std::vector<LayerSpec> specs_;
   ThreadPool& pool_;
   RowReader float_rows_;
   Observer observer_;
@@ -372,7 +372,7 @@ class Oracle final : public Forward {
   Vector logits_;
   std::vector<Token> best_;
 
-  bool prefilling_ = false;
+  bool in_prompt_ = false;
   int layer_ = kNoLayer;
   std::vector<std::size_t> places_;  // The position of each token in hand.
   std::string unlabelled_;           // Traced in place of an empty label.

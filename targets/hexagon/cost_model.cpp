@@ -4,9 +4,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <string>
 
 #include "engine/contract/contract.h"
+#include "engine/target/state.h"
 #include "targets/hexagon/packets.h"
 #include "targets/profiles/device_profile.h"
 
@@ -54,30 +56,17 @@ class Modeller {
                   .seconds_per_submission = chip_.submission_seconds} {}
 
   Estimate run(std::size_t depth) {
-    for (const PlannedLaunch& product : products_of(plan_, rows_, estimate_))
-      add_product(*product.launch, product.share);
-    const ModelConfig& model = plan_.model;
-    const auto rows = static_cast<double>(rows_);
-    if (const auto layers = static_cast<double>(std::ranges::count(model.layers, Mixer::kAttn));
-        layers != 0) {
-      const AttentionConfig& a = model.attention;
-      const double positions = static_cast<double>(depth) + (rows + 1) / 2;
-      const double visits = rows * positions * static_cast<double>(a.heads);
-      add_step({Role::kAttn, OpKind::kAttnStep, layers,
-                visits * counter_.attention(a.head_dim, plan_.policy.kv),
-                visits * 2 * static_cast<double>(a.head_dim),
-                positions * static_cast<double>(plan_.kv_bytes_per_position()) / layers});
+    const EstimatedPass pass(plan_, rows_);
+    estimate_.submissions = static_cast<double>(pass.program.submissions());
+    for (const auto [launch, share] : pass.products) add_product(*launch, share);
+    std::map<OpKind, Step> steps;
+    for (const StateSpec& state : pass.program.states) {
+      if (!state.in_draft_head)
+        steps.try_emplace(state.op, step_of(state, depth)).first->second.calls += 1;
     }
-    if (const auto layers = static_cast<double>(std::ranges::count(model.layers, Mixer::kGdn));
-        layers != 0) {
-      const GdnConfig& g = model.gdn;
-      add_step({Role::kGdn, OpKind::kGdnStep, layers,
-                rows * static_cast<double>(g.value_heads) * counter_.delta_net(g),
-                4 * rows * static_cast<double>(g.key_dim * g.value_width()),
-                static_cast<double>(plan_.recurrent_state_bytes()) / layers});
-    }
-    if (is_quantised(plan_.tensor(plan_.head.tensors.front()).format.kind)) {
-      const double logits = static_cast<double>(head_rows() * model.vocabulary);
+    for (const auto& [op, step] : steps) add_step(step);
+    if (!pass.products.empty() && pass.products.back().instruction->role == Role::kHead) {
+      const auto logits = static_cast<double>(head_rows() * plan_.model.vocabulary);
       add_step({Role::kHead, OpKind::kLmHead, 1, logits * counter_.search(), logits,
                 logits * sizeof(float)});
     }
@@ -90,12 +79,37 @@ class Modeller {
     return plan_.component_for(rows_) == Component::kDecode ? rows_ : 1;
   }
 
-  void add_product(const Fusion& launch, double share) {
+  // With no call counted yet.
+  [[nodiscard]] Step step_of(const StateSpec& state, std::size_t depth) {
+    const auto rows = static_cast<double>(rows_);
+    const pg_op shape = step_shape(state, PG_KEY_PAGE);
+    const auto bytes = static_cast<double>(state_bytes(shape));
+    if (state.op == OpKind::kGdnStep) {
+      const GdnConfig& g = state.gdn;
+      return {state.role,
+              state.op,
+              0,
+              rows * static_cast<double>(g.value_heads) * counter_.delta_net(g),
+              4 * rows * static_cast<double>(g.key_dim * g.value_width()),
+              bytes};
+    }
+    const AttentionConfig& a = state.attention;
+    const double positions = static_cast<double>(depth) + (rows + 1) / 2;
+    const double visits = rows * positions * static_cast<double>(a.heads);
+    return {state.role,
+            state.op,
+            0,
+            visits * counter_.attention(a.head_dim, state.kv),
+            visits * 2 * static_cast<double>(a.head_dim),
+            positions * bytes / PG_KEY_PAGE};
+  }
+
+  void add_product(const Instruction& launch, double share) {
     Estimate::Line& line = estimate_.line(launch.role, OpKind::kGemv);
     double packets = 0;
     double bytes = 0;
-    for (const std::string& name : launch.tensors) {
-      const Layout layout = plan_.tensor(name, plan_.component_for(rows_)).layout();
+    for (const std::size_t weight : launch.weights) {
+      const Layout layout = plan_.tensors[weight].layout();
       const ProductPackets& counts =
           counter_.product(layout.format, launch.role == Role::kHead ? head_rows() : rows_);
       const auto panels = static_cast<double>(layout.panels());

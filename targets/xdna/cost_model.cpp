@@ -13,23 +13,24 @@ Estimate estimate(const Plan& plan, std::size_t rows, const TargetOptions& optio
   const Device device(options.device);
   const KernelTable table = model_code(options, device).table.value();
   table.check(plan);
+  const EstimatedPass pass(plan, rows);
   Estimate result{
       .device = device.profile.name(),
+      .submissions = static_cast<double>(pass.program.submissions()),
       .seconds_per_submission = device.submission_seconds,
       .advice = {"The host's own work, attention and DeltaNet included, is not in these figures."}};
   std::optional<std::string> last_file;
-  for (const auto [launch, share] : products_of(plan, rows, result)) {
+  for (const auto [launch, share] : pass.products) {
     const bool last_row_only =
         launch->role == Role::kHead && plan.component_for(rows) == Component::kPrefill;
     Estimate::Line& line = result.line(launch->role, OpKind::kGemv);
     line.calls += share;
-    auto name = launch->tensors.begin();
-    for (const KernelNeed& need :
-         table.needs_of(plan, *launch, OpKind::kGemv, last_row_only ? 1 : rows)) {
+    auto weight = launch->weights.begin();
+    for (const KernelNeed& need : table.needs_of(plan, *launch, last_row_only ? 1 : rows)) {
       const KernelEntry& entry = table.choose(need);
       Shape shape{need.format, entry.rows, need.inputs, 0};
       for (std::size_t i = 0; i < need.matrices; ++i)
-        shape.panels += plan.tensor(*name++).layout().panels();
+        shape.panels += plan.tensors[*weight++].layout().panels();
       const Program program(shape, device);
       line.bytes += share * static_cast<double>(program.dram_bytes());
       line.seconds +=

@@ -118,7 +118,8 @@ CostSamples sample_costs(const Context& context) {
     target.totals.clear();
     target.wall_seconds = 0;
     const Stopwatch clock;
-    engine.feed(std::span(tokens).subspan(shape.depth, shape.rows), Want::kAllLogits);
+    engine.feed(std::span(tokens).subspan(shape.depth, shape.rows), Want::kAllLogits,
+                phase_of(pack.plan.component_for(shape.rows)));
     return clock.seconds() - target.wall_seconds;
   };
   // The first pass of each shape warms the caches, and gives the counts.

@@ -38,7 +38,8 @@ double seconds_for(Engine& engine, std::span<const Token> tokens, std::size_t at
     engine.reset();
     const Stopwatch clock;
     for (std::size_t done = 0; done < tokens.size(); done += at_once)
-      engine.feed(tokens.subspan(done, at_once), Want::kLastBest);
+      engine.feed(tokens.subspan(done, at_once), Want::kLastBest,
+                  at_once == 1 ? Phase::kGeneration : Phase::kPrompt);
     if (round != 0) rounds.push_back(clock.seconds());
   }
   return bench::median(rounds);

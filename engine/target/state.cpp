@@ -1,12 +1,41 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "engine/runtime/sequence_state.h"
+#include "engine/target/state.h"
 
 #include <algorithm>
 #include <cstdint>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 namespace plangate {
+
+pg_op step_shape(const StateSpec& spec, std::size_t positions) {
+  pg_op shape = make_op(spec.op, 0, Component::kDecode, spec.role, spec.layer);
+  if (spec.op == OpKind::kAttnStep) {
+    set_shape(shape.attn, spec.attention, spec.kv, std::max<std::size_t>(positions, 1));
+  } else {
+    set_shape(shape.gdn, spec.gdn);
+  }
+  return shape;
+}
+
+pg_op LayerState::step(std::size_t rows, Component component, pg_sequence sequence,
+                       const StepArrays& arrays) const {
+  pg_op op = shape;
+  op.rows = rows;
+  op.component = static_cast<std::uint32_t>(component);
+  sequence.buffer = buffer.get();
+  sequence_of(op) = sequence;
+  if (op.kind == PG_ATTN_STEP) {
+    std::tie(op.attn.queries, op.attn.keys, op.attn.values) = std::tuple_cat(arrays.inputs);
+    op.attn.out = arrays.out;
+  } else {
+    std::tie(op.gdn.inputs, op.gdn.decay_in, op.gdn.beta_in) = std::tuple_cat(arrays.inputs);
+    std::tie(op.gdn.conv, op.gdn.decay_rate, op.gdn.decay_bias) = std::tuple_cat(arrays.weights);
+    op.gdn.out = arrays.out;
+  }
+  return op;
+}
 
 void LayerState::copy_from(const LayerState& other, std::size_t positions) const {
   if (positions == 0) return;
@@ -23,26 +52,25 @@ void LayerState::copy_from(const LayerState& other, std::size_t positions) const
   }
 }
 
-std::array<StateArray, 2> read_state(Target& target, const pg_op& step, std::size_t positions) {
-  const pg_sequence& sequence = sequence_of(step);
+std::array<StateArray, 2> LayerState::read(std::size_t positions) const {
   const auto fetch = [&](std::size_t offset, std::size_t count) {
     std::vector<std::uint8_t> bytes(count);
-    if (count != 0) target.read(sequence.buffer, sequence.offset + offset, bytes);
+    if (count != 0) owner->read(buffer.get(), offset, bytes);
     return bytes;
   };
-  if (step.kind == PG_GDN_STEP) {
-    const std::size_t matrix_bytes = matrix_floats(step.gdn) * sizeof(float);
-    return {
-        StateArray{step.layer, "matrix", sizeof(float), step.gdn.value_dim, fetch(0, matrix_bytes)},
-        StateArray{step.layer, "history", sizeof(float), channels_of(step.gdn),
-                   fetch(matrix_bytes, state_bytes(step) - matrix_bytes)}};
+  if (shape.kind == PG_GDN_STEP) {
+    const std::size_t matrix_bytes = matrix_floats(shape.gdn) * sizeof(float);
+    return {StateArray{shape.layer, "matrix", sizeof(float), shape.gdn.value_dim,
+                       fetch(0, matrix_bytes)},
+            StateArray{shape.layer, "history", sizeof(float), channels_of(shape.gdn),
+                       fetch(matrix_bytes, state_bytes(shape) - matrix_bytes)}};
   }
-  const CacheShape cache(step.attn);
+  const CacheShape cache(shape.attn);
   const std::size_t element = cache.element;
   const std::size_t width = cache.kv_heads * cache.dim;
-  StateArray keys{step.layer, "keys", element, width,
+  StateArray keys{shape.layer, "keys", element, width,
                   std::vector<std::uint8_t>(positions * width * element)};
-  StateArray values{step.layer, "values", element, width, keys.bytes};
+  StateArray values{shape.layer, "values", element, width, keys.bytes};
   for (std::size_t head = 0; head < cache.kv_heads; ++head) {
     const auto pages =
         fetch(cache.key(head, 0) * element, round_up(positions, PG_KEY_PAGE) * cache.dim * element);

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "engine/target/fit.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+#include <string>
+
+#include "engine/target/state.h"
+
+namespace plangate {
+namespace {
+
+void check_matrix(const TensorInfo& info, const Target& target) {
+  const Layout layout = info.layout();
+  if (!is_quantised(layout.format.kind)) return;
+  if (!target.serves(layout.format.kind)) {
+    refuse(Reason::kKernelMissing,
+           fmt::format("the plan has {} as {}, for which target {} has no gemv", info.name,
+                       name_of(layout.format.kind), target.name()),
+           "choose other --weights, or a target that has that kind");
+  }
+  const std::string remedy =
+      fmt::format("use a target that takes {} ({} x {})", info.name, layout.rows, layout.cols);
+  check_limit(target, "max_inputs", layout.cols, target.caps().max_inputs, remedy);
+  check_limit(target, "max_outputs", layout.rows, target.caps().max_outputs, remedy);
+}
+
+void check_op(const Instruction& instruction, const Target& target) {
+  if (target.serves(instruction.op)) return;
+  refuse(Reason::kKernelMissing,
+         fmt::format("the plan runs {} in {} on the target, and {} lacks it",
+                     name_of(instruction.op), name_of(instruction.role), target.name()),
+         is_optional(instruction.op)
+             ? "set its executor to target_or_host in the plan, or use a target that has it"
+             : "use a target that has it");
+}
+
+}  // namespace
+
+Program lower_for(const Target& target, const Plan& plan, Phase phase) {
+  return lower(plan, phase, [&](OpKind op) { return target.serves(op); });
+}
+
+void check_state_fits(const StateSpec& state, const Target& target, std::size_t context) {
+  if (state.executor == Executor::kHost) return;
+  const pg_caps& caps = target.caps();
+  const std::string on_host = fmt::format("give --on-host {}", name_of(state.op));
+  const pg_op op = step_shape(state, context);
+  if (state.op == OpKind::kAttnStep) {
+    if (!target.serves(state.kv)) {
+      refuse(Reason::kKernelMissing,
+             fmt::format("the plan's KV cache is {}, which target {} lacks", name_of(state.kv),
+                         target.name()),
+             "choose another --kv, or " + on_host);
+    }
+    check_limit(target, "max_context", op.attn.capacity, caps.max_context,
+                "use a shorter sequence, or " + on_host);
+    check_limit(target, "max_head_dim", op.attn.head_dim, caps.max_head_dim, on_host);
+  } else {
+    check_limit(target, "max_head_dim", std::max(op.gdn.key_dim, op.gdn.value_dim),
+                caps.max_head_dim, on_host);
+  }
+  check_limit(target, "max_buffer_bytes", state_bytes(op), caps.max_buffer_bytes, on_host);
+}
+
+void check_target_fits(const Plan& plan, const Target& target) {
+  check_limit(target, "max_rows", plan.max_rows(), target.caps().max_rows,
+              fmt::format("give --max-rows {}", target.caps().max_rows));
+  std::set<std::size_t> weights;
+  for (const Phase phase : plan.phases()) {
+    const Program program = lower_for(target, plan, phase);
+    for (const Instruction& instruction : program.instructions) {
+      if (instruction.executor == Executor::kHost) continue;
+      check_op(instruction, target);
+      if (instruction.state) check_state_fits(program.states[*instruction.state], target, 1);
+      weights.insert(instruction.weights.begin(), instruction.weights.end());
+    }
+  }
+  for (const std::size_t weight : weights) check_matrix(plan.tensors[weight], target);
+}
+
+}  // namespace plangate

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: Apache-2.0
+// One layer's KV cache or recurrent state, in a buffer of whichever target runs its step.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "engine/contract/forward.h"
+#include "engine/program/program.h"
+#include "engine/target/op.h"
+#include "engine/target/target.h"
+
+namespace plangate {
+
+// An attn_step or gdn_step with only its shape set, for a state of that many positions.
+[[nodiscard]] pg_op step_shape(const StateSpec& spec, std::size_t positions);
+
+// What a step of either kind reads and writes.
+struct StepArrays {
+  static constexpr std::size_t kInputs = 3;
+
+  std::array<const float*, kInputs> inputs{};
+  std::array<pg_handle, 3> weights{};
+  float* out = nullptr;
+};
+
+struct LayerState {
+  LayerState(Target& target, const StateSpec& spec, std::size_t positions)
+      : owner(&target),
+        shape(step_shape(spec, positions)),
+        buffer(target, target.alloc(state_bytes(shape))) {}
+
+  // The launch that continues this state. It fills in the sequence's buffer.
+  [[nodiscard]] pg_op step(std::size_t rows, Component component, pg_sequence sequence,
+                           const StepArrays& arrays) const;
+  // Its two arrays, in the order of docs/numerics.md, after `positions` positions.
+  [[nodiscard]] std::array<StateArray, 2> read(std::size_t positions) const;
+  // Copies what matters after `positions` positions, without leaving the target. The two may
+  // differ in capacity.
+  void copy_from(const LayerState& other, std::size_t positions) const;
+
+  Target* owner;
+  pg_op shape;
+  Owned buffer;
+};
+
+}  // namespace plangate
