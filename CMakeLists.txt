@@ -21,7 +21,7 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-semantic-interpositio
 # A project that takes this one in may name no build type, and the kernels are useless unoptimised.
 add_compile_options($<$<CONFIG:>:-O2>)
 
-include(scripts/cmake/gates.cmake)
+include(scripts/cmake/gate_table.cmake)
 include(scripts/cmake/parts.cmake)
 include(scripts/cmake/dependencies.cmake)
 

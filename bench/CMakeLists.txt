@@ -1,6 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-plangate_library(bench . cost EXCEPT kernels_benchmark.cpp
-  USES plangate_open plangate_fixtures plangate_hexagon plangate_xdna)
+plangate_library(bench . cost EXCEPT kernels_benchmark.cpp USES plangate_open plangate_fixtures plangate_registry)
 plangate_library(bench_cli cli USES plangate_bench plangate_cli)
 
 if(PLANGATE_TESTS)

@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
-plangate_library(report launch report USES plangate_oracle plangate_target plangate_text)
+plangate_library(report launch report USES plangate_oracle plangate_registry plangate_text)
 add_subdirectory(experiments)
-plangate_library(gates runner checks checks/cost checks/draft checks/graph checks/kernels checks/math
-  mutants release refusals USES plangate_experiments plangate_registry)
+file(GLOB checks RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS checks/*/*.cpp)
+list(TRANSFORM checks REPLACE "/[^/]*$" "")
+list(REMOVE_DUPLICATES checks)
+plangate_library(gates runner checks ${checks} mutants release refusals USES plangate_experiments)
 
 add_executable(plangate)
 plangate_sources(plangate cli EXCEPT cli/logits_main.cpp cli/torch_main.cpp)

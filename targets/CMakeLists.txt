@@ -23,7 +23,12 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/device_profiles.inc CONTEN
 plangate_library(devices profiles USES plangate_signed plangate_yaml)
 target_include_directories(plangate_devices PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
-add_subdirectory(examples)
-add_subdirectory(hexagon)
-add_subdirectory(xdna)
-plangate_library(registry registry USES plangate_cpu plangate_hexagon plangate_xdna)
+# The registry links plangate_NAME from each folder NAME that declares it.
+set(built_in plangate_cpu)
+file(GLOB folders RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */CMakeLists.txt)
+list(TRANSFORM folders REPLACE "/.*" "")
+foreach(folder ${folders})
+  add_subdirectory(${folder})
+  list(APPEND built_in $<TARGET_NAME_IF_EXISTS:plangate_${folder}>)
+endforeach()
+plangate_library(registry registry USES ${built_in})

@@ -138,7 +138,7 @@ void add_bench_command(const Command& program, const Services& services, bench::
       "bench", "Time prompts and decoding, with every figure tied to verified output",
       "bench fixture:qwen3-1.7b -p 4,512 -n 128");
   const auto options = std::make_shared<BenchOptions>();
-  declare_model_options(command, *options, true);
+  declare_model_options(command, *options, services, true);
   command.sizes("-p,--prompts", "Prompt sizes; 0 for none (default 512)", options->prompts, 0,
                 kMaxContext);
   command.sizes("-n,--tokens", "Decode lengths; 0 for none (default 128)", options->lengths, 0,

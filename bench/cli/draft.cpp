@@ -141,7 +141,7 @@ void add_draft_command(const Command& program, const Services& services) {
       program.subcommand("draft", "Time drafting against plain decoding, on a prompt",
                          "draft MODEL --draft ngram --prompt-file edit.txt");
   const auto options = std::make_shared<DraftOptions>();
-  declare_model_options(command, *options);
+  declare_model_options(command, *options, services);
   declare_drafting_options(command, *options);
   options->declare_prompt(command);
   command.size("-n,--tokens", "New tokens, past any stop token (default 64)", options->count, 2,

@@ -11,8 +11,7 @@
 #include "engine/base/escape.h"
 #include "engine/base/progress.h"
 #include "fixtures/models.h"
-#include "targets/hexagon/cost_model.h"
-#include "targets/xdna/cost_model.h"
+#include "targets/registry/table.h"
 
 namespace plangate {
 namespace {
@@ -83,11 +82,21 @@ void show(const Estimate& estimate, const EstimateOptions& options) {
   for (const std::string& advice : estimate.advice) print(advice + "\n");
 }
 
+const BuiltInTarget& with_cost_model(std::string_view name) {
+  std::vector<std::string_view> modelled;
+  for (const BuiltInTarget& target : built_in_targets()) {
+    if (target.name == name && !target.modelled_by.empty())
+      return with_cost_model(target.modelled_by);
+    if (target.estimate == nullptr) continue;
+    if (target.name == name) return target;
+    modelled.push_back(target.name);
+  }
+  refuse(Reason::kTargetUnknown, fmt::format("target {} has no cost model", name),
+         fmt::format("give --target {}; `bench` times any other", join(modelled, " or --target ")));
+}
+
 int estimate(const EstimateOptions& options, const Services& services) {
-  const bool hexagon = options.target == "hexagon";
-  if (!hexagon && options.target != "xdna-model" && options.target != "xdna")
-    refuse(Reason::kTargetUnknown, fmt::format("target {} has no cost model", options.target),
-           "give --target hexagon or --target xdna-model; `bench` times any other");
+  const BuiltInTarget& target = with_cost_model(options.target);
   const Plan plan = plan_of(options, services);
   check_context(options.depth + options.rows, plan.model.context);
   if (options.rows > plan.max_rows() || plan.find_step(Role::kHead, OpKind::kQuantize) == nullptr)
@@ -96,9 +105,7 @@ int estimate(const EstimateOptions& options, const Services& services) {
                ? fmt::format("a pass has at most {} rows", plan.max_rows())
                : "float matrices run on the host",
            "give quantised --weights, and --rows within the plan's --max-rows");
-  show(hexagon ? hexagon::estimate(plan, options.rows, options.depth, options.target_options())
-               : xdna::estimate(plan, options.rows, options.target_options()),
-       options);
+  show(target.estimate(plan, options.rows, options.depth, options.target_options()), options);
   return kDone;
 }
 
@@ -109,7 +116,7 @@ void add_estimate_command(const Command& program, const Services& services) {
       "estimate", "Model a pass's time on an NPU, from the plan and a device profile",
       "estimate fixture:qwen35-27b --target hexagon");
   const auto options = std::make_shared<EstimateOptions>();
-  declare_model_options(command, *options);
+  declare_model_options(command, *options, services);
   command.size("--rows", "Tokens in the pass (default 1)", options->rows, 1, kMaxPrefillRows);
   command.size("-d,--depth", "Positions already in the sequence (default 128)", options->depth, 0,
                kMaxContext);

@@ -59,7 +59,7 @@ void add_export_command(const Command& program, const Services& services) {
       program.subcommand("export", "Write a model's pack as GGUF, with every weight unchanged",
                          "export my-pack --ternary ptq1_0 -o model.gguf");
   const auto options = std::make_shared<ExportOptions>();
-  declare_model_options(command, *options);
+  declare_model_options(command, *options, services);
   command.text("-o,--output", "FILE", "The GGUF file to write", options->output, true);
   command.choice<TernaryType>("--ternary",
                               "The type for t2 matrices (default: the first of tq2_0, pq2_0 and "

@@ -188,7 +188,7 @@ void add_infer_command(const Command& program, const Services& services) {
       program.subcommand("infer", "Run a graph: a .pt2 or ONNX file, or a pack of one",
                          "infer exp/output --input cat.jpg");
   const auto options = std::make_shared<InferOptions>();
-  declare_model_options(command, *options);
+  declare_model_options(command, *options, services);
   command.text("-i,--input", "FILE", "Safetensors with `input` (more by name), or a PNG or JPEG",
                options->input, true);
   command.text("-o,--output", "FILE", "Write safetensors with `output` (more by name)",

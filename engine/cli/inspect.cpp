@@ -153,7 +153,7 @@ void add_inspect_command(const Command& program, const Services& services) {
       "List the tensors of a pack or any weights file; with --weights, of the pack that it makes",
       "inspect model.gguf --tensor output.weight --to head.f32");
   const auto options = std::make_shared<InspectOptions>();
-  declare_model_options(command, *options);
+  declare_model_options(command, *options, services);
   command.text("--tensor", "NAME", "Show only this tensor", options->tensor);
   command.text("--to", "FILE", "Write that tensor, as stored, in raw float32", options->to);
   command.sizes("--shape", "Rows and columns of a Q4NX matrix, which its file does not record",

@@ -39,7 +39,8 @@ void declare_target_options(const Command& command, TargetOptions& options) {
                1e9);
 }
 
-void declare_model_options(const Command& command, ModelOptions& options, bool lists) {
+void declare_model_options(const Command& command, ModelOptions& options, const Services& services,
+                           bool lists) {
   command.text(
       "MODEL", "",
       "A pack, a Hugging Face or Q4NX folder, a hub id, a GGUF file, fixture:NAME, or a graph",
@@ -74,7 +75,7 @@ void declare_model_options(const Command& command, ModelOptions& options, bool l
                    }
                  });
   if (!lists) {
-    command.text("--target,--npu-target", "TARGET", fmt::format("oracle, {}", kTargetNames),
+    command.text("--target,--npu-target", "TARGET", "oracle, " + services.target_names,
                  options.target);
     command.size("-t,--threads", "Threads (default: every usable core)", options.threads, 1,
                  ThreadPool::kMaxThreads);

@@ -7,11 +7,9 @@
 
 namespace plangate {
 
-inline constexpr const char* kTargetNames =
-    "cpu (default), cpu:ISA, hexagon, xdna-model, xdna, a plug-in's path, or exec:COMMAND";
-
 // With `lists`, the command declares --target and --threads itself.
-void declare_model_options(const Command& command, ModelOptions& options, bool lists = false);
+void declare_model_options(const Command& command, ModelOptions& options, const Services& services,
+                           bool lists = false);
 // For the commands that a plan's drafter matters to.
 void declare_drafting_options(const Command& command, ModelOptions& options);
 void declare_target_options(const Command& command, TargetOptions& options);

@@ -71,7 +71,7 @@ void add_pack_command(const Command& program, const Services& services) {
       "pack", "Convert a model into a pack. For a fixture, --seed seeds the weights",
       "pack HuggingFaceTB/SmolLM2-135M-Instruct --weights i4 -o smol");
   const auto options = std::make_shared<PackOptions>();
-  declare_model_options(command, *options);
+  declare_model_options(command, *options, services);
   declare_drafting_options(command, *options);
   command.text("-o,--output", "DIR", "A new or empty folder, or a pack to replace", options->output,
                true);

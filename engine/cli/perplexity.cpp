@@ -46,7 +46,7 @@ void add_perplexity_command(const Command& program, const Services& services) {
       program.subcommand("perplexity", "Score a text in chunks, counting the second half of each",
                          "perplexity model.gguf --text wiki.txt --chunks 16");
   const auto options = std::make_shared<PerplexityOptions>();
-  declare_model_options(command, *options);
+  declare_model_options(command, *options, services);
   command.text("--text", "FILE", "UTF-8 text; special tokens in it are plain text", options->text,
                true);
   command.size("-c,--context", "Tokens in a chunk (default 512)", options->context, 4, kMaxContext);

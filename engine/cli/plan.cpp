@@ -39,7 +39,7 @@ void add_plan_command(const Command& program, const Services& services) {
   const Command command = program.subcommand("plan", "Show a model's plan; with --json, all of it",
                                              "plan fixture:tiny --json > plan.json");
   const auto options = std::make_shared<ModelOptions>();
-  declare_model_options(command, *options);
+  declare_model_options(command, *options, services);
   declare_drafting_options(command, *options);
   command.flag("--derive", "Derive the plan afresh, leaving the pack's plan.json unread",
                options->derive);

@@ -119,7 +119,7 @@ void add_run_command(const Command& program, const Services& services) {
       "run", "Continue a prompt; greedy unless --temperature is given",
       "run HuggingFaceTB/SmolLM2-135M-Instruct --prompt \"The capital of France is\" -n 32");
   const auto options = std::make_shared<RunOptions>();
-  declare_model_options(command, *options);
+  declare_model_options(command, *options, services);
   declare_drafting_options(command, *options);
   options->declare_prompt(command);
   command.option("--ids", "N,N", "The prompt as token ids", [options](const std::string& given) {

@@ -32,7 +32,7 @@ void add_tokenize_command(const Command& program, const Services& services) {
       program.subcommand("tokenize", "Turn text into token ids; reads no weights",
                          "tokenize fixture:tiny --prompt \"Hello there\"");
   const auto options = std::make_shared<PromptOptions>();
-  declare_model_options(command, *options);
+  declare_model_options(command, *options, services);
   options->declare_prompt(command);
   command.on_run([options, &services] { return tokenize(*options, services); });
 }

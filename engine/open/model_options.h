@@ -27,6 +27,7 @@ struct Services {
       graph_oracle;
   // Refuses a --target that names nothing.
   std::function<TargetOpener(const std::string& spec, const TargetOptions&)> target;
+  std::string target_names;  // For the help.
 };
 
 struct ModelOptions {

@@ -10,10 +10,10 @@
 
 #include "engine/base/escape.h"
 #include "engine/base/output.h"
+#include "gates/checks/table.h"
 #include "gates/cli/commands.h"
 #include "gates/release/facts.h"
 #include "gates/release/matrix.h"
-#include "gates/runner/runner.h"
 
 namespace plangate {
 namespace {
@@ -122,7 +122,7 @@ void add_gate_command(const Command& program, const Services& services) {
       program.subcommand("gate", "Prove that a target gives the oracle's bits",
                          "gate fixture:tiny --target ./libmine.so --only kernels");
   const auto options = std::make_shared<RunOptions>();
-  declare_model_options(command, *options);
+  declare_model_options(command, *options, services);
   command.make_optional("MODEL");
   command.text("--policy", "FILE", "In place of MODEL: run a release policy's models and targets",
                options->policy);

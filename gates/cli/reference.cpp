@@ -5,8 +5,9 @@
 #include <string>
 
 #include "engine/graph/import/open.h"
+#include "gates/checks/table.h"
 #include "gates/cli/commands.h"
-#include "gates/runner/runner.h"
+#include "targets/registry/table.h"
 
 namespace plangate {
 
@@ -50,7 +51,8 @@ std::string limits_table() {
 
 void add_reference_command(const Command& program) {
   const Command command = program.subcommand(
-      "reference", "Print the tables of gates, refusals, operators and limits, in Markdown",
+      "reference",
+      "Print the tables of gates, targets, refusals, operators and limits, in Markdown",
       "reference > docs/reference.md");
   command.on_run([] {
     std::string text =
@@ -58,6 +60,12 @@ void add_reference_command(const Command& program) {
         "Gates\n\n| Gate | What it proves |\n|---|---|\n";
     for (const gates::Gate& gate : gates::all_gates())
       text += fmt::format("| `{}` | {} |\n", gate.name, gate.proves);
+    text += "\n## Built-in targets\n\n| Target | What it is |\n|---|---|\n";
+    for (const BuiltInTarget& target : built_in_targets()) {
+      text += fmt::format("| `{}{}` | {} |\n", target.name,
+                          target.argument.empty() ? "" : fmt::format("[:{}]", target.argument),
+                          target.about);
+    }
     text +=
         "\n## Refusals\n\nA refusal exits with status 2. Its name is stable; its wording is "
         "not.\n\n| Name | Meaning |\n|---|---|\n";

@@ -76,7 +76,7 @@ void add_replay_command(const Command& program) {
       "replay gemv-1f2e3d4c.safetensors --target ./libmine.so");
   const auto options = std::make_shared<ReplayOptions>();
   command.text("CASE", "", "The case's file", options->file);
-  command.text("--target,--npu-target", "TARGET", kTargetNames, options->target);
+  command.text("--target,--npu-target", "TARGET", target_names(), options->target);
   command.size("-t,--threads", "Threads (default: every usable core)", options->threads, 1,
                ThreadPool::kMaxThreads);
   declare_target_options(command, options->target_options);

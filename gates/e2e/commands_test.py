@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 import csv
 import json
+import re
+import subprocess
 
 import jsonschema
 import numpy as np
@@ -78,6 +80,27 @@ def test_plans_fit_their_schema(plangate):
 
 def test_the_reference_page_is_current(plangate):
     assert plangate.text("reference") == (plangate.root / "docs/reference.md").read_text()
+
+
+def test_cmake_knows_the_programs_gates(plangate, tmp_path):
+    def configure(gates):
+        (tmp_path / "CMakeLists.txt").write_text(
+            "cmake_minimum_required(VERSION 3.25)\nproject(user NONE)\nenable_testing()\n"
+            "add_executable(plangate::program IMPORTED)\n"
+            "set_property(TARGET plangate::program PROPERTY IMPORTED_LOCATION /bin/true)\n"
+            f'include("{plangate.build}/gates.cmake")\nplangate_add_gates(own MODEL m {gates})\n'
+            "get_directory_property(tests TESTS)\nmessage(STATUS ${tests})\n"
+        )
+        command = ["cmake", "-S", tmp_path, "-B", tmp_path / "build"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        return re.findall(r"own\.(\w+?)(?=own\.|\n)", done.stdout), done.stderr
+
+    section = plangate.text("reference").split("## ")[1]
+    known = re.findall(r"^\| `(\w+)`", section, flags=re.MULTILINE)
+    assert configure("GATES " + " ".join(known)) == (known, "")
+    jobs = plangate("gate", TINY, "--list")["jobs"]
+    assert configure("") == ([job["gate"] for job in jobs], "")
+    assert "there is no gate vibes" in configure("GATES plan vibes")[1]
 
 
 def test_bench_has_a_verified_row_for_each_test(plangate):

@@ -17,10 +17,10 @@
 #include "engine/base/hash.h"
 #include "fixtures/models.h"
 #include "fixtures/testing.h"
+#include "gates/checks/table.h"
 #include "gates/launch/shrink.h"
 #include "gates/mutants/trial.h"
 #include "gates/report/report.h"
-#include "gates/runner/runner.h"
 #include "targets/cpu/cpu_target.h"
 
 namespace plangate::gates {

@@ -13,8 +13,8 @@
 #include "fixtures/testing.h"
 #include "gates/checks/cost/claims.h"
 #include "gates/checks/graph/graph_gates.h"
+#include "gates/checks/table.h"
 #include "gates/mutants/catalogue.h"
-#include "gates/runner/runner.h"
 #include "gates/runner/trace.h"
 #include "targets/cpu/cpu_target.h"
 
@@ -113,11 +113,10 @@ TEST(Holes, KvFailsOnACacheThatLosesItsValues) {
 
 class GraphHoles : public ::testing::Test {
  protected:
-  Result run(void (*gate)(const GraphContext&, Result&), const Planted& launch,
+  Result run(const std::string& gate, const Planted& launch,
              const std::function<void(graph::Delivered&)>& spoil = {}) {
-    Result result;
-    gate({model, path, {}, planted(launch), {}, options, pool, spoil}, result);
-    return result;
+    return run_graph_gate(select_gates({gate}).front(),
+                          {model, path, {}, planted(launch), {}, options, pool, spoil});
   }
 
   Path path = testing::fixture_path("graphs/v1");
@@ -127,14 +126,13 @@ class GraphHoles : public ::testing::Test {
 };
 
 TEST_F(GraphHoles, AllPassWithNoFault) {
-  for (const auto gate :
-       {graph_forward_gate, graph_invariance_gate, graph_launches_gate, edges_gate})
+  for (const char* gate : {"forward", "invariance", "launches", "edges"})
     EXPECT_EQ(run(gate, honestly).outcome(), Outcome::kPass);
 }
 
 TEST_F(GraphHoles, AMismatchSeenOnceNamesItsNode) {
   bool first = true;
-  const Result result = run(graph_forward_gate, [&](Target& target, pg_op op, pg_receipt&) {
+  const Result result = run("forward", [&](Target& target, pg_op op, pg_receipt&) {
     target.submit(op);
     if (std::exchange(first, false)) spoil_sums(op);
   });
@@ -142,7 +140,7 @@ TEST_F(GraphHoles, AMismatchSeenOnceNamesItsNode) {
 }
 
 TEST_F(GraphHoles, InvarianceFailsOnAKernelForOneRowCount) {
-  const Result result = run(graph_invariance_gate, [](Target& target, pg_op op, pg_receipt&) {
+  const Result result = run("invariance", [](Target& target, pg_op op, pg_receipt&) {
     target.submit(op);
     if (op.rows == 13) spoil_sums(op);
   });
@@ -151,17 +149,16 @@ TEST_F(GraphHoles, InvarianceFailsOnAKernelForOneRowCount) {
 
 TEST_F(GraphHoles, LaunchesFailsOnPaddingAndOnAFallback) {
   for (const pg_receipt told : {pg_receipt{4096, 0}, pg_receipt{0, 1}}) {
-    const Result result =
-        run(graph_launches_gate, [&](Target& target, pg_op op, pg_receipt& receipt) {
-          target.submit(op);
-          receipt = {std::max(op.rows, told.kernel_rows), told.fell_back};
-        });
+    const Result result = run("launches", [&](Target& target, pg_op op, pg_receipt& receipt) {
+      target.submit(op);
+      receipt = {std::max(op.rows, told.kernel_rows), told.fell_back};
+    });
     EXPECT_EQ(result.outcome(), Outcome::kFail) << told.fell_back;
   }
 }
 
 TEST_F(GraphHoles, EdgesFailsOnAWrongZeroPoint) {
-  const Result result = run(edges_gate, honestly, [](graph::Delivered& tensor) {
+  const Result result = run("edges", honestly, [](graph::Delivered& tensor) {
     if (tensor.quant) ++tensor.quant->zero_point;
   });
   EXPECT_EQ(result.outcome(), Outcome::kFail);

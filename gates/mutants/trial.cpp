@@ -11,8 +11,8 @@
 
 #include "engine/target/guarded.h"
 #include "gates/checks/kernels/make.h"
+#include "gates/checks/table.h"
 #include "gates/launch/auditor.h"
-#include "gates/runner/runner.h"
 #include "targets/cpu/cpu_target.h"
 
 namespace plangate::gates {

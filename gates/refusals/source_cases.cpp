@@ -14,9 +14,9 @@
 #include "engine/hub/hub.h"
 #include "engine/text/generate.h"
 #include "engine/text/tokenizer.h"
+#include "gates/checks/table.h"
 #include "gates/launch/case_file.h"
 #include "gates/refusals/workshop.h"
-#include "gates/runner/runner.h"
 #include "targets/registry/registry.h"
 
 namespace plangate::gates {

@@ -14,9 +14,9 @@
 #include "engine/base/hash.h"
 #include "engine/base/version.h"
 #include "engine/target/signed/minisign.h"
+#include "gates/checks/table.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/standing.h"
-#include "gates/runner/runner.h"
 #include "targets/registry/registry.h"
 
 namespace plangate::gates {

@@ -16,7 +16,7 @@
 #include "engine/base/yaml_reader.h"
 #include "engine/graph/import/open.h"
 #include "engine/target/signed/minisign.h"
-#include "gates/runner/runner.h"
+#include "gates/checks/table.h"
 #include "targets/registry/registry.h"
 
 namespace plangate::gates {

@@ -7,13 +7,15 @@
 #include <algorithm>
 #include <ctime>
 
-#include "gates/runner/runner.h"
+#include "gates/checks/table.h"
 
 namespace plangate::gates {
 namespace {
 
-bool compares_bits(std::string_view gate) {
-  return gate == "kernels" || gate == "forward" || gate == "invariance" || gate == "draft";
+// A report may name a gate that this program lacks.
+bool compares_bits(std::string_view name) {
+  const auto gate = std::ranges::find(all_gates(), name, &Gate::name);
+  return gate != all_gates().end() && gate->compares_bits;
 }
 
 // An older report does not say so, but it has the hash of any baseline.

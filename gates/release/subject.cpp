@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "gates/release/subject.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <filesystem>
-#include <map>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -19,42 +20,32 @@
 #include "engine/target/worker/client.h"
 #include "gates/checks/cost/baseline.h"
 #include "gates/checks/graph/graph_gates.h"
+#include "gates/checks/table.h"
 #include "gates/release/model_identity.h"
-#include "gates/runner/runner.h"
-#include "targets/cpu/cpu_target.h"
 #include "targets/registry/registry.h"
 
 namespace plangate {
 namespace {
 
-using GraphGate = void (*)(const gates::GraphContext&, gates::Result&);
-
-// Null for those that take no model of their own.
-const std::map<std::string, GraphGate>& graph_gates() {
-  static const std::map<std::string, GraphGate> all{{"plan", gates::graph_plan_gate},
-                                                    {"codec", gates::graph_codec_gate},
-                                                    {"refusals", nullptr},
-                                                    {"kernels", nullptr},
-                                                    {"forward", gates::graph_forward_gate},
-                                                    {"invariance", gates::graph_invariance_gate},
-                                                    {"launches", gates::graph_launches_gate},
-                                                    {"edges", gates::edges_gate},
-                                                    {"math", gates::graph_math_gate}};
-  return all;
-}
-
 void check_options_have_their_gates(const GateOptions& options,
                                     std::span<const std::string> selected) {
   const gates::Options& given = options.settings;
-  const auto runs = [&](std::string_view name) { return std::ranges::count(selected, name) != 0; };
-  if (given.math_bounds && !runs("math"))
-    refuse(Reason::kUsage, "--math-bounds is for the math gate", "add --only math");
-  if (options.text && !runs("math") && !runs("kv"))
-    refuse(Reason::kUsage, "--text is for the math and kv gates", "add --only math, or --only kv");
-  if (!given.draft_baseline.empty() && !runs("draft"))
-    refuse(Reason::kUsage, "--draft-baseline is for the draft gate", "add --only draft");
-  if (given.rounds != 0 && !runs("cost"))
-    refuse(Reason::kUsage, "--rounds is for the cost gate", "add --only cost");
+  const auto require_reader = [&](std::string_view flag) {
+    std::vector<std::string_view> readers;
+    for (const gates::Gate& gate : gates::all_gates()) {
+      if (std::ranges::count(gate.reads_flags, flag) == 0) continue;
+      if (std::ranges::count(selected, gate.name) != 0) return;
+      readers.insert(readers.begin(), gate.name);
+    }
+    refuse(Reason::kUsage,
+           fmt::format("{} is for the {} gate{}", flag, join(readers, " and "),
+                       readers.size() == 1 ? "" : "s"),
+           "add --only " + join(readers, ", or --only "));
+  };
+  if (given.math_bounds) require_reader("--math-bounds");
+  if (options.text) require_reader("--text");
+  if (!given.draft_baseline.empty()) require_reader("--draft-baseline");
+  if (given.rounds != 0) require_reader("--rounds");
   if (given.counts_only && given.baseline.empty())
     refuse(Reason::kUsage, "--counts-only needs a baseline", "give --baseline FILE");
 }
@@ -94,11 +85,6 @@ Json hashes_of(const graph::Model& model, const Path& path, ThreadPool& pool) {
   return json;
 }
 
-// Whether the target runs code that plangate neither has nor hashes: a worker's, or a driver's.
-bool runs_unseen_code(const std::string& spec) {
-  return spec.starts_with("exec:") || spec.starts_with("xdna:");
-}
-
 }  // namespace
 
 std::string sha256_of(const Path& file) { return minisign::sha256_hex(MappedFile(file).bytes()); }
@@ -110,24 +96,20 @@ GateSubject::GateSubject(const GateOptions& options, const Services& services)
       target_name_(options.target),
       pool_(options.threads) {
   // A wrong name is refused before any download or packing.
-  for (const gates::Gate& gate : gates::select_gates(options.only)) gates.emplace_back(gate.name);
-
-  const gates::Options& given = options.settings;
-  if ((!given.baseline.empty() || !given.save_baseline.empty()) &&
-      std::ranges::count(gates, "cost") == 0)
-    gates.emplace_back("cost");
+  static_cast<void>(gates::select_gates(options.only));
   graph_ = options.open_graph();
   if (graph_) {
-    if (options.tolerance || options.tolerance_bits != 0 || options.text || given.math_bounds)
+    if (options.tolerance || options.tolerance_bits != 0 || options.text || settings_.math_bounds)
       refuse(Reason::kUsage, "a graph's gates take no tolerance, text or bounds",
              "leave them out; bound its quality with an experiment's metrics");
-    if (options.only.empty()) gates.emplace_back("edges");
-    for (const auto& entry : graph_gates()) applicable.push_back(entry.first);
     if (graph::is_graph_pack(options.model))
       file_hashes_ = hashes_of(*graph_, options.model, pool_);
   } else {
-    open_language_model();
+    file_hashes_ = file_hashes(model_.emplace(open_model(options, services, pool_)).pack);
+    if (options.source)
+      model_->source = source_of(*options.source, options.source_options, services);
   }
+  choose_gates();
   check_options_have_their_gates(options, gates);
 
   settings_.seed = options.seed;
@@ -139,30 +121,26 @@ GateSubject::GateSubject(const GateOptions& options, const Services& services)
     settings_.tolerance_bits = options.tolerance_bits != 0 ? options.tolerance_bits : 24;
 }
 
-// A plan asks for the gates of its features.
-void GateSubject::open_language_model() {
-  const Policy& policy = model_.emplace(open_model(options_, services_, pool_)).pack.plan.policy;
-  file_hashes_ = file_hashes(model_->pack);
-  if (options_.source)
-    model_->source = source_of(*options_.source, options_.source_options, services_);
+void GateSubject::choose_gates() {
   for (const gates::Gate& gate : gates::all_gates()) {
-    const bool planned = gate.name == "draft" ? policy.drafter.head != DraftSource::kNone
-                                              : gate.name == "kv" && policy.kv == KvType::kInt8;
-    if (planned && options_.only.empty())
-      gates.insert(std::ranges::find(gates, "cost"), std::string(gate.name));
-    if (planned || gate.by_default || gate.name == "math" || gate.name == "cost")
+    const bool planned =
+        model_ && gate.planned != nullptr && gate.planned(model_->pack.plan.policy);
+    const bool unasked = gate.by_default || planned || (graph_ && gate.for_every_graph);
+    if ((options_.only.empty() ? unasked : std::ranges::count(options_.only, gate.name) != 0) ||
+        (gate.implied != nullptr && gate.implied(settings_)))
+      gates.emplace_back(gate.name);
+    if (graph_ ? gate.run_on_graph != nullptr || gate.on_fixture
+               : gate.run != nullptr && (planned || gate.planned == nullptr))
       applicable.emplace_back(gate.name);
   }
+  // A graph's report lists them by name.
+  if (graph_) std::ranges::sort(applicable);
 }
 
 void GateSubject::open_target() {
   open_ = target_named(options_.target, options_.target_options(), Hosting::kIsolated);
   if (is_plugin_path(options_.target)) plugin_hash_ = sha256_of(options_.target);
-  for (const Isa isa : cpu::isa_named_by(options_.target) ? available_isas() : std::vector<Isa>()) {
-    if (isa != cpu::isa_named_by(options_.target))
-      variants_.emplace_back(
-          [isa](const TargetSetup& setup) { return cpu::open_target(isa, setup.pool); });
-  }
+  variants_ = variants_of(options_.target);
   try {
     const Pack* pack = model_ ? &model_->pack : nullptr;
     const auto target =
@@ -192,16 +170,18 @@ void GateSubject::check_baseline() const {
 }
 
 gates::Result GateSubject::run(const std::string& gate) {
-  const bool on_graph =
-      graph_ && (!graph_gates().contains(gate) || graph_gates().at(gate) != nullptr);
-  gates::Result result = on_graph ? run_on_graph(gate) : run_on_model(gate);
+  const gates::Gate row = gates::select_gates({gate}).front();
+  gates::Result result = graph_ && !row.on_fixture
+                             ? gates::run_graph_gate(row, {*graph_, options_.model, options_.source,
+                                                           open_, variants_, settings_, pool_})
+                             : run_on_model(row);
   if (!plugin_hash_.empty() && sha256_of(options_.target) != plugin_hash_)
     refuse(Reason::kReportsMismatch, options_.target + " changed while it was being gated",
            "let its build finish, and run the gates again");
   return result;
 }
 
-gates::Result GateSubject::run_on_model(const std::string& gate) {
+gates::Result GateSubject::run_on_model(const gates::Gate& gate) {
   if (!model_) {
     ModelOptions stand_in{.model = "fixture:tiny-dense",
                           .max_rows = graph_.value().max_rows,
@@ -210,35 +190,19 @@ gates::Result GateSubject::run_on_model(const std::string& gate) {
     model_ = open_model(stand_in, services_, pool_);
   }
   gates::Result result =
-      gates::run_gate(gates::select_gates({gate}).front(),
-                      {{model_->pack, open_, variants_, model_->source}, settings_, pool_});
-  if (graph_ && gate == "kernels")
+      gates::run_gate(gate, {{model_->pack, open_, variants_, model_->source}, settings_, pool_});
+  if (graph_ && gate.tests == gates::Tested::kTarget)
     result.notes.emplace_back(
         "the plan's own shapes are a fixture's; the forward gate has the graph's");
   return result;
 }
 
-gates::Result GateSubject::run_on_graph(const std::string& gate) {
-  return gates::run_timed(gate, [&](gates::Result& result) {
-    if (!graph_gates().contains(gate)) {
-      result.summary = "it is only for language models";
-      return;
-    }
-    graph_gates().at(gate)(
-        {graph_.value(), options_.model, options_.source, open_, variants_, settings_, pool_},
-        result);
-  });
-}
-
 Json GateSubject::target_json() const {
   const std::string& hash = code_.manifest_sha256.empty() ? plugin_hash_ : code_.manifest_sha256;
-  const std::string& spec = options_.target;
-  const bool is_ours = !is_plugin_path(spec) && !runs_unseen_code(spec);
+  const TargetKind kind = kind_of_target(options_.target);
+  const bool is_ours = kind == TargetKind::kBuiltIn;
   Json json = Json::object({{"name", target_name_},
-                            {"kind", is_plugin_path(spec)        ? "plugin"
-                                     : spec.starts_with("exec:") ? "worker"
-                                     : is_ours                   ? "built_in"
-                                                                 : "driver"},
+                            {"kind", kind},
                             {"basis", basis_.value_or(Basis::kMeasured)},
                             {"basis_source", !basis_   ? "none"
                                              : is_ours ? "plangate"

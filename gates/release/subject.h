@@ -9,7 +9,7 @@
 
 #include "engine/open/model_options.h"
 #include "gates/report/report.h"
-#include "gates/runner/gate.h"
+#include "gates/runner/runner.h"
 
 namespace plangate {
 
@@ -58,10 +58,8 @@ class GateSubject {
   std::vector<std::string> applicable;  // All that could be.
 
  private:
-  void open_language_model();
-
-  [[nodiscard]] gates::Result run_on_model(const std::string& gate);
-  [[nodiscard]] gates::Result run_on_graph(const std::string& gate);
+  void choose_gates();
+  [[nodiscard]] gates::Result run_on_model(const gates::Gate& gate);
 
   GateOptions options_;
   const Services& services_;

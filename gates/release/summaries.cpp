@@ -12,9 +12,9 @@
 
 #include "engine/base/escape.h"
 #include "engine/base/terminal.h"
+#include "gates/checks/table.h"
 #include "gates/release/report_folder.h"
 #include "gates/report/html.h"
-#include "gates/runner/runner.h"
 
 namespace plangate::gates {
 namespace {

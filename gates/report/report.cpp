@@ -7,6 +7,7 @@
 #include <cstddef>
 
 #include "engine/base/escape.h"
+#include "targets/registry/registry.h"
 
 namespace plangate::gates {
 namespace {
@@ -71,8 +72,10 @@ std::string target_words(const std::string& spec, const TargetOptions& options) 
   const auto add = [&](std::string_view name, const std::string& value) {
     if (!value.empty()) words.push_back(option_words(name, value));
   };
-  const bool is_xdna = spec == "xdna" || spec == "xdna-model" || spec.starts_with("xdna:");
-  add("--kernels", options.kernels_for(is_xdna ? "xdna" : spec).value_or(""));
+  const BuiltInTarget* own = built_in_target(spec);
+  add("--kernels",
+      options.kernels_for(own != nullptr && !own->kernels.empty() ? own->kernels : spec)
+          .value_or(""));
   for (const Path& key : options.trust) add("--trust", key);
   add("--device", options.device);
   if (options.timeout != TargetOptions().timeout)

@@ -93,16 +93,4 @@ inline void attach_replay(const Context& context, std::vector<Launch> history, F
                 failure);
 }
 
-void plan_gate(const Context& context, Result& result);
-void codec_gate(const Context& context, Result& result);
-void refusals_gate(const Context& context, Result& result);
-void kernels_gate(const Context& context, Result& result);
-void forward_gate(const Context& context, Result& result);
-void invariance_gate(const Context& context, Result& result);
-void launches_gate(const Context& context, Result& result);
-void draft_gate(const Context& context, Result& result);
-void kv_gate(const Context& context, Result& result);
-void cost_gate(const Context& context, Result& result);
-void math_gate(const Context& context, Result& result);
-
 }  // namespace plangate::gates

@@ -23,6 +23,7 @@ const Services& all_services() {
           [](const std::string& spec, const TargetOptions& options) {
             return target_named(spec, options, Hosting::kInProcess);
           },
+      .target_names = target_names(),
   };
   return services;
 }

@@ -25,7 +25,7 @@ install(FILES LICENSE DESTINATION share/doc/plangate RENAME copyright)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(plangate-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT plangate-targets NAMESPACE plangate:: DESTINATION lib/cmake/plangate)
-install(FILES scripts/cmake/gates.cmake scripts/cmake/plangate-config.cmake
+install(FILES ${PROJECT_BINARY_DIR}/gates.cmake scripts/cmake/plangate-config.cmake
   ${CMAKE_CURRENT_BINARY_DIR}/plangate-config-version.cmake DESTINATION lib/cmake/plangate)
 
 set(CPACK_GENERATOR DEB)

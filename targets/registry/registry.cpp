@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <deque>
 #include <filesystem>
 #include <map>
@@ -12,10 +13,8 @@
 #include "engine/target/lease.h"
 #include "engine/target/listed.h"
 #include "engine/target/plugin.h"
+#include "engine/target/signed/kernel_set.h"
 #include "engine/target/worker/client.h"
-#include "targets/cpu/cpu_target.h"
-#include "targets/hexagon/hexagon_target.h"
-#include "targets/xdna/xdna_target.h"
 
 namespace plangate {
 namespace {
@@ -68,19 +67,8 @@ void refuse_unused(const std::string& spec, const TargetOptions& options) {
 
 TargetOpener find_target(const std::string& spec, const TargetOptions& options, Hosting hosting) {
   check_target_name(spec);
-  if (const auto isa = cpu::isa_named_by(spec)) {
-    require_isa(*isa);
-    return [isa](const TargetSetup& setup) { return cpu::open_target(*isa, setup.pool); };
-  }
-  if (spec == "hexagon") {
-    return [kernels = hexagon::Kernels(options), hosting](const TargetSetup& setup) {
-      return kernels.open(setup, hosting == Hosting::kIsolated);
-    };
-  }
-  if (spec == "xdna-model") return xdna::model_target(options);
-  if (spec == "xdna" || spec.starts_with("xdna:"))
-    return xdna::device_target(spec == "xdna" ? "" : spec.substr(5), options);
-  if (spec.starts_with("exec:")) {
+  if (const BuiltInTarget* own = built_in_target(spec)) return own->open(spec, options, hosting);
+  if (kind_of_target(spec) == TargetKind::kWorker) {
     refuse_unused(spec, options);
     return worker({"/bin/sh", "-c", spec.substr(5)}, options, hosting);
   }
@@ -89,32 +77,59 @@ TargetOpener find_target(const std::string& spec, const TargetOptions& options, 
 
 }  // namespace
 
+const BuiltInTarget* built_in_target(std::string_view spec) {
+  const std::size_t colon = spec.find(':');
+  for (const BuiltInTarget& own : built_in_targets()) {
+    if (own.name != spec.substr(0, colon)) continue;
+    if (own.name == spec || (!own.argument.empty() && own.choices.empty()) ||
+        std::ranges::count(own.choices, spec.substr(colon + 1)) != 0)
+      return &own;
+  }
+  return nullptr;
+}
+
+TargetKind kind_of_target(std::string_view spec) {
+  if (const BuiltInTarget* own = built_in_target(spec))
+    return own->name != spec && own->choices.empty() ? TargetKind::kDriver : TargetKind::kBuiltIn;
+  if (spec.starts_with("exec:"))
+    return spec == "exec:" ? TargetKind::kUnknown : TargetKind::kWorker;
+  return spec.find('/') != std::string::npos || spec.ends_with(".so") ? TargetKind::kPlugin
+                                                                      : TargetKind::kUnknown;
+}
+
+std::vector<TargetOpener> variants_of(const std::string& spec) {
+  const BuiltInTarget* own = built_in_target(spec);
+  return own != nullptr && own->variants != nullptr ? own->variants(spec)
+                                                    : std::vector<TargetOpener>();
+}
+
+std::string target_names() {
+  std::string text;
+  for (const BuiltInTarget& own : built_in_targets()) {
+    text += fmt::format("{}{}, ", own.name, text.empty() ? " (default)" : "");
+    if (own.argument.empty()) continue;
+    text += fmt::format("{}:{}{}, ", own.name, own.argument,
+                        own.choices.empty() ? "" : " (" + join(own.choices) + ")");
+  }
+  return text + "a plug-in's path such as ./libmine.so, or exec:COMMAND";
+}
+
 void check_target_name(const std::string& spec) {
-  if (cpu::isa_named_by(spec) || spec == "hexagon" || spec == "xdna-model" || spec == "xdna" ||
-      spec.starts_with("xdna:") || (spec.starts_with("exec:") && spec.size() > 5) ||
-      is_plugin_path(spec))
-    return;
+  if (kind_of_target(spec) != TargetKind::kUnknown) return;
   refuse(Reason::kTargetUnknown,
          spec == "oracle"
              ? "the oracle is what targets are checked against, so it cannot be the target here"
              : fmt::format("there is no target \"{}\"", spec),
-         fmt::format("use cpu, cpu:ISA ({}), hexagon, xdna-model, xdna, a plug-in's path such as "
-                     "./libmine.so, or exec:COMMAND",
-                     join(enum_names(Isa{}))));
+         "use " + target_names());
 }
 
 void release_leases() { held_leases().clear(); }
 
-bool is_plugin_path(const std::string& spec) {
-  return !spec.starts_with("exec:") && !spec.starts_with("xdna:") &&
-         (spec.find('/') != std::string::npos || spec.ends_with(".so"));
-}
-
 TargetOpener target_named(const std::string& spec, const TargetOptions& options, Hosting hosting) {
   const TargetOpener open = find_target(spec, options, hosting);
-  const bool is_xdna = spec == "xdna" || spec.starts_with("xdna:");
-  if (const std::string device = options.lease.empty() && is_xdna ? "xdna" : options.lease;
-      !device.empty())
+  const BuiltInTarget* own = built_in_target(spec);
+  const std::string device(options.lease.empty() && own != nullptr ? own->lease : options.lease);
+  if (!device.empty())
     held_leases().try_emplace(device, lease_folder(), device, options.lease_timeout);
   return [open, kernels = options.kernels](TargetSetup setup) {
     if (!kernels.empty()) setup.kernels_dir = kernels;

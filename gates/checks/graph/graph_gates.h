@@ -34,14 +34,6 @@ bool expect_equal(const std::string& place, const graph::Shape& shape, graph::Fl
                   graph::Floats actual, Result& result);
 [[nodiscard]] graph::Tensors copy_of(std::span<const graph::Delivered> outputs);
 
-void graph_plan_gate(const GraphContext& context, Result& result);
-void graph_codec_gate(const GraphContext& context, Result& result);
-void graph_forward_gate(const GraphContext& context, Result& result);
-void graph_invariance_gate(const GraphContext& context, Result& result);
-void graph_launches_gate(const GraphContext& context, Result& result);
-void graph_math_gate(const GraphContext& context, Result& result);
-void edges_gate(const GraphContext& context, Result& result);
-
 // A decoder of the kind that a user writes: float32 in the source's layout, from any delivered
 // form.
 [[nodiscard]] std::vector<float> decode(const graph::Delivered& tensor);

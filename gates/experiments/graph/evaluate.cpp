@@ -18,8 +18,7 @@
 #include "gates/experiments/graph/steps.h"
 #include "gates/report/metrics.h"
 #include "targets/cpu/cpu_target.h"
-#include "targets/hexagon/cost_model.h"
-#include "targets/xdna/cost_model.h"
+#include "targets/registry/table.h"
 
 namespace plangate::experiments {
 namespace {
@@ -183,8 +182,11 @@ Json::Array profile_graphs(const graph::Model& model, const Dataset& data, Threa
       return bench::median(rounds);
     });
     const std::vector<Product> products = products_in(component, model.max_rows);
-    add("hexagon", Basis::kModelled, [&] { return hexagon::seconds_for(products, {}); });
-    add("xdna-model", Basis::kModelled, [&] { return xdna::seconds_for(products, {}); });
+    for (const BuiltInTarget& target : built_in_targets()) {
+      if (target.seconds_for != nullptr)
+        add(std::string(target.name), Basis::kModelled,
+            [&] { return target.seconds_for(products, {}); });
+    }
   }
   return rows;
 }

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,8 +11,7 @@
 #include "engine/base/progress.h"
 #include "fixtures/prompts.h"
 #include "gates/experiments/llm/steps.h"
-#include "targets/hexagon/cost_model.h"
-#include "targets/xdna/cost_model.h"
+#include "targets/registry/table.h"
 
 namespace plangate::experiments {
 namespace {
@@ -44,8 +42,10 @@ double seconds_for(Engine& engine, std::span<const Token> tokens, std::size_t at
   return bench::median(rounds);
 }
 
-void add_modelled(Json::Array& rows, const Plan& plan, const std::string& target,
-                  std::size_t prompt, const std::function<Estimate(std::size_t)>& estimate) {
+void add_modelled(Json::Array& rows, const Plan& plan, const BuiltInTarget& own,
+                  std::size_t prompt) {
+  const std::string target(own.name);
+  const auto estimate = [&](std::size_t count) { return own.estimate(plan, count, 0, {}); };
   const auto add_none = [&](const std::string& reason) {
     rows.push_back(
         Json::object({{"target", target}, {"basis", Basis::kModelled}, {"reason", reason}}));
@@ -72,10 +72,9 @@ Json::Array profile_pack(const Pack& pack, ThreadPool& pool) {
                           seconds_for(model.engine, tokens, tokens.size())),
                    row_of(model.target->name(), Basis::kMeasured, false, decoded.size(),
                           seconds_for(model.engine, decoded, 1))};
-  add_modelled(rows, plan, "hexagon", tokens.size(),
-               [&](std::size_t count) { return hexagon::estimate(plan, count, 0, {}); });
-  add_modelled(rows, plan, "xdna-model", tokens.size(),
-               [&](std::size_t count) { return xdna::estimate(plan, count, {}); });
+  for (const BuiltInTarget& target : built_in_targets()) {
+    if (target.estimate != nullptr) add_modelled(rows, plan, target, tokens.size());
+  }
   return rows;
 }
 
