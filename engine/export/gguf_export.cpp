@@ -65,9 +65,9 @@ SourceTensor with_tiled_columns(const SourceTensor& tensor, const GdnConfig& gdn
 SourceTensor in_gguf_form(const Source& source, const TensorSpec& spec) {
   const ModelConfig& config = source.config;
   SourceTensor tensor = source.tensors.at(spec.name);
-  if (spec.name.ends_with("conv1d.taps")) tensor = transpose(tensor);
-  if (spec.name.ends_with("shared_expert_gate.weight")) tensor.shape = {config.hidden};
-  if (spec.name.ends_with("linear_attn.out_proj.weight") && !config.gdn.tiled_output &&
+  if (spec.slot == Slot::kDeltaConv) tensor = transpose(tensor);
+  if (spec.slot == Slot::kSharedExpertGate) tensor.shape = {config.hidden};
+  if (spec.slot == Slot::kDeltaOut && !config.gdn.tiled_output &&
       config.gdn.key_heads != config.gdn.value_heads && config.hadamard.block == 0)
     return with_tiled_columns(tensor, config.gdn);
   const auto order = gguf_output_order(config, spec);
@@ -84,7 +84,7 @@ std::vector<Entry> entries_of(const Source& source) {
     const std::string name = gguf_name(source.config, spec);
     if (by_name.emplace(name, entries.size()).second) {
       entries.push_back({.name = name,
-                         .stacked = spec.expert && *spec.expert < source.config.moe.experts,
+                         .stacked = spec.routed,
                          .parameter = spec.use == Use::kParameter || spec.use == Use::kRouter});
     }
     entries[by_name.at(name)].parts.push_back(in_gguf_form(source, spec));

@@ -25,16 +25,15 @@ namespace {
          "keep the model as a pack");
 }
 
-std::string_view architecture_of(const Source& source) {
+const Family& exported_family(const Source& source) {
   const ModelConfig& config = source.config;
-  const bool hybrid = config.family.starts_with("qwen3_5");
-  if (config.attention.output_gate != hybrid || (config.has(Mixer::kGdn) && !hybrid) ||
-      config.attention.qk_norm != config.family.starts_with("qwen3"))
+  const Family* family = find_family(config.family);
+  if (family == nullptr) refuse_setting(source, "the family " + config.family);
+  if (config.attention.output_gate != family->output_gate.value ||
+      config.attention.qk_norm != family->qk_norm ||
+      (config.has(Mixer::kGdn) && !family->has_delta_net()))
     refuse_setting(source, fmt::format("this form of {}", config.family));
-  for (const auto& [family, architecture] : kGgufArchitectures) {
-    if (family == config.family) return architecture;
-  }
-  refuse_setting(source, "the family " + config.family);
+  return *family;
 }
 
 std::size_t attention_interval(const Source& source) {
@@ -64,7 +63,7 @@ void add_shapes(const Source& source, const std::string& prefix, GgufWriter& wri
   size("attention.value_length", config.attention.head_dim);
   size("rope.dimension_count", config.attention.rotary_dims);
   writer.add_float(prefix + "attention.layer_norm_rms_epsilon", config.norm_epsilon);
-  if (config.attention.output_gate) {
+  if (exported_family(source).has_delta_net()) {
     size("full_attention_interval", attention_interval(source));
     size("ssm.conv_kernel", config.gdn.conv_taps);
     size("ssm.group_count", config.gdn.key_heads);
@@ -226,7 +225,7 @@ void add_tokenizer(const Source& source, GgufWriter& writer) {
 }  // namespace
 
 void add_model_keys(const Source& source, GgufWriter& writer) {
-  const std::string architecture(architecture_of(source));
+  const std::string architecture(exported_family(source).gguf_architecture);
   writer.add_string("general.architecture", architecture);
   add_shapes(source, architecture + ".", writer);
   add_rope(source, architecture + ".", writer);

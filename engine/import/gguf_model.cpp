@@ -18,13 +18,23 @@
 namespace plangate {
 namespace {
 
+const Family& family_in(const Gguf& file) {
+  const std::string_view architecture = file.string("general.architecture");
+  std::vector<std::string_view> supported;
+  for (const Family& family : kFamilies) {
+    if (family.gguf_architecture == architecture) return family;
+    supported.push_back(family.gguf_architecture);
+  }
+  refuse(Reason::kArchitectureUnknown,
+         fmt::format("{}: general.architecture is \"{}\"; the supported ones are {}", file.origin(),
+                     architecture, join(supported)),
+         "use a model of one of those families");
+}
+
 class Reader {
  public:
   Reader(const Gguf& file, const TensorFiles& tensors)
-      : file_(file),
-        files_(tensors.files),
-        picker_(tensors),
-        architecture_(file.string("general.architecture")) {
+      : file_(file), files_(tensors.files), picker_(tensors), family_(family_in(file)) {
     read_config();
   }
 
@@ -50,7 +60,7 @@ class Reader {
 
  private:
   [[nodiscard]] std::string key(std::string_view name) const {
-    return fmt::format("{}.{}", architecture_, name);
+    return fmt::format("{}.{}", family_.gguf_architecture, name);
   }
   [[nodiscard]] std::size_t size(std::string_view name,
                                  std::optional<std::size_t> absent = std::nullopt) const {
@@ -66,32 +76,12 @@ class Reader {
     return size(name, absent);
   }
 
-  void read_family() {
-    std::vector<std::string_view> supported;
-    for (const auto& [family, architecture] : kGgufArchitectures) {
-      if (architecture == architecture_) config_.family = family;
-      supported.push_back(architecture);
-    }
-    if (config_.family.empty()) {
-      refuse(Reason::kArchitectureUnknown,
-             fmt::format("{}: general.architecture is \"{}\"; the supported ones are {}",
-                         file_.origin(), architecture_, join(supported)),
-             "use a model of one of those families");
-    }
-    if (!config_.family.ends_with("_moe") && size("expert_count", 0) != 0) {
-      refuse(Reason::kFeatureUnsupported,
-             fmt::format("{}: experts in the {} architecture are not supported", file_.origin(),
-                         architecture_),
-             "use a qwen3moe or qwen35moe model, or a dense one");
-    }
-  }
-
-  void read_experts(bool hybrid) {
+  void read_experts(const FamilyExperts& kind) {
     MoeConfig& moe = config_.moe;
     moe.experts = positive("expert_count");
     moe.active = size("expert_used_count");
     moe.width = size("expert_feed_forward_length");
-    moe.shared_width = hybrid ? size("expert_shared_feed_forward_length") : 0;
+    moe.shared_width = kind.shared ? size("expert_shared_feed_forward_length") : 0;
     moe.normalise = number("expert_weights_norm", 1) != 0;
     for (std::size_t layer = 0; layer < config_.layers.size(); ++layer) {
       if (picker_.has(fmt::format("blk.{}.ffn_down.weight", layer))) moe.dense_layers.insert(layer);
@@ -99,19 +89,27 @@ class Reader {
   }
 
   void read_config() {
-    read_family();
-    const bool hybrid = config_.family.starts_with("qwen3_5");
+    config_.family = family_.name;
+    if (!family_.experts && size("expert_count", 0) != 0) {
+      refuse(Reason::kFeatureUnsupported,
+             fmt::format("{}: experts in the {} architecture are not supported", file_.origin(),
+                         family_.gguf_architecture),
+             "use a qwen3moe or qwen35moe model, or a dense one");
+    }
     const std::size_t draft_blocks = size("nextn_predict_layers", 0);
     if (size("block_count") <= draft_blocks || size("block_count") > kMaxLayers)
       file_.reject(key("block_count"), fmt::format("from {} to {}", draft_blocks + 1, kMaxLayers));
-    const std::size_t interval = hybrid ? positive("full_attention_interval", 4) : 1;
+    const std::size_t interval =
+        family_.has_delta_net()
+            ? positive("full_attention_interval", family_.default_attention_interval)
+            : 1;
     for (std::size_t i = 1; i <= size("block_count") - draft_blocks; ++i)
       config_.layers.push_back(i % interval == 0 ? Mixer::kAttn : Mixer::kGdn);
 
     const SourceTensor* embedding = picker_.peek("token_embd.weight");
     config_.vocabulary = embedding != nullptr ? embedding->rows() : 1;
     config_.hidden = size("embedding_length");
-    if (config_.family.ends_with("_moe")) read_experts(hybrid);
+    if (family_.experts) read_experts(*family_.experts);
     if (config_.moe.experts == 0 || !config_.moe.dense_layers.empty())
       config_.ffn = size("feed_forward_length");
     config_.context = size("context_length");
@@ -125,16 +123,16 @@ class Reader {
     attention.head_dim = size("attention.key_length", config_.hidden / attention.heads);
     attention.rotary_dims = size("rope.dimension_count", attention.head_dim);
     attention.qkv_bias =
-        config_.family == "qwen2" || picker_.has(fmt::format("blk.{}.attn_q.bias", interval - 1));
+        family_.qkv_bias.value || picker_.has(fmt::format("blk.{}.attn_q.bias", interval - 1));
     attention.out_bias = picker_.has(fmt::format("blk.{}.attn_output.bias", interval - 1));
-    attention.qk_norm = config_.family.starts_with("qwen3");
-    attention.output_gate = hybrid;
+    attention.qk_norm = family_.qk_norm;
+    attention.output_gate = family_.output_gate.value;
     if (config_.has(Mixer::kGdn)) read_gdn();
     read_rope();
     read_stop_tokens();
     validate(config_,
              {file_.origin(), Reason::kConfigInvalid, "download or convert the file again"});
-    config_.draft_head = hybrid && draft_blocks != 0;
+    config_.draft_head = family_.has_draft_head() && draft_blocks != 0;
     if (config_.draft_head) config_.draft_head = has_whole_draft_head();
   }
 
@@ -193,31 +191,23 @@ class Reader {
     return float_tensor(spec.shape, values);
   }
 
-  SourceTensor routed_expert(const TensorSpec& spec, std::size_t expert, const std::string& name) {
-    const MoeConfig& moe = config_.moe;
-    const std::string fused = fmt::format("blk.{}.ffn_gate_up_exps.weight", spec.layer);
-    if (spec.role == Role::kExpertOut || !picker_.has(fused))
-      return picker_.take_stacked(name, expert, moe.experts, spec.shape);
-    const SourceTensor both =
-        picker_.take_stacked(fused, expert, moe.experts, {2 * moe.width, config_.hidden});
-    return slice_rows(both, spec.name.ends_with("up_proj.weight") ? moe.width : 0, spec.shape);
-  }
-
   SourceTensor neutral(const TensorSpec& spec) {
     const std::string name = gguf_name(config_, spec);
-    if (spec.expert && *spec.expert < config_.moe.experts)
-      return routed_expert(spec, *spec.expert, name);
+    if (spec.routed) {
+      const std::string both = fmt::format("blk.{}.ffn_gate_up_exps.weight", spec.layer);
+      const bool fused = spec.slot != Slot::kDown && picker_.has(both);
+      return picker_.take_expert(fused ? both : name, spec, config_.moe, fused);
+    }
     // A matrix of one row may have lost that dimension.
     if (const SourceTensor* stored = picker_.peek(name);
         stored != nullptr && stored->shape.size() == 1 && spec.use == Use::kRouter &&
         spec.shape.front() == 1)
       return slice_rows(picker_.take(name, {config_.hidden}), 0, spec.shape);
     const auto order = gguf_output_order(config_, spec);
-    if (spec.name.ends_with("conv1d.taps"))
+    if (spec.slot == Slot::kDeltaConv)
       return transpose(permute_rows(picker_.take(name, {spec.shape[1], spec.shape[0]}), order));
     SourceTensor tensor = picker_.take(name, spec.shape);
-    if (spec.name.ends_with("linear_attn.out_proj.weight") && out_is_tiled_ &&
-        !config_.gdn.tiled_output) {
+    if (spec.slot == Slot::kDeltaOut && out_is_tiled_ && !config_.gdn.tiled_output) {
       const GdnConfig gdn = config_.gdn;
       return permute_cols(tensor, [gdn](std::size_t col) {
         return gdn.tiled_slot(col / gdn.value_dim) * gdn.value_dim + col % gdn.value_dim;
@@ -230,7 +220,7 @@ class Reader {
   const Gguf& file_;
   std::vector<std::shared_ptr<const MappedFile>> files_;
   TensorPicker picker_;
-  std::string architecture_;
+  const Family& family_;
   ModelConfig config_;
   RopeSettings rope_;
   bool out_is_tiled_ = false;  // In the file.

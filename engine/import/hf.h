@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/import/families/table.h"
 #include "engine/import/rope.h"
 #include "engine/import/source.h"
 
@@ -16,7 +17,7 @@ namespace plangate {
 struct HfConfig {
   ModelConfig model;
   RopeSettings rope;
-  bool norms_add_one = false;
+  const Family& family;
 };
 
 [[nodiscard]] HfConfig read_hf_config(const Path& folder);
@@ -31,6 +32,7 @@ struct HfConfig {
 
 [[nodiscard]] Source read_hf_model(const Path& folder);
 // Sets the source's draft head from the files' mtp tensors. A refusal leaves the source as it was.
+// Requires a family that has one.
 void read_hf_draft_head(const TensorFiles& files, Source& source);
 
 inline constexpr std::string_view kGpt2Split =

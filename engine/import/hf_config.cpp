@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -16,23 +15,9 @@
 namespace plangate {
 namespace {
 
-struct Family {
-  std::string_view name;
-  bool always_qkv_bias = false;
-  bool qk_norm = false;
-  bool hybrid = false;  // Qwen3.5: DeltaNet layers, gated attention, and norms that add 1.
-  bool experts = false;
-  std::size_t default_context = 32768;
-};
-
-constexpr std::array kFamilies{
-    Family{.name = "llama", .default_context = 2048},
-    Family{.name = "qwen2", .always_qkv_bias = true},
-    Family{.name = "qwen3", .qk_norm = true},
-    Family{.name = "qwen3_5", .qk_norm = true, .hybrid = true},
-    Family{.name = "qwen3_moe", .qk_norm = true, .experts = true},
-    Family{.name = "qwen3_5_moe", .qk_norm = true, .hybrid = true, .experts = true},
-};
+bool is_on(const Switch& setting, const Field& text) {
+  return setting.key.empty() ? setting.value : text.boolean_or(setting.key, setting.value);
+}
 
 const Family& family_of(const Field& root) {
   const std::string type = root.at("model_type").string();
@@ -81,15 +66,15 @@ std::vector<Mixer> layers_of(const Field& text, const Family& family) {
     if (items.size() != layers.size())
       types->reject(fmt::format("{} long, as num_hidden_layers says", layers.size()));
     for (std::size_t i = 0; i < items.size(); ++i) {
-      if (family.hybrid && items[i].string() == "linear_attention") {
+      if (family.has_delta_net() && items[i].string() == "linear_attention") {
         layers[i] = Mixer::kGdn;
       } else if (items[i].string() != "full_attention") {
         refuse_feature(text, fmt::format("the layer type \"{}\"", items[i].string()));
       }
     }
-  } else if (family.hybrid) {
+  } else if (family.has_delta_net()) {
     const auto given = text.find("full_attention_interval");
-    const std::size_t interval = given ? given->size(1) : 4;
+    const std::size_t interval = given ? given->size(1) : family.default_attention_interval;
     for (std::size_t i = 0; i < layers.size(); ++i)
       layers[i] = (i + 1) % interval == 0 ? Mixer::kAttn : Mixer::kGdn;
   } else if (text.boolean_or("use_sliding_window", false) &&
@@ -99,15 +84,14 @@ std::vector<Mixer> layers_of(const Field& text, const Family& family) {
   return layers;
 }
 
-MoeConfig experts_of(const Field& text, const Family& family, std::size_t layers) {
+MoeConfig experts_of(const Field& text, const FamilyExperts& kind, std::size_t layers) {
   const auto count = text.find("num_local_experts");
-  MoeConfig moe{
-      .experts = (count ? *count : text.at("num_experts")).size(1, kMaxExperts),
-      .active = text.at("num_experts_per_tok").size(),
-      .width = text.at("moe_intermediate_size").size(),
-      .shared_width = family.hybrid ? text.at("shared_expert_intermediate_size").size() : 0,
-      .normalise = family.hybrid || text.boolean_or("norm_topk_prob", false)};
-  if (family.hybrid) return moe;
+  MoeConfig moe{.experts = (count ? *count : text.at("num_experts")).size(1, kMaxExperts),
+                .active = text.at("num_experts_per_tok").size(),
+                .width = text.at("moe_intermediate_size").size(),
+                .shared_width = kind.shared ? text.at("shared_expert_intermediate_size").size() : 0,
+                .normalise = is_on(kind.normalise, text)};
+  if (!kind.dense_layers) return moe;
   const auto step = text.find("decoder_sparse_step");
   const auto listed = text.find("mlp_only_layers");
   const std::vector<std::size_t> dense = listed ? listed->sizes() : std::vector<std::size_t>();
@@ -119,7 +103,7 @@ MoeConfig experts_of(const Field& text, const Family& family, std::size_t layers
 }
 
 // transformers 5 writes rope_parameters; 4 writes rope_theta beside rope_scaling, which wins.
-void read_rope(const Field& text, const Family& family, HfConfig& config) {
+void read_rope(const Field& text, HfConfig& config) {
   const auto setting = [&](std::string_view key) -> std::optional<Field> {
     for (const std::string_view group : {"rope_scaling", "rope_parameters"}) {
       const auto settings = text.find(group);
@@ -147,7 +131,7 @@ void read_rope(const Field& text, const Family& family, HfConfig& config) {
   }
 
   AttentionConfig& attention = config.model.attention;
-  const double share = number("partial_rotary_factor", family.hybrid ? 0.25 : 1);
+  const double share = number("partial_rotary_factor", config.family.default_rotary_share);
   if (!(share > 0 && share <= 1)) setting("partial_rotary_factor")->reject("above 0 and at most 1");
   attention.rotary_dims = static_cast<std::size_t>(static_cast<double>(attention.head_dim) * share);
 
@@ -196,7 +180,7 @@ HfConfig read_hf_config(const Path& folder) {
   const Field text = root.find("text_config").value_or(root);
   refuse_unsupported(root, text);
 
-  HfConfig config{.norms_add_one = family.hybrid};
+  HfConfig config{.family = family};
   ModelConfig& model = config.model;
   model.family = family.name;
   model.vocabulary = text.at("vocab_size").size(1, kMaxVocabulary);
@@ -209,9 +193,9 @@ HfConfig read_hf_config(const Path& folder) {
                            : static_cast<float>(text.at("rms_norm_eps").number());
   model.tied_head =
       root.boolean_or("tie_word_embeddings", text.boolean_or("tie_word_embeddings", false));
-  model.ffn_bias = family.name == "llama" && text.boolean_or("mlp_bias", false);
+  model.ffn_bias = is_on(family.ffn_bias, text);
   model.layers = layers_of(text, family);
-  if (family.experts) model.moe = experts_of(text, family, model.layers.size());
+  if (family.experts) model.moe = experts_of(text, *family.experts, model.layers.size());
   if (!family.experts || !model.moe.dense_layers.empty())
     model.ffn = text.at("intermediate_size").size(1, kMaxWidth);
 
@@ -220,11 +204,11 @@ HfConfig read_hf_config(const Path& folder) {
   attention.kv_heads = text.size_or("num_key_value_heads", attention.heads);
   attention.head_dim = text.find("head_dim") ? text.at("head_dim").size(1, kMaxHeadDim)
                                              : model.hidden / attention.heads;
-  attention.out_bias = !family.always_qkv_bias && text.boolean_or("attention_bias", false);
-  attention.qkv_bias = family.always_qkv_bias || attention.out_bias;
+  attention.out_bias = is_on(family.out_bias, text);
+  attention.qkv_bias = is_on(family.qkv_bias, text);
   attention.qk_norm = family.qk_norm;
-  attention.output_gate = family.hybrid && text.boolean_or("attn_output_gate", true);
-  read_rope(text, family, config);
+  attention.output_gate = is_on(family.output_gate, text);
+  read_rope(text, config);
   if (model.has(Mixer::kGdn)) {
     model.gdn = {.key_heads = text.at("linear_num_key_heads").size(),
                  .value_heads = text.at("linear_num_value_heads").size(),

@@ -26,48 +26,37 @@ std::string text_model_prefix(const TensorPicker& picker) {
   return "model.";
 }
 
-// From experts.gate_up_proj [experts][gate rows, then up rows], or experts.down_proj.
-SourceTensor fused_expert(const TensorSpec& spec, std::size_t expert, const MoeConfig& moe,
-                          const std::string& stem, TensorPicker& picker) {
-  if (spec.role == Role::kExpertOut)
-    return picker.take_stacked(stem + "down_proj", expert, moe.experts, spec.shape);
-  const SourceTensor both = picker.take_stacked(stem + "gate_up_proj", expert, moe.experts,
-                                                {2 * moe.width, spec.shape.back()});
-  return slice_rows(both, spec.name.ends_with("up_proj.weight") ? moe.width : 0, spec.shape);
-}
-
-std::string stored_name(const TensorSpec& spec, const std::string& prefix) {
-  if (!spec.in_draft_head)
-    return spec.name.starts_with("model.") ? prefix + spec.name.substr(6) : spec.name;
-  const std::string suffix = spec.name.substr(layer_tensor(spec.layer, "").size());
-  if (suffix == kDraftEmbeddingNorm) return "mtp.pre_fc_norm_embedding.weight";
-  if (suffix == kDraftHiddenNorm) return "mtp.pre_fc_norm_hidden.weight";
-  return suffix.starts_with("mtp.") ? suffix : "mtp.layers.0." + suffix;
+std::string stored_name(const TensorSpec& spec, const Family& family, const std::string& prefix) {
+  const std::string layer = spec.slot ? layer_tensor(spec.layer, "") : "";
+  const std::string own = name_in(family.hf_names, spec).value_or(spec.name.substr(layer.size()));
+  // The draft head's input and its last norm lie outside its layer.
+  if (spec.in_draft_head)
+    return spec.role == Role::kDraftIn || spec.role == Role::kHead
+               ? own
+               : std::string(family.hf_draft_layer) + own;
+  return spec.name.starts_with("model.") ? prefix + (layer + own).substr(6) : own;
 }
 
 SourceTensor neutral_tensor(const TensorSpec& spec, const HfConfig& config,
                             const std::string& prefix, TensorPicker& picker) {
-  const std::string name = stored_name(spec, prefix);
-  if (spec.expert && *spec.expert < config.model.moe.experts) {
+  const std::string name = stored_name(spec, config.family, prefix);
+  if (spec.routed) {
     const std::string stem = name.substr(0, name.rfind(".mlp.")) + ".mlp.experts.";
     if (picker.has(stem + "gate_up_proj"))
-      return fused_expert(spec, *spec.expert, config.model.moe, stem, picker);
+      return picker.take_expert(stem + (spec.slot == Slot::kDown ? "down_proj" : "gate_up_proj"),
+                                spec, config.model.moe, true);
   }
-  if (name.ends_with("linear_attn.a")) {
-    const SourceTensor logs = picker.take(name.substr(0, name.size() - 1) + "A_log", spec.shape);
-    return map_values(logs, [](float x) { return static_cast<float>(-portable_exp(x)); });
-  }
-  if (name.ends_with("conv1d.taps")) {
-    SourceTensor conv =
-        picker.take(name.substr(0, name.size() - 4) + "weight", {spec.shape[1], 1, spec.shape[0]});
+  if (spec.slot == Slot::kDeltaConv) {
+    SourceTensor conv = picker.take(name, {spec.shape[1], 1, spec.shape[0]});
     conv.shape = {spec.shape[1], spec.shape[0]};
     return transpose(conv);
   }
   SourceTensor tensor = picker.take(name, spec.shape);
-  if (config.norms_add_one && spec.name.ends_with("norm.weight") &&
-      !name.ends_with("linear_attn.norm.weight")) {
+  if (spec.slot == Slot::kDeltaDecayRate)
+    return map_values(tensor, [](float x) { return static_cast<float>(-portable_exp(x)); });
+  if (config.family.hf_norms_add_one &&
+      (spec.slot ? is_norm(*spec.slot) : spec.name == kFinalNormName))
     return map_values(tensor, [](float x) { return 1 + x; });
-  }
   return tensor;
 }
 
@@ -90,7 +79,7 @@ void check_stored_head_is_tied(const SourceTensor& embedding, const SourceTensor
 }  // namespace
 
 void read_hf_draft_head(const TensorFiles& files, Source& source) {
-  HfConfig config{.model = source.config, .norms_add_one = true};
+  HfConfig config{.model = source.config, .family = *find_family(source.config.family)};
   config.model.draft_head = true;
   TensorPicker picker(files);
   auto tensors = source.tensors;
@@ -129,7 +118,8 @@ Source read_hf_model(const Path& folder) {
            name.starts_with("lm_head.");
   });
   try {
-    if (config.norms_add_one && picker.has("mtp.fc.weight")) read_hf_draft_head(files, source);
+    if (config.family.has_draft_head() && picker.has("mtp.fc.weight"))
+      read_hf_draft_head(files, source);
   } catch (const Refusal& refusal) {
     notice(fmt::format("warning: leaving out the draft head: {}", refusal.detail()));
   }

@@ -137,7 +137,8 @@ Source read_model(const Path& path, const SourceOptions& options) {
 
 void graft_draft_head(const Path& path, Source& source) {
   ModelConfig& config = source.config;
-  if (!config.family.starts_with("qwen3_5"))
+  if (const Family* family = find_family(config.family);
+      family == nullptr || !family->has_draft_head())
     refuse(Reason::kFeatureUnsupported,
            fmt::format("an MTP head needs a qwen3_5 model, and this is {}", config.family),
            "leave out --mtp, and use --draft ngram");
@@ -156,9 +157,7 @@ void graft_draft_head(const Path& path, Source& source) {
     if (!spec.in_draft_head) continue;
     const std::string name = gguf_name(config, spec);
     source.tensors[spec.name] =
-        spec.expert && *spec.expert < config.moe.experts
-            ? picker.take_stacked(name, *spec.expert, config.moe.experts, spec.shape)
-            : picker.take(name, spec.shape);
+        spec.routed ? picker.take_expert(name, spec, config.moe) : picker.take(name, spec.shape);
   }
   std::ranges::copy(file.tensors().files, std::back_inserter(source.files));
 }

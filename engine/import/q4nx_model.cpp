@@ -3,11 +3,9 @@
 // rows.
 #include <fmt/core.h>
 
-#include <array>
 #include <set>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "engine/import/hf.h"
@@ -18,23 +16,9 @@
 namespace plangate {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kDeltaNetNames{{
-    {"linear_attn.in_proj_qkv.weight", "linear_attn.qkv_proj.weight"},
-    {"linear_attn.in_proj_z.weight", "self_attn.gate_proj.weight"},
-    {"linear_attn.in_proj_a.weight", "linear_attn.ssm_alpha_proj.weight"},
-    {"linear_attn.in_proj_b.weight", "linear_attn.ssm_beta_proj.weight"},
-    {"linear_attn.conv1d.taps", "linear_attn.ssm_conv1d.weight"},
-    {"linear_attn.a", "linear_attn.ssm_a"},
-    {"linear_attn.dt_bias", "linear_attn.ssm_dt.bias"},
-    {"linear_attn.norm.weight", "linear_attn.ssm_norm.weight"},
-    {"linear_attn.out_proj.weight", "linear_attn.ssm_out_proj.weight"},
-}};
-
-std::string q4nx_name(const TensorSpec& spec) {
-  for (const auto& [neutral, own] : kDeltaNetNames) {
-    if (spec.name.ends_with(neutral)) return layer_tensor(spec.layer, own);
-  }
-  return spec.name;
+std::string q4nx_name(const TensorSpec& spec, const Family& family) {
+  const auto own = name_in(family.q4nx_names, spec);
+  return own ? layer_tensor(spec.layer, *own) : spec.name;
 }
 
 // Some packs keep an unrounded copy of a small matrix beside its chunks.
@@ -44,13 +28,13 @@ std::string float_copy_of(const std::string& name) {
 
 SourceTensor neutral(const TensorSpec& spec, const ModelConfig& config, const Q4nxFile& file,
                      TensorPicker& picker) {
-  std::string name = q4nx_name(spec);
+  std::string name = q4nx_name(spec, *find_family(config.family));
   if (spec.use == Use::kSensitive && picker.has(float_copy_of(name))) name = float_copy_of(name);
   const SafeTensor* stored = file.file().find(name);
   SourceTensor tensor = stored != nullptr && Q4nxFile::is_chunked(*stored)
                             ? file.matrix(*stored, spec.shape, spec.role == Role::kFfnOut)
                             : picker.take(name, spec.shape);
-  if (!config.attention.output_gate || name.find(".q_proj.") == std::string::npos) return tensor;
+  if (!config.attention.output_gate || spec.slot != Slot::kQuery) return tensor;
   // The file has all queries, then all gates.
   const auto order = [dim = config.attention.head_dim,
                       width = config.attention.query_width()](std::size_t row) {
@@ -109,7 +93,7 @@ Source read_q4nx_model(const Path& folder, const SourceOptions& options) {
                 .files = {files.files.front(), file.mapping()}};
   std::set<std::string, std::less<>> expected;
   for (const TensorSpec& spec : tensor_table(config.model)) {
-    expected.insert(q4nx_name(spec));
+    expected.insert(q4nx_name(spec, config.family));
     source.tensors[spec.name] =
         spec.name == kRopeName
             ? float_tensor(spec.shape,

@@ -144,9 +144,12 @@ SourceTensor TensorPicker::take(std::string_view name, const std::vector<std::si
   return tensor;
 }
 
-SourceTensor TensorPicker::take_stacked(std::string_view name, std::size_t index, std::size_t count,
-                                        const std::vector<std::size_t>& shape) {
-  return slice_rows(take(name, {count, shape.front(), shape.back()}), index * shape.front(), shape);
+SourceTensor TensorPicker::take_expert(std::string_view name, const TensorSpec& spec,
+                                       const MoeConfig& moe, bool fused) {
+  const std::size_t rows = spec.shape.front() * (fused && spec.slot != Slot::kDown ? 2 : 1);
+  const std::size_t first =
+      spec.expert.value() * rows + (fused && spec.slot == Slot::kUp ? moe.width : 0);
+  return slice_rows(take(name, {moe.experts, rows, spec.shape.back()}), first, spec.shape);
 }
 
 void TensorPicker::refuse_leftovers(const std::function<bool(std::string_view)>& matters) const {

@@ -17,7 +17,7 @@
 #include "engine/base/files.h"
 #include "engine/container/tiles.h"
 #include "engine/import/rope.h"
-#include "engine/plan/config.h"
+#include "engine/plan/tensor_table.h"
 #include "engine/text/spec.h"
 
 namespace plangate {
@@ -83,9 +83,10 @@ class TensorPicker {
   [[nodiscard]] const SourceTensor* peek(std::string_view name) const;
   // A tensor may be taken more than once.
   [[nodiscard]] SourceTensor take(std::string_view name, const std::vector<std::size_t>& shape);
-  // One of the tensors that are stacked along the first dimension of `name`.
-  [[nodiscard]] SourceTensor take_stacked(std::string_view name, std::size_t index,
-                                          std::size_t count, const std::vector<std::size_t>& shape);
+  // A routed expert's matrix, from those stacked along the first dimension of `name`. With `fused`,
+  // each expert's gate rows are followed there by its up rows.
+  [[nodiscard]] SourceTensor take_expert(std::string_view name, const TensorSpec& spec,
+                                         const MoeConfig& moe, bool fused = false);
   // Refuses the first tensor not taken for which `matters` holds.
   void refuse_leftovers(const std::function<bool(std::string_view)>& matters) const;
 

@@ -88,10 +88,11 @@ class StepTable {
   void fill() {
     add(Role::kEmbed, OpKind::kEmbed);
     if (plan_.model.hadamard.embedding) add(Role::kEmbed, OpKind::kHadamard);
-    for (std::size_t i = 0; i < plan_.model.layers.size(); ++i) {
-      const LayerPlan& layer = plan_.layers[i];
-      layer.role == Mixer::kAttn ? attention(layer) : gdn(layer);
-      plan_.model.has_experts(i) ? experts(layer) : ffn(layer);
+    for (const LayerSpec& spec : layer_specs(plan_.model)) {
+      if (spec.in_draft_head) continue;
+      const LayerPlan& layer = plan_.layers[spec.index];
+      spec.mixer == Mixer::kAttn ? attention(layer, spec.attention) : gdn(layer);
+      spec.has_experts() ? experts(layer) : ffn(layer, spec.ffn_bias);
     }
     add(Role::kHead, OpKind::kRmsNorm);
     rotation(plan_.head);
@@ -121,8 +122,7 @@ class StepTable {
       add(role, launch.op);
     }
   }
-  void attention(const LayerPlan& layer) {
-    const AttentionConfig& config = plan_.model.attention;
+  void attention(const LayerPlan& layer, const AttentionConfig& config) {
     add(Role::kAttnIn, OpKind::kRmsNorm);
     projections(layer, Role::kAttnIn);
     if (config.qkv_bias) add(Role::kAttnIn, OpKind::kAdd);
@@ -142,10 +142,10 @@ class StepTable {
     projections(layer, Role::kGdnOut);
     add(Role::kGdnOut, OpKind::kAdd);
   }
-  void ffn(const LayerPlan& layer) {
+  void ffn(const LayerPlan& layer, bool bias) {
     add(Role::kFfnIn, OpKind::kRmsNorm);
     projections(layer, Role::kFfnIn);
-    if (plan_.model.ffn_bias) add(Role::kFfnIn, OpKind::kAdd);
+    if (bias) add(Role::kFfnIn, OpKind::kAdd);
     add(Role::kFfnOut, OpKind::kSiluGate);
     projections(layer, Role::kFfnOut);
     add(Role::kFfnOut, OpKind::kAdd);
@@ -174,8 +174,7 @@ Plan derive_plan(const ModelConfig& config, std::span<const TensorInfo> index,
   Plan plan{.model = config,
             .policy = policy,
             .head = {Role::kHead, OpKind::kLmHead, {std::string(head_name(config))}}};
-  for (const Mixer mixer : config.layers) plan.layers.push_back({mixer, {}});
-  if (config.draft_head) plan.layers.push_back({Mixer::kAttn, {}});
+  for (const LayerSpec& layer : layer_specs(config)) plan.layers.push_back({layer.mixer, {}});
   std::vector<std::size_t> layer_bytes(plan.layers.size());
   std::vector<TensorInfo> twins;
   Inputs inputs;

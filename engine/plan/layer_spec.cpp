@@ -46,6 +46,10 @@ std::string_view suffix_of(Slot slot) {
 
 }  // namespace
 
+bool is_norm(Slot slot) {
+  return slot != Slot::kDeltaNorm && suffix_of(slot).ends_with("norm.weight");
+}
+
 std::string LayerSpec::tensor(Slot slot, std::optional<std::size_t> expert) const {
   const bool in_network = slot == Slot::kGate || slot == Slot::kUp || slot == Slot::kDown;
   const std::string network = !in_network              ? ""

@@ -43,6 +43,9 @@ enum class Slot {
   kDraftNorm,
 };
 
+// Whether it scales a norm of the residual stream, or of queries or keys.
+[[nodiscard]] bool is_norm(Slot slot);
+
 // A layer is a mixer and then a feed-forward network, each after a norm and with a residual.
 struct LayerSpec {
   // The tensor's name in a pack. An expert has its own kGate, kUp and kDown, and the shared one is

@@ -5,7 +5,6 @@
 
 #include <optional>
 #include <set>
-#include <span>
 #include <utility>
 
 #include "engine/container/container.h"
@@ -13,97 +12,79 @@
 namespace plangate {
 namespace {
 
-struct LayerRows {
-  std::vector<TensorSpec>& table;
-  std::size_t layer;
-  std::optional<std::size_t> expert;
+class LayerRows {
+ public:
+  LayerRows(std::vector<TensorSpec>& table, const LayerSpec& layer, std::size_t hidden)
+      : table_(table), layer_(layer), hidden_(hidden) {}
 
-  void add(std::string_view suffix, std::vector<std::size_t> shape, Use use, Role role) const {
-    table.push_back({layer_tensor(layer, suffix), std::move(shape), use, static_cast<int>(layer),
-                     role, expert});
+  void fill() {
+    if (layer_.in_draft_head) {
+      add(Slot::kDraftEmbeddingNorm, {hidden_}, Role::kDraftIn);
+      add(Slot::kDraftHiddenNorm, {hidden_}, Role::kDraftIn);
+      projection(Slot::kDraftJoin, hidden_, 2 * hidden_, Role::kDraftIn);
+    }
+    layer_.mixer == Mixer::kAttn ? attention(layer_.attention) : gdn(layer_.gdn);
+    add(Slot::kFeedForwardNorm, {hidden_}, layer_.has_experts() ? Role::kRouter : Role::kFfnIn);
+    layer_.has_experts() ? experts(layer_.moe) : network(layer_.ffn, Role::kFfnIn, Role::kFfnOut);
+    if (layer_.in_draft_head) add(Slot::kDraftNorm, {hidden_}, Role::kHead);
   }
-  void parameter(std::string_view suffix, std::size_t size, Role role) const {
-    add(suffix, {size}, Use::kParameter, role);
+
+ private:
+  void add(Slot slot, std::vector<std::size_t> shape, Role role, Use use = Use::kParameter,
+           bool bias = false) {
+    const std::string name = layer_.tensor(slot, expert_);
+    table_.push_back({bias ? bias_name(name) : name, std::move(shape), use, layer_.index, role,
+                      slot, bias, expert_, expert_ && *expert_ < layer_.moe.experts,
+                      layer_.in_draft_head});
   }
-  void projection(std::string_view suffix, std::size_t rows, std::size_t cols, Role role,
-                  bool bias = false) const {
-    add(suffix, {rows, cols}, Use::kProjection, role);
-    if (bias) parameter(bias_name(suffix), rows, role);
+  void projection(Slot slot, std::size_t rows, std::size_t cols, Role role, bool bias = false) {
+    add(slot, {rows, cols}, role, Use::kProjection);
+    if (bias) add(slot, {rows}, role, Use::kParameter, true);
   }
+  void attention(const AttentionConfig& a) {
+    add(Slot::kMixerNorm, {hidden_}, Role::kAttnIn);
+    projection(Slot::kQuery, a.query_width() * (a.output_gate ? 2 : 1), hidden_, Role::kAttnIn,
+               a.qkv_bias);
+    projection(Slot::kKey, a.kv_width(), hidden_, Role::kAttnIn, a.qkv_bias);
+    projection(Slot::kValue, a.kv_width(), hidden_, Role::kAttnIn, a.qkv_bias);
+    if (a.qk_norm) {
+      add(Slot::kQueryNorm, {a.head_dim}, Role::kAttn);
+      add(Slot::kKeyNorm, {a.head_dim}, Role::kAttn);
+    }
+    projection(Slot::kAttentionOut, hidden_, a.query_width(), Role::kAttnOut, a.out_bias);
+  }
+  void gdn(const GdnConfig& g) {
+    add(Slot::kMixerNorm, {hidden_}, Role::kGdnIn);
+    projection(Slot::kDeltaIn, g.channels(), hidden_, Role::kGdnIn);
+    projection(Slot::kDeltaGate, g.value_width(), hidden_, Role::kGdnIn);
+    add(Slot::kDeltaDecay, {g.value_heads, hidden_}, Role::kGdnIn, Use::kSensitive);
+    add(Slot::kDeltaBeta, {g.value_heads, hidden_}, Role::kGdnIn, Use::kSensitive);
+    add(Slot::kDeltaConv, {g.conv_taps, g.channels()}, Role::kGdn);
+    add(Slot::kDeltaDecayRate, {g.value_heads}, Role::kGdn);
+    add(Slot::kDeltaDecayBias, {g.value_heads}, Role::kGdn);
+    add(Slot::kDeltaNorm, {g.value_dim}, Role::kGdnOut);
+    projection(Slot::kDeltaOut, hidden_, g.value_width(), Role::kGdnOut);
+  }
+  void network(std::size_t width, Role in, Role out) {
+    projection(Slot::kGate, width, hidden_, in, layer_.ffn_bias);
+    projection(Slot::kUp, width, hidden_, in, layer_.ffn_bias);
+    projection(Slot::kDown, hidden_, width, out, layer_.ffn_bias);
+  }
+  void experts(const MoeConfig& moe) {
+    const bool shared = moe.shared_width != 0;
+    add(Slot::kRouter, {moe.experts, hidden_}, Role::kRouter, Use::kRouter);
+    if (shared) add(Slot::kSharedExpertGate, {1, hidden_}, Role::kRouter, Use::kRouter);
+    for (expert_ = 0; *expert_ < moe.experts + (shared ? 1 : 0); ++*expert_)
+      network(*expert_ < moe.experts ? moe.width : moe.shared_width, Role::kExpertIn,
+              Role::kExpertOut);
+    expert_.reset();
+  }
+
+  std::vector<TensorSpec>& table_;
+  const LayerSpec& layer_;
+  std::size_t hidden_;
+  std::optional<std::size_t> expert_;
 };
-
-void add_attention(const LayerRows& rows, const ModelConfig& config) {
-  const AttentionConfig& a = config.attention;
-  rows.parameter("input_layernorm.weight", config.hidden, Role::kAttnIn);
-  rows.projection("self_attn.q_proj.weight", a.query_width() * (a.output_gate ? 2 : 1),
-                  config.hidden, Role::kAttnIn, a.qkv_bias);
-  rows.projection("self_attn.k_proj.weight", a.kv_width(), config.hidden, Role::kAttnIn,
-                  a.qkv_bias);
-  rows.projection("self_attn.v_proj.weight", a.kv_width(), config.hidden, Role::kAttnIn,
-                  a.qkv_bias);
-  if (a.qk_norm) {
-    rows.parameter("self_attn.q_norm.weight", a.head_dim, Role::kAttn);
-    rows.parameter("self_attn.k_norm.weight", a.head_dim, Role::kAttn);
-  }
-  rows.projection("self_attn.o_proj.weight", config.hidden, a.query_width(), Role::kAttnOut,
-                  a.out_bias);
-}
-
-void add_gdn(const LayerRows& rows, const ModelConfig& config) {
-  const GdnConfig& g = config.gdn;
-  rows.parameter("input_layernorm.weight", config.hidden, Role::kGdnIn);
-  rows.projection("linear_attn.in_proj_qkv.weight", g.channels(), config.hidden, Role::kGdnIn);
-  rows.projection("linear_attn.in_proj_z.weight", g.value_width(), config.hidden, Role::kGdnIn);
-  rows.add("linear_attn.in_proj_a.weight", {g.value_heads, config.hidden}, Use::kSensitive,
-           Role::kGdnIn);
-  rows.add("linear_attn.in_proj_b.weight", {g.value_heads, config.hidden}, Use::kSensitive,
-           Role::kGdnIn);
-  rows.add("linear_attn.conv1d.taps", {g.conv_taps, g.channels()}, Use::kParameter, Role::kGdn);
-  rows.parameter("linear_attn.a", g.value_heads, Role::kGdn);
-  rows.parameter("linear_attn.dt_bias", g.value_heads, Role::kGdn);
-  rows.parameter("linear_attn.norm.weight", g.value_dim, Role::kGdnOut);
-  rows.projection("linear_attn.out_proj.weight", config.hidden, g.value_width(), Role::kGdnOut);
-}
-
-void add_ffn(const LayerRows& rows, const ModelConfig& config, std::size_t width) {
-  const std::string prefix = ffn_prefix(config, rows.expert);
-  const Role in = rows.expert ? Role::kExpertIn : Role::kFfnIn;
-  const Role out = rows.expert ? Role::kExpertOut : Role::kFfnOut;
-  const bool bias = config.ffn_bias && !rows.expert;
-  rows.projection(prefix + "gate_proj.weight", width, config.hidden, in, bias);
-  rows.projection(prefix + "up_proj.weight", width, config.hidden, in, bias);
-  rows.projection(prefix + "down_proj.weight", config.hidden, width, out, bias);
-}
-
-void add_experts(const LayerRows& rows, const ModelConfig& config) {
-  const MoeConfig& moe = config.moe;
-  rows.add("mlp.gate.weight", {moe.experts, config.hidden}, Use::kRouter, Role::kRouter);
-  if (moe.shared_width != 0)
-    rows.add("mlp.shared_expert_gate.weight", {1, config.hidden}, Use::kRouter, Role::kRouter);
-  for (std::size_t expert = 0; expert < moe.experts; ++expert)
-    add_ffn({rows.table, rows.layer, expert}, config, moe.width);
-  if (moe.shared_width != 0)
-    add_ffn({rows.table, rows.layer, moe.experts}, config, moe.shared_width);
-}
-
-void add_layer(const LayerRows& rows, const ModelConfig& config, Mixer mixer) {
-  (mixer == Mixer::kAttn ? add_attention : add_gdn)(rows, config);
-  const bool experts = config.has_experts(rows.layer);
-  rows.parameter("post_attention_layernorm.weight", config.hidden,
-                 experts ? Role::kRouter : Role::kFfnIn);
-  experts ? add_experts(rows, config) : add_ffn(rows, config, config.ffn);
-}
-
-void add_draft_head(std::vector<TensorSpec>& table, const ModelConfig& config) {
-  const std::size_t first = table.size();
-  const LayerRows rows{table, config.layers.size()};
-  rows.parameter(kDraftEmbeddingNorm, config.hidden, Role::kDraftIn);
-  rows.parameter(kDraftHiddenNorm, config.hidden, Role::kDraftIn);
-  rows.projection(kDraftJoin, config.hidden, 2 * config.hidden, Role::kDraftIn);
-  add_layer(rows, config, Mixer::kAttn);
-  rows.parameter(kDraftNorm, config.hidden, Role::kHead);
-  for (TensorSpec& spec : std::span(table).subspan(first)) spec.in_draft_head = true;
-}
 
 std::vector<TensorSpec> table_without_signs(const ModelConfig& config) {
   const std::vector<std::size_t> words{config.vocabulary, config.hidden};
@@ -115,12 +96,14 @@ std::vector<TensorSpec> table_without_signs(const ModelConfig& config) {
                    Use::kParameter,
                    kNoLayer,
                    Role::kAttn});
-  for (std::size_t layer = 0; layer < config.layers.size(); ++layer)
-    add_layer({table, layer}, config, config.layers[layer]);
+  const std::vector<LayerSpec> layers = layer_specs(config);
+  for (const LayerSpec& layer : layers) {
+    if (!layer.in_draft_head) LayerRows(table, layer, config.hidden).fill();
+  }
   table.push_back(
       {std::string(kFinalNormName), {config.hidden}, Use::kParameter, kNoLayer, Role::kHead});
   table.push_back({std::string(head_name(config)), words, Use::kProjection, kNoLayer, Role::kHead});
-  if (config.draft_head) add_draft_head(table, config);
+  if (config.draft_head) LayerRows(table, layers.back(), config.hidden).fill();
   return table;
 }
 

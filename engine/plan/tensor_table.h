@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "engine/contract/ops.h"
-#include "engine/plan/config.h"
+#include "engine/plan/layer_spec.h"
 
 namespace plangate {
 
@@ -29,7 +29,10 @@ struct TensorSpec {
   Use use;
   int layer;
   Role role;
+  std::optional<Slot> slot;  // Nothing outside the layers. A bias has its matrix's.
+  bool bias = false;
   std::optional<std::size_t> expert;  // The shared one is numbered after the others.
+  bool routed = false;                // Its expert is not the shared one.
   bool in_draft_head = false;
 };
 

@@ -43,12 +43,12 @@ Tensor Layers::embed(std::span<const Token> tokens) const {
 }
 
 Tensor Layers::layer(std::size_t index, const Tensor& x, std::vector<Size> lengths) {
-  layer_ = index;
+  layer_ = layer_specs(config_).at(index);
   lengths_ = std::move(lengths);
-  const Tensor y = norm(x, name("input_layernorm.weight"));
-  const Tensor mixed = x + (config_.layers[layer_] == Mixer::kAttn ? attention(y) : delta_net(y));
-  const Tensor z = norm(mixed, name("post_attention_layernorm.weight"));
-  return mixed + (config_.has_experts(layer_) ? experts(z) : feed_forward(z, "mlp."));
+  const Tensor y = norm(x, layer_.tensor(Slot::kMixerNorm));
+  const Tensor mixed = x + (layer_.mixer == Mixer::kAttn ? attention(y) : delta_net(y));
+  const Tensor z = norm(mixed, layer_.tensor(Slot::kFeedForwardNorm));
+  return mixed + (layer_.has_experts() ? experts(z) : feed_forward(z, {}));
 }
 
 Tensor Layers::head(const Tensor& x) const {
@@ -56,15 +56,15 @@ Tensor Layers::head(const Tensor& x) const {
 }
 
 Tensor Layers::attention(const Tensor& y) const {
-  const AttentionConfig& a = config_.attention;
+  const AttentionConfig& a = layer_.attention;
   const Size dim = of(a.head_dim);
-  const Tensor both = linear(y, name("self_attn.q_proj.weight")).view({y.size(0), of(a.heads), -1});
+  const Tensor both = linear(y, layer_.tensor(Slot::kQuery)).view({y.size(0), of(a.heads), -1});
   Tensor q = both.narrow(2, 0, dim);
-  Tensor k = linear(y, name("self_attn.k_proj.weight")).view({y.size(0), -1, dim});
-  Tensor v = linear(y, name("self_attn.v_proj.weight")).view({y.size(0), -1, dim});
+  Tensor k = linear(y, layer_.tensor(Slot::kKey)).view({y.size(0), -1, dim});
+  Tensor v = linear(y, layer_.tensor(Slot::kValue)).view({y.size(0), -1, dim});
   if (a.qk_norm) {
-    q = norm(q, name("self_attn.q_norm.weight"));
-    k = norm(k, name("self_attn.k_norm.weight"));
+    q = norm(q, layer_.tensor(Slot::kQueryNorm));
+    k = norm(k, layer_.tensor(Slot::kKeyNorm));
   }
   k = k.repeat_interleave(of(a.heads / a.kv_heads), 1);
   v = v.repeat_interleave(of(a.heads / a.kv_heads), 1);
@@ -75,27 +75,27 @@ Tensor Layers::attention(const Tensor& y) const {
     return scores.masked_fill(future, -INFINITY).softmax(-1).matmul(heads(v)).transpose(0, 1);
   });
   if (a.output_gate) mixed = mixed * both.narrow(2, dim, dim).sigmoid();
-  return linear(mixed.flatten(1), name("self_attn.o_proj.weight"));
+  return linear(mixed.flatten(1), layer_.tensor(Slot::kAttentionOut));
 }
 
 // x is [heads][positions][head_dim].
 Tensor Layers::rope(const Tensor& x) const {
-  const Size pairs = of(config_.attention.rotary_dims / 2);
+  const Size pairs = of(layer_.attention.rotary_dims / 2);
   // Models are trained with angles that are rounded to float32.
   const Tensor angles = (at::arange(x.size(1), at::kDouble).unsqueeze(1) * whole(kRopeName))
                             .to(at::kFloat)
                             .to(at::kDouble);
-  const Tensor cos = (angles.cos() * config_.attention.rope_gain).to(type_);
-  const Tensor sin = (angles.sin() * config_.attention.rope_gain).to(type_);
+  const Tensor cos = (angles.cos() * layer_.attention.rope_gain).to(type_);
+  const Tensor sin = (angles.sin() * layer_.attention.rope_gain).to(type_);
   const Tensor u = x.narrow(2, 0, pairs);
   const Tensor v = x.narrow(2, pairs, pairs);
   return at::cat({u * cos - v * sin, v * cos + u * sin, x.slice(2, 2 * pairs)}, 2);
 }
 
 Tensor Layers::delta_net(const Tensor& y) const {
-  const GdnConfig& g = config_.gdn;
-  const Tensor inputs = linear(y, name("linear_attn.in_proj_qkv.weight"));
-  const Tensor taps = whole(name("linear_attn.conv1d.taps"));
+  const GdnConfig& g = layer_.gdn;
+  const Tensor inputs = linear(y, layer_.tensor(Slot::kDeltaIn));
+  const Tensor taps = whole(layer_.tensor(Slot::kDeltaConv));
   const Tensor convolved = at::silu(by_sequence([&](Size first, Size length) {
     const Tensor padded =
         at::constant_pad_nd(inputs.narrow(0, first, length), {0, 0, taps.size(0) - 1, 0});
@@ -110,10 +110,11 @@ Tensor Layers::delta_net(const Tensor& y) const {
   const Tensor q = key_heads(0) / std::sqrt(g.key_dim);
   const Tensor k = key_heads(key_width);
   const Tensor v = convolved.slice(1, 2 * key_width).reshape({y.size(0), -1, of(g.value_dim)});
-  const Tensor beta = linear(y, name("linear_attn.in_proj_b.weight")).sigmoid();
+  const Tensor beta = linear(y, layer_.tensor(Slot::kDeltaBeta)).sigmoid();
   const Tensor steps = at::softplus(
-      linear(y, name("linear_attn.in_proj_a.weight")) + whole(name("linear_attn.dt_bias")), 1, 700);
-  const Tensor alpha = (whole(name("linear_attn.a")) * steps).exp();
+      linear(y, layer_.tensor(Slot::kDeltaDecay)) + whole(layer_.tensor(Slot::kDeltaDecayBias)), 1,
+      700);
+  const Tensor alpha = (whole(layer_.tensor(Slot::kDeltaDecayRate)) * steps).exp();
 
   Tensor out = by_sequence([&](Size first, Size length) {
     Tensor state = at::zeros({of(g.value_heads), of(g.key_dim), of(g.value_dim)}, type_);
@@ -126,22 +127,22 @@ Tensor Layers::delta_net(const Tensor& y) const {
     }
     return at::stack(read);
   });
-  out = norm(out, name("linear_attn.norm.weight")) *
-        at::silu(linear(y, name("linear_attn.in_proj_z.weight"))).view(out.sizes());
+  out = norm(out, layer_.tensor(Slot::kDeltaNorm)) *
+        at::silu(linear(y, layer_.tensor(Slot::kDeltaGate))).view(out.sizes());
   if (g.tiled_output)
     out = out.view({y.size(0), of(g.key_heads), -1, of(g.value_dim)}).transpose(1, 2);
-  return linear(out.flatten(1), name("linear_attn.out_proj.weight"));
+  return linear(out.flatten(1), layer_.tensor(Slot::kDeltaOut));
 }
 
-Tensor Layers::feed_forward(const Tensor& y, const std::string& prefix) const {
-  return linear(at::silu(linear(y, name(prefix + "gate_proj.weight"))) *
-                    linear(y, name(prefix + "up_proj.weight")),
-                name(prefix + "down_proj.weight"));
+Tensor Layers::feed_forward(const Tensor& y, std::optional<std::size_t> expert) const {
+  return linear(at::silu(linear(y, layer_.tensor(Slot::kGate, expert))) *
+                    linear(y, layer_.tensor(Slot::kUp, expert)),
+                layer_.tensor(Slot::kDown, expert));
 }
 
 Tensor Layers::experts(const Tensor& y) const {
-  const MoeConfig& moe = config_.moe;
-  const auto kept = linear(y, name("mlp.gate.weight")).softmax(-1).topk(of(moe.active));
+  const MoeConfig& moe = layer_.moe;
+  const auto kept = linear(y, layer_.tensor(Slot::kRouter)).softmax(-1).topk(of(moe.active));
   const Tensor& top = std::get<0>(kept);
   const Tensor weights = moe.normalise ? top / top.sum(-1, true) : top;
   Tensor sum = at::zeros_like(y);
@@ -149,13 +150,13 @@ Tensor Layers::experts(const Tensor& y) const {
     const Tensor chose = std::get<1>(kept) == of(expert);
     const Tensor users = chose.any(1).nonzero().flatten();
     if (users.numel() == 0) continue;
-    sum.index_add_(0, users,
-                   feed_forward(y.index_select(0, users), ffn_prefix(config_, expert)) *
-                       weights.masked_select(chose).unsqueeze(1));
+    sum.index_add_(
+        0, users,
+        feed_forward(y.index_select(0, users), expert) * weights.masked_select(chose).unsqueeze(1));
   }
   if (moe.shared_width == 0) return sum;
-  return sum + linear(y, name("mlp.shared_expert_gate.weight")).sigmoid() *
-                   feed_forward(y, "mlp.shared_expert.");
+  return sum +
+         linear(y, layer_.tensor(Slot::kSharedExpertGate)).sigmoid() * feed_forward(y, moe.experts);
 }
 
 Tensor Layers::transform(const Tensor& x) const {
@@ -201,7 +202,5 @@ Tensor Layers::whole(std::string_view weight) const {
 const SourceTensor& Layers::tensor(std::string_view weight) const {
   return source_.tensors.at(std::string(weight));
 }
-
-std::string Layers::name(std::string_view suffix) const { return layer_tensor(layer_, suffix); }
 
 }  // namespace plangate::oracle

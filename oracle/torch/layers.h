@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -46,21 +46,20 @@ class Layers {
   [[nodiscard]] Tensor attention(const Tensor& y) const;
   [[nodiscard]] Tensor rope(const Tensor& x) const;
   [[nodiscard]] Tensor delta_net(const Tensor& y) const;
-  [[nodiscard]] Tensor feed_forward(const Tensor& y, const std::string& prefix) const;
+  [[nodiscard]] Tensor feed_forward(const Tensor& y, std::optional<std::size_t> expert) const;
   [[nodiscard]] Tensor experts(const Tensor& y) const;
   [[nodiscard]] Tensor linear(Tensor x, std::string_view weight) const;
   [[nodiscard]] Tensor transform(const Tensor& x) const;
   [[nodiscard]] Tensor norm(const Tensor& x, std::string_view weight) const;
   [[nodiscard]] Tensor by_sequence(const std::function<Tensor(Size, Size)>& part) const;
   [[nodiscard]] const SourceTensor& tensor(std::string_view weight) const;
-  [[nodiscard]] std::string name(std::string_view suffix) const;
 
   const Source& source_;
   const ModelConfig& config_;
   at::ScalarType type_;
   Tensor hadamard_;
   std::vector<Size> lengths_;
-  std::size_t layer_ = 0;
+  LayerSpec layer_;
 };
 
 }  // namespace plangate::oracle

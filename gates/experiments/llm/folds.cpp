@@ -8,7 +8,7 @@
 
 namespace plangate::experiments {
 
-std::vector<TensorSpec> layer_specs(const ModelConfig& config, std::size_t layer) {
+std::vector<TensorSpec> tensors_of_layer(const ModelConfig& config, std::size_t layer) {
   std::vector<TensorSpec> specs = tensor_table(config);
   std::erase_if(specs,
                 [&](const TensorSpec& spec) { return spec.layer != static_cast<int>(layer); });
@@ -20,19 +20,20 @@ bool takes_scheme(const TensorSpec& spec) {
 }
 
 std::vector<FoldSite> fold_sites(const ModelConfig& config, std::size_t layer) {
-  const std::vector<TensorSpec> specs = layer_specs(config, layer);
+  const std::vector<TensorSpec> specs = tensors_of_layer(config, layer);
+  const LayerSpec own = layer_specs(config).at(layer);
   const auto find = [&](const std::string& name) {
     return std::ranges::find(specs, name, &TensorSpec::name);
   };
   std::vector<FoldSite> sites;
-  const auto add = [&](const std::string& suffix, std::initializer_list<Role> roles,
+  const auto add = [&](Slot slot, std::initializer_list<Role> roles,
                        std::optional<std::size_t> expert,
                        const std::function<std::size_t(std::size_t)>& channel = std::identity()) {
-    const auto producer = find(layer_tensor(layer, suffix));
+    const auto producer = find(own.tensor(slot, expert));
     FoldSite site{.producer = producer->name,
                   .channels = producer->shape.front(),
                   .from_matrix = producer->use != Use::kParameter,
-                  .crosses_cache = producer->name.ends_with("v_proj.weight")};
+                  .crosses_cache = slot == Slot::kValue};
     if (find(bias_name(site.producer)) != specs.end()) site.bias = bias_name(site.producer);
     for (const TensorSpec& spec : specs) {
       if (spec.use == Use::kParameter || std::ranges::count(roles, spec.role) == 0 ||
@@ -46,20 +47,19 @@ std::vector<FoldSite> fold_sites(const ModelConfig& config, std::size_t layer) {
     sites.push_back(std::move(site));
   };
 
-  add("input_layernorm.weight", {Role::kAttnIn, Role::kGdnIn}, {});
-  if (config.layers[layer] == Mixer::kAttn) {
-    const AttentionConfig& a = config.attention;
-    add("self_attn.v_proj.weight", {Role::kAttnOut}, {}, [&](std::size_t col) {
+  add(Slot::kMixerNorm, {Role::kAttnIn, Role::kGdnIn}, {});
+  if (own.mixer == Mixer::kAttn) {
+    const AttentionConfig& a = own.attention;
+    add(Slot::kValue, {Role::kAttnOut}, {}, [&](std::size_t col) {
       return col / a.head_dim / (a.heads / a.kv_heads) * a.head_dim + col % a.head_dim;
     });
   } else {
-    add("linear_attn.norm.weight", {Role::kGdnOut}, {},
-        [&](std::size_t col) { return col % config.gdn.value_dim; });
+    add(Slot::kDeltaNorm, {Role::kGdnOut}, {},
+        [&](std::size_t col) { return col % own.gdn.value_dim; });
   }
-  add("post_attention_layernorm.weight", {Role::kFfnIn, Role::kRouter, Role::kExpertIn}, {});
+  add(Slot::kFeedForwardNorm, {Role::kFfnIn, Role::kRouter, Role::kExpertIn}, {});
   for (const TensorSpec& spec : specs) {
-    if (spec.name.ends_with("down_proj.weight"))
-      add(ffn_prefix(config, spec.expert) + "up_proj.weight", {spec.role}, spec.expert);
+    if (spec.slot == Slot::kDown && !spec.bias) add(Slot::kUp, {spec.role}, spec.expert);
   }
   return sites;
 }

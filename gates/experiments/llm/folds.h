@@ -24,7 +24,8 @@ struct FoldSite {
 };
 
 // A layer's tensors. The draft head is not a layer here.
-[[nodiscard]] std::vector<TensorSpec> layer_specs(const ModelConfig& config, std::size_t layer);
+[[nodiscard]] std::vector<TensorSpec> tensors_of_layer(const ModelConfig& config,
+                                                       std::size_t layer);
 // Whether a scheme applies to it. The heads and the embedding are always i8.
 [[nodiscard]] bool takes_scheme(const TensorSpec& spec);
 

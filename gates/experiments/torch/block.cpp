@@ -16,7 +16,7 @@ Block::Block(const Candidate& candidate, std::size_t layer, Size length)
     : Layers(candidate.floats, at::kFloat), index_(layer), length_(length) {
   const ModelConfig& config = candidate.floats.config;
   std::map<std::tuple<Role, std::optional<std::size_t>, bool>, std::string> inputs;
-  for (const TensorSpec& spec : layer_specs(config, layer)) {
+  for (const TensorSpec& spec : tensors_of_layer(config, layer)) {
     const SourceTensor tensor = candidate.decoded(spec.name);
     weights[spec.name] = oracle::read_rows(tensor, 0, of(tensor.rows()));
     if (takes_scheme(spec)) matrices.push_back(spec.name);

@@ -79,10 +79,11 @@ class Tuner {
       block.fold(site, awq ? awq_scales(block, site, grid_)
                            : smoothing_scales(block, site, tuning_.alpha));
     }
+    const LayerSpec spec = layer_specs(original_.floats.config).at(layer);
     for (const std::string& name : block.matrices) {
       // Queries and keys meet in a product, where clipping does harm that their own error hides.
-      const bool clips = awq && tuning_.clip && !name.ends_with("q_proj.weight") &&
-                         !name.ends_with("k_proj.weight");
+      const bool clips = awq && tuning_.clip && name != spec.tensor(Slot::kQuery) &&
+                         name != spec.tensor(Slot::kKey);
       rounded[name] =
           clips ? round_clipped(grid_, block.weights.at(name), block.statistics(name).hessian)
                 : round_to_nearest(grid_, block.weights.at(name));
