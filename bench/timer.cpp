@@ -27,6 +27,12 @@ constexpr double kLeastSampleSeconds = 0.25;
 
 double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
+Phase phase_of(const Test& test) { return test.decode ? Phase::kGeneration : Phase::kPrompt; }
+
+std::uint64_t digest_of(const Prediction& last) {
+  return hash_bytes(bytes_of(last.logits)) ^ last.best.back();
+}
+
 // Prompts run the head for their last token only, as llama-bench does.
 void add_costs(const Plan& plan, Row& row) {
   const Test& test = row.test;
@@ -69,14 +75,15 @@ Timer::Timer(const Pack& pack, const ModelOptions& options, const Services& serv
 // Every test reads the same tokens at the same positions, so a cache that is cut back is still
 // right.
 void Timer::go_to(std::size_t depth) {
-  const bool recurrent = pack_.plan.model.has(Mixer::kGdn);
-  if (engine_ != nullptr && !recurrent && forward_->position() >= depth)
+  // With twins, the tokens before `depth` must have been read as a prompt.
+  const bool restores = pack_.plan.model.has(Mixer::kGdn) || pack_.plan.components_differ();
+  if (engine_ != nullptr && !restores && forward_->position() >= depth)
     return engine_->truncate(depth);
   if (snapshots_.contains(depth)) return engine_->restore(snapshots_.at(depth));
   forward_->reset();
   if (depth == 0) return;
   forward_->feed(std::span(tokens_).first(depth), Want::kNothing);
-  if (engine_ != nullptr && recurrent) snapshots_.emplace(depth, engine_->snapshot());
+  if (engine_ != nullptr && restores) snapshots_.emplace(depth, engine_->snapshot());
 }
 
 Timer::Run Timer::run(const Test& test, Forward& forward) const {
@@ -91,10 +98,9 @@ Timer::Run Timer::run(const Test& test, Forward& forward) const {
   const std::optional<double> model_start = modelled();
   const Stopwatch clock;
   for (std::size_t done = 0; done < tokens.size(); done += step)
-    last = forward.feed(tokens.subspan(done, step), Want::kLastLogits);
+    last = forward.feed(tokens.subspan(done, step), Want::kLastLogits, phase_of(test));
   const double waited = modelled().value_or(0) - model_start.value_or(0);
-  return {waited > 0 ? waited : clock.seconds(), cpu_seconds() - cpu_start,
-          hash_bytes(bytes_of(last.logits)) ^ last.best.back()};
+  return {waited > 0 ? waited : clock.seconds(), cpu_seconds() - cpu_start, digest_of(last)};
 }
 
 std::string Timer::check(const Test& test, Row& row) {
@@ -106,7 +112,10 @@ std::string Timer::check(const Test& test, Row& row) {
     row.verified_by = "logits";
     digests_[test] = run(test, *forward_).digest;
     const std::unique_ptr<Forward> oracle = services_.oracle(pack_, pool_);
-    return run({false, test.depth + test.tokens, 0}, *oracle).digest == digests_[test]
+    if (test.depth != 0) oracle->feed(std::span(tokens_).first(test.depth), Want::kNothing);
+    const Prediction expected = oracle->feed(std::span(tokens_).subspan(test.depth, test.tokens),
+                                             Want::kLastLogits, phase_of(test));
+    return digest_of(expected) == digests_[test]
                ? ""
                : "its logits are not the oracle's; `plangate gate` shows where they part";
   }

@@ -28,24 +28,6 @@ struct DraftOptions : PromptOptions {
   double scripted = -1;
 };
 
-// Knows plain decoding's tokens, and gives each with some probability.
-class ScriptedDrafter final : public Drafter {
- public:
-  ScriptedDrafter(std::vector<Token> answers, double rate, std::uint64_t seed)
-      : answers_(std::move(answers)), rate_(rate), seed_(seed) {}
-
-  std::optional<Draft> next(std::span<const Token> sequence, std::size_t /*depth*/) override {
-    const Token right = answers_.at(sequence.size());
-    const Token wrong = right == 0 ? 1 : right - 1;
-    return Draft{Rng(seed_, sequence.size()).unit() < rate_ ? right : wrong, 1};
-  }
-
- private:
-  std::vector<Token> answers_;
-  double rate_;
-  std::uint64_t seed_;
-};
-
 struct Timed {
   std::vector<Token> tokens;
   double tokens_per_second;
@@ -87,8 +69,11 @@ int draft(const DraftOptions& options, const Services& services) {
   const std::vector<Token> expected = time_decoding(engine, *target, options.count, plain).tokens;
   std::vector<Token> answers = prompt;
   answers.insert(answers.end(), expected.begin(), expected.end());
+  const auto script = [&](std::size_t position, std::size_t /*depth*/) {
+    return Rng(options.seed, position).unit() < options.scripted ? 'R' : 'W';
+  };
   const std::unique_ptr<Drafter> drafter =
-      scripted ? std::make_unique<ScriptedDrafter>(answers, options.scripted, options.seed)
+      scripted ? scripted_drafter(answers, pack.plan.model.vocabulary, script)
                : drafter_for(pack.plan, engine);
   std::vector<double> without;
   std::vector<double> with;

@@ -58,7 +58,7 @@ Json describe(const Delivered& tensor, const std::string& stored) {
 }
 
 // Empty unless the tensor is one row of scores, for an image or a model with labels.
-Json::Array top_labels(const Delivered& tensor, const Model& model, std::size_t count) {
+Json::Array top_labels(const Delivered& tensor, const graph::Model& model, std::size_t count) {
   if (tensor.type != BufferType::kFloat32 || tensor.shape.empty() ||
       elements(tensor.shape) != tensor.channels ||
       (model.labels.empty() ? !model.preprocessing : model.labels.size() != tensor.channels))
@@ -116,12 +116,12 @@ std::string to_text(const Json& json) {
 }
 
 int infer(const InferOptions& options, const Services& services) {
-  const std::optional<Model> given = options.open_graph();
+  const std::optional<graph::Model> given = options.open_graph();
   if (!given && !is_present(options.model))
     refuse(Reason::kFileMissing, options.model + " does not exist",
            "give a .pt2 or ONNX file, or a pack; `plangate experiment create` extracts a Hugging "
            "Face model's graphs");
-  const Model model = given ? *given : open_graph(options.model);
+  const graph::Model model = given ? *given : open_graph(options.model);
   // Only now is any external data known to be an input.
   note_input(options.input);
   check_output(options.output, formats::kGraphOutputs);

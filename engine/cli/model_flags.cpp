@@ -6,6 +6,17 @@
 #include <string>
 
 namespace plangate {
+namespace {
+
+std::string optional_ops() {
+  std::vector<std::string_view> all;
+  for (const OpRow& row : kOps) {
+    if (is_optional(row.op)) all.push_back(row.name);
+  }
+  return join(all);
+}
+
+}  // namespace
 
 void declare_source_options(const Command& command, SourceOptions& options) {
   command.choice<CodeOrder>("--q4-order", "How codes run in a Q4NX file's 5,120-byte chunks",
@@ -64,13 +75,13 @@ void declare_model_options(const Command& command, ModelOptions& options, const 
                options.kernel_rows, 1, kMaxPrefillRows);
   command.choice<Expansion>("--expand", "Where XDNA turns t2 into int4 (default: the plan's, core)",
                             options.expansion);
-  command.option("--on-host", "OP,OP", "Run these of attn_step, gdn_step and lm_head on the host",
+  command.option("--on-host", "OP,OP", "Run these on the host: " + optional_ops(),
                  [&options](const std::string& given) {
                    for (const std::string& name : split_list(given)) {
                      const auto op = parse_enum<OpKind>(name);
                      if (!op || !is_optional(*op))
                        refuse(Reason::kUsage, fmt::format("--on-host cannot be \"{}\"", name),
-                              "use attn_step, gdn_step or lm_head");
+                              "use some of " + optional_ops());
                      options.on_host.push_back(*op);
                    }
                  });

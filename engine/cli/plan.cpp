@@ -6,10 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/escape.h"
 #include "engine/base/progress.h"
 #include "engine/cli/commands.h"
 #include "engine/cli/graph_text.h"
 #include "engine/graph/plan_json.h"
+#include "engine/program/listing.h"
+#include "engine/target/fit.h"
 
 namespace plangate {
 namespace {
@@ -33,24 +36,59 @@ std::string summary(const Plan& plan) {
   return text + format_table(table);
 }
 
+struct PlanOptions : ModelOptions {
+  bool program = false;
+};
+
+// The oracle reads the plan itself, so it has no program, and is refused as a target.
+void print_program(const PlanOptions& options, const Services& services, const Pack& pack,
+                   ThreadPool& pool) {
+  const Plan& plan = pack.plan;
+  const auto target = services.target(
+      options.target, options.target_options())({pool, &plan, pack.folder / "kernels"});
+  check_target_fits(plan, *target);
+  const Program program = lower_for(*target, plan);
+  if (options.json) {
+    Json json = to_json(program, plan);
+    json["target"] = target->name();
+    if (plan.components_differ())
+      json["prompt"] = to_json(lower_for(*target, plan, Phase::kPrompt), plan);
+    return print(json.dump());
+  }
+  print(format_program(program, plan));
+  if (plan.components_differ())
+    print("\nPrompts read the twins:\n\n" +
+          format_program(lower_for(*target, plan, Phase::kPrompt), plan));
+  print(fmt::format("\nOne token takes {} submissions to {}.\n", program.submissions(),
+                    one_line(target->name())));
+}
+
 }  // namespace
 
 void add_plan_command(const Command& program, const Services& services) {
   const Command command = program.subcommand("plan", "Show a model's plan; with --json, all of it",
                                              "plan fixture:tiny --json > plan.json");
-  const auto options = std::make_shared<ModelOptions>();
+  const auto options = std::make_shared<PlanOptions>();
   declare_model_options(command, *options, services);
   declare_drafting_options(command, *options);
   command.flag("--derive", "Derive the plan afresh, leaving the pack's plan.json unread",
                options->derive);
+  command.flag("--program", "List the instructions that the plan is lowered to, for --target",
+               options->program);
   command.on_run([options, &services] {
     if (const auto model = options->open_graph()) {
+      if (options->program)
+        refuse(Reason::kUsage, "a graph has no program", "leave out --program to see its nodes");
       print(options->json ? to_json(*model).dump() : graph_summary(*model));
       return kDone;
     }
     ThreadPool pool(options->threads);
-    const Plan plan = open_model(*options, services, pool).pack.plan;
-    print(options->json ? to_json(plan).dump() : summary(plan));
+    const Pack pack = open_model(*options, services, pool).pack;
+    if (options->program) {
+      print_program(*options, services, pack, pool);
+    } else {
+      print(options->json ? to_json(pack.plan).dump() : summary(pack.plan));
+    }
     return kDone;
   });
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -84,7 +85,36 @@ class MtpDrafter final : public Drafter {
   std::vector<float> hidden_;
 };
 
+class ScriptedDrafter final : public Drafter {
+ public:
+  ScriptedDrafter(std::vector<Token> answers, std::size_t vocabulary, DraftScript script)
+      : answers_(std::move(answers)), vocabulary_(vocabulary), script_(std::move(script)) {}
+
+  std::optional<Draft> next(std::span<const Token> sequence, std::size_t depth) override {
+    const char letter = script_(sequence.size(), depth);
+    if (std::string_view("RWLU").find(letter) == std::string_view::npos ||
+        sequence.size() >= answers_.size())
+      return std::nullopt;
+    const Token right = answers_[sequence.size()];
+    const auto wrong = [&](std::size_t by) {
+      return static_cast<Token>((right + by) % vocabulary_);
+    };
+    return Draft{letter == 'R' || letter == 'U' ? right : wrong(1), letter == 'U' ? 0.1 : 1,
+                 letter == 'L' ? right : wrong(2)};
+  }
+
+ private:
+  std::vector<Token> answers_;
+  std::size_t vocabulary_;
+  DraftScript script_;
+};
+
 }  // namespace
+
+std::unique_ptr<Drafter> scripted_drafter(std::vector<Token> answers, std::size_t vocabulary,
+                                          DraftScript script) {
+  return std::make_unique<ScriptedDrafter>(std::move(answers), vocabulary, std::move(script));
+}
 
 std::unique_ptr<Drafter> ngram_drafter() { return std::make_unique<NgramDrafter>(); }
 

@@ -87,6 +87,7 @@ Token TokenChooser::choose(const Prediction& prediction, std::size_t row, std::s
 
 bool TokenChooser::done() const {
   return tokens_.size() == options_.max_tokens ||
+         (options_.is_cancelled && options_.is_cancelled()) ||
          (!tokens_.empty() && std::ranges::count(options_.stop_tokens, tokens_.back()) != 0);
 }
 

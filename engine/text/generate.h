@@ -30,6 +30,8 @@ struct GenerateOptions {
   // If set, gets the logits of every prompt position, in order, some rows at a time.
   std::function<void(std::span<const float>)> on_prompt_logits;
   std::function<void(Token)> on_token;
+  // If set, it is asked before each new token.
+  std::function<bool()> is_cancelled;
   // If set, gets the row that each new token is chosen from.
   std::function<void(std::span<const float>)> on_logits;
 };

@@ -10,7 +10,7 @@
 namespace plangate::gates {
 
 Check plan_gate, codec_gate, refusals_gate, kernels_gate, forward_gate, invariance_gate,
-    launches_gate, draft_gate, kv_gate, math_gate, cost_gate;
+    launches_gate, batch_gate, draft_gate, kv_gate, math_gate, cost_gate;
 GraphCheck graph_plan_gate, graph_codec_gate, graph_forward_gate, graph_invariance_gate,
     graph_launches_gate, edges_gate, graph_math_gate;
 
@@ -46,6 +46,10 @@ constexpr std::array kGates{
          .proves = "Submissions, launches, rows and bytes, by role and executor, are those that "
                    "the plan predicts.",
          .run = launches_gate, .run_on_graph = graph_launches_gate, .by_default = true},
+    Gate{.name = "batch",
+         .proves = "Among other sequences that arrive, draft, are restored and leave, each has the "
+                   "logits and state that it has alone. It runs when asked for.",
+         .run = batch_gate, .compares_bits = true},
     Gate{.name = "draft",
          .proves = "Tokens, logits and state with any drafter equal plain decoding's, and a draft "
                    "head's logits equal the oracle's. It runs when the plan has a drafter.",

@@ -44,6 +44,7 @@ int mutants(const MutantOptions& options) {
   ThreadPool pool(options.threads);
   const TempFolder folder;
   const auto pack_of = [&](std::string_view fixture) {
+    if (fixture == fixtures::kTwinned) return fixtures::twinned_pack(folder.path() / fixture, pool);
     return load_pack(cached_pack(fixtures::model_ref(fixture), {}, folder.path(), pool));
   };
   const gates::Options settings{.seed = options.seed, .stop_at_first_failure = true};

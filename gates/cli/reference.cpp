@@ -67,6 +67,12 @@ void add_reference_command(const Command& program) {
                           target.about);
     }
     text +=
+        "\n## Instructions\n\nA language model's [program](plan.md#the-program) is made of these. "
+        "Weights are in brackets, and a question mark means \"if any\".\n\n| Op | Operands | Runs "
+        "on |\n|---|---|---|\n";
+    for (const OpRow& op : kOps)
+      text += fmt::format("| `{}` | `{}` | `{}` |\n", op.name, op.operands, name_of(op.executor));
+    text +=
         "\n## Refusals\n\nA refusal exits with status 2. Its name is stable; its wording is "
         "not.\n\n| Name | Meaning |\n|---|---|\n";
     for (const ReasonInfo& info : all_reasons())

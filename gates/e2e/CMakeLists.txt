@@ -26,9 +26,16 @@ add_test(NAME gate.xdna-model.moe COMMAND plangate gate fixture:tiny-moe --targe
   --only forward,launches,cost --budget 0.3 ${cache})
 add_test(NAME gate.hexagon COMMAND plangate gate fixture:tiny --target hexagon --budget 0.08 ${cache})
 add_test(NAME gate.hexagon.dense COMMAND plangate gate fixture:tiny-dense --target hexagon --weights i4
-  --kv f32 --only forward,invariance,launches --budget 0.05 ${cache})
+  --kv f32 --only forward,invariance,launches,batch --budget 0.05 ${cache})
 set_tests_properties(gate.hexagon gate.hexagon.dense gate.hexagon.draft PROPERTIES COST 200
   SKIP_REGULAR_EXPRESSION "refused \\[target-unavailable\\]")
+foreach(model tiny-mtp tiny-moe)
+  add_test(NAME gate.batch.${model} COMMAND plangate gate fixture:${model} --kv int8 --only batch ${cache})
+endforeach()
+add_test(NAME gate.batch.twins
+  COMMAND plangate gate ${PROJECT_SOURCE_DIR}/fixtures/experiments/v1/output --only batch)
+add_test(NAME gate.batch.xdna-model COMMAND plangate gate fixture:tiny --target xdna-model --only batch
+  --budget 0.3 ${cache})
 add_test(NAME gate.mutants COMMAND plangate mutants)
 file(GLOB tests CONFIGURE_DEPENDS *_test.py ${PROJECT_SOURCE_DIR}/ci/*_test.py)
 # It needs PyTorch, which ci/models installs.

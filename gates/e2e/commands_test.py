@@ -124,3 +124,22 @@ def test_bench_takes_a_peers_best_setting(plangate, tmp_path):
     assert (row["peer_settings"], row["peer_tokens_per_second"]) == ("fast", 200)
     assert row["ratio"] == pytest.approx(np.sqrt(np.prod(row["samples"])) / 200, rel=1e-5)
     assert row["ratio_low"] <= row["ratio"] <= row["ratio_high"]
+
+
+def test_the_listed_program_has_the_ledgers_submissions(plangate):
+    for flags in ([], ["--on-host", "attn_step,lm_head"], ["--target", "xdna-model"]):
+        program = plangate("plan", "fixture:tiny", "--program", *flags)
+        report = plangate("gate", "fixture:tiny", "--only", "launches", *flags)
+        counted = report["gates"][0]["figures"]
+        assert program["decode_submissions"] == counted["submissions_per_token"]
+        of_a_token = [
+            each
+            for each in program["instructions"]
+            if program["segments"][each["segment"]]["routine"] != "commit"
+        ]
+        on_target = [each for each in of_a_token if each["executor"] == "target"]
+        assert len(on_target) == counted["launches_per_token"]
+    assert "gdn_step" in plangate.text("plan", "fixture:tiny", "--program")
+    assert plangate.refused("plan", "fixture:tiny", "--program", "--target", "oracle") == (
+        "target-unknown"
+    )

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-add_library(plangate_api SHARED plangate.cpp)
+add_library(plangate_api SHARED)
+plangate_sources(plangate_api .)
 add_library(plangate::plangate ALIAS plangate_api)
 set_target_properties(plangate_api PROPERTIES OUTPUT_NAME plangate EXPORT_NAME plangate SOVERSION 1
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
@@ -14,4 +15,5 @@ add_dependencies(product plangate_api)
 
 if(PLANGATE_TESTS)
   add_subdirectory(examples)
+  plangate_tests(library library_test.cpp USES plangate_api)
 endif()

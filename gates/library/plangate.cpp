@@ -1,12 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "engine/include/plangate/plangate.h"
 
-#include <fmt/core.h>
-
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,43 +10,14 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/base/utf8.h"
 #include "engine/graph/import/open.h"
 #include "engine/graph/session/samples.h"
-#include "engine/text/generate.h"
-#include "engine/text/tokenizer.h"
+#include "gates/library/boundary.h"
 #include "gates/release/facts.h"
 #include "gates/release/matrix.h"
 #include "gates/runner/services.h"
 
 namespace plangate::api {
-namespace {
-
-template <class Body>
-auto translated(const Body& body) {
-  try {
-    return body();
-  } catch (const plangate::Refusal& refusal) {
-    throw Refusal(std::string(name_of(refusal.reason())), refusal.detail(), refusal.remedy());
-  } catch (const std::filesystem::filesystem_error& error) {
-    throw Refusal(std::string(name_of(Reason::kFileUnreadable)), error.what(),
-                  "check the path and its permissions");
-  }
-}
-
-GateOptions options_for(const std::string& model, const Options& given) {
-  if (given.threads > ThreadPool::kMaxThreads)
-    refuse(Reason::kUsage, fmt::format("threads cannot be {}", given.threads),
-           fmt::format("give at most {}", ThreadPool::kMaxThreads));
-  GateOptions options;
-  options.model = model;
-  options.target = given.target;
-  if (given.threads != 0) options.threads = given.threads;
-  options.given_target_options.trust.assign(given.trust.begin(), given.trust.end());
-  return options;
-}
-
-}  // namespace
 
 GateReport gate(const std::string& model, const Options& options,
                 const std::vector<std::string>& only) {
@@ -63,54 +30,6 @@ GateReport gate(const std::string& model, const Options& options,
     const Field report(json, origin);
     return GateReport{report.at("verdict").string().starts_with("pass"),
                       gates::verdict_line(report), json.dump()};
-  });
-}
-
-struct LanguageModel::State {
-  State(const ModelOptions& options, std::size_t context)
-      : name(options.model),
-        pool(options.threads),
-        pack(open_model(options, all_services(), pool).pack),
-        tokenizer(load_tokenizer(pack.folder)),
-        runner(options, all_services(), pack, pool, std::min(context, pack.plan.model.context)) {}
-
-  std::string name;
-  ThreadPool pool;
-  Pack pack;
-  std::optional<Tokenizer> tokenizer;
-  Runner runner;
-};
-
-LanguageModel::LanguageModel(const std::string& model, const Options& options, std::size_t context)
-    : state_(translated(
-          [&] { return std::make_unique<State>(options_for(model, options), context); })) {}
-LanguageModel::LanguageModel(LanguageModel&& other) noexcept = default;
-LanguageModel& LanguageModel::operator=(LanguageModel&& other) noexcept = default;
-LanguageModel::~LanguageModel() = default;
-
-std::vector<std::uint32_t> LanguageModel::tokenize(std::string_view text) const {
-  return translated(
-      [&] { return require_tokenizer(state_->tokenizer, state_->name).encode(text); });
-}
-
-std::vector<float> LanguageModel::logits(std::span<const std::uint32_t> ids) {
-  return translated([&] {
-    state_->runner.forward().reset();
-    const std::span<const float> rows = state_->runner.forward().feed(ids, Want::kAllLogits).logits;
-    return std::vector(rows.begin(), rows.end());
-  });
-}
-
-std::string LanguageModel::generate(std::string_view prompt, std::size_t max_tokens) {
-  const std::vector<Token> ids = tokenize(prompt);
-  return translated([&] {
-    state_->runner.forward().reset();
-    std::string text;
-    for (const Token token : plangate::generate(
-             state_->runner.forward(), ids,
-             {.max_tokens = max_tokens, .stop_tokens = state_->pack.plan.model.stop_tokens}))
-      text += state_->tokenizer.value().decode(token);
-    return repair_utf8(text);
   });
 }
 

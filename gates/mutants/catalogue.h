@@ -25,6 +25,9 @@ struct Mutant {
   std::string_view fixture = "tiny";  // A model that has the feature.
   // Or this does, in a model that has a draft head.
   std::function<std::unique_ptr<DraftHead>(DraftHead&, const Pack&)> wrap_draft_head;
+  // Or this, in a step of several sequences.
+  std::function<void(std::span<Feed>, const Plan&)> spoil_step;
+  std::string_view gate;  // If set, that gate must catch it, whatever the others would.
 };
 
 template <class Wrapper, auto... Arguments>
@@ -32,6 +35,7 @@ std::unique_ptr<Target> wrap_in(std::unique_ptr<Target> target) {
   return std::make_unique<Wrapper>(std::move(target), Arguments...);
 }
 
+[[nodiscard]] std::vector<Mutant> batch_mutants();
 [[nodiscard]] std::vector<Mutant> call_mutants();
 [[nodiscard]] std::vector<Mutant> draft_mutants();
 [[nodiscard]] std::vector<Mutant> product_mutants();

@@ -87,6 +87,7 @@ std::vector<Mutant> all_mutants() {
   std::ranges::move(state_mutants(), std::back_inserter(mutants));
   std::ranges::move(draft_mutants(), std::back_inserter(mutants));
   std::ranges::move(call_mutants(), std::back_inserter(mutants));
+  std::ranges::move(batch_mutants(), std::back_inserter(mutants));
   std::stable_sort(mutants.begin(), mutants.end(),
                    [](const Mutant& a, const Mutant& b) { return a.id < b.id; });
   return mutants;
@@ -105,10 +106,15 @@ Trial try_mutant(const Mutant& mutant, const Pack& pack, const Options& options,
                         .open_target = open,
                         .host_math = &host_math,
                         .engine_pack = &engine_pack,
-                        .wrap_draft_head = mutant.wrap_draft_head};
+                        .wrap_draft_head = mutant.wrap_draft_head,
+                        .spoil_step = mutant.spoil_step};
 
   Trial trial{.nmse_caught = nmse_catches(subject, pool)};
-  for (const Gate& gate : select_gates({"kernels", "forward", "invariance", "launches", "draft"})) {
+  for (const Gate& gate :
+       select_gates({"kernels", "forward", "invariance", "launches", "batch", "draft"})) {
+    // A fault that shows alone is left to the gates that locate it.
+    if (mutant.gate.empty() ? gate.name == "batch" && !mutant.id.empty() : gate.name != mutant.gate)
+      continue;
     // This gate sees only the target and the host's math.
     if (gate.name == "kernels" && !mutant.wrap && !mutant.spoil_host_math) continue;
     const Result result = run_gate(gate, {subject, options, pool});

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <limits>
+#include <new>
 #include <string>
 #include <vector>
 
@@ -166,6 +167,19 @@ std::vector<Provocation> use_provocations(Workshop& w) {
       {Reason::kStateNotTruncatable,
        [=] {
          feed({1, 2});
+       }},
+      {Reason::kSequenceSpoilt,
+       [&] {
+         w.with_engine(w.source, [](Engine& engine) {
+           const std::vector<Token> tokens{1};
+           engine.observe([](const OpTrace& /*op*/) { throw std::bad_alloc(); });
+           try {
+             engine.feed(tokens, Want::kNothing);
+           } catch (const std::bad_alloc&) {
+             engine.observe({});
+           }
+           engine.feed(tokens, Want::kNothing);
+         });
        }},
       {Reason::kLogitsNotFinite,
        [&] {

@@ -31,6 +31,8 @@ struct Subject {
   const Pack* engine_pack = nullptr;
   // And for its draft head.
   std::function<std::unique_ptr<DraftHead>(DraftHead&, const Pack&)> wrap_draft_head;
+  // And for the feeds of a step of several sequences.
+  std::function<void(std::span<Feed>, const Plan&)> spoil_step;
 };
 
 struct MathBounds {

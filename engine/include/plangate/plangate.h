@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -43,6 +44,111 @@ struct GateReport {
     const std::string& model, const Options& options = {},
     const std::vector<std::string>& only = {});
 
+// A draw depends only on the seed and the position, so no batch and no machine can change it.
+struct Sampling {
+  double temperature = 0;  // 0 is greedy.
+  std::size_t top_k = 0;   // 0 keeps all.
+  double top_p = 1;
+  std::uint64_t seed = 0;
+};
+
+// The token at `position`, from the row of logits before it.
+[[nodiscard, gnu::visibility("default")]] std::uint32_t sample(std::span<const float> logits,
+                                                               const Sampling& sampling,
+                                                               std::size_t position);
+
+struct GenerateOptions {
+  std::size_t max_tokens = 128;
+  Sampling sampling = {};
+  bool ignore_stop_tokens = false;
+  // Gets each new token as it comes, with the whole characters that it completes. Give false to
+  // stop.
+  std::function<bool(std::uint32_t token, std::string_view text)> on_token = {};
+};
+
+struct Generated {
+  std::vector<std::uint32_t> ids;  // With the stop token, if one came.
+  std::string text;
+};
+
+class Sequence;
+
+enum class Want { kNothing, kLastBest, kLastLogits, kAllLogits };
+
+// One sequence's share of a step.
+struct Feed {
+  Sequence* sequence = nullptr;
+  std::span<const std::uint32_t> ids;
+  Want want = Want::kLastLogits;
+  bool generated =
+      false;  // The model chose these. Only a pack with twin weights tells the difference.
+};
+
+// It lasts until the next call on the model or on any of its sequences.
+struct Prediction {
+  std::span<const float> logits;        // [rows][vocabulary]
+  std::span<const std::uint32_t> best;  // [rows]
+};
+
+// Weights on a target, which any number of sequences share. Copies are the same model, and it stays
+// open while a sequence or a snapshot needs it. All of these are for one thread at a time.
+class [[gnu::visibility("default")]] Model {
+ public:
+  // A pack, a Hugging Face folder or id, a GGUF file, or fixture:NAME.
+  explicit Model(const std::string& model, const Options& options = {});
+
+  [[nodiscard]] std::size_t vocabulary() const;
+  [[nodiscard]] std::size_t context() const;
+  [[nodiscard]] const std::vector<std::uint32_t>& stop_tokens() const;
+  [[nodiscard]] std::vector<std::uint32_t> tokenize(std::string_view text) const;
+  [[nodiscard]] std::string detokenize(std::span<const std::uint32_t> ids) const;
+
+  // Appends each feed to its sequence, sharing each pass over the weights. A sequence gets the bits
+  // that it would get alone. Bad input changes nothing. If the target fails, the sequences that had
+  // begun are refused as `sequence-spoilt` until they are reset or restored.
+  std::vector<Prediction> step(std::span<const Feed> feeds);
+
+ private:
+  friend class Sequence;
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+// A sequence's state, its drafter's included. Any sequence of the same model can take it up.
+class Snapshot {
+ private:
+  friend class Sequence;
+  struct State;
+  explicit Snapshot(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  std::shared_ptr<const State> state_;
+};
+
+// One conversation.
+class [[gnu::visibility("default")]] Sequence {
+ public:
+  // It holds `context` positions, or as many as the model has if that is fewer.
+  explicit Sequence(const Model& model, std::size_t context = 4096);
+  Sequence(Sequence && other) noexcept;
+  Sequence& operator=(Sequence&& other) noexcept;
+  ~Sequence();
+
+  // What it has read.
+  [[nodiscard]] std::span<const std::uint32_t> ids() const;
+  // Reads the prompt after that, and continues it, with the plan's drafter if it has one. The last
+  // new token is not read, so begin the next prompt with it.
+  Generated generate(std::span<const std::uint32_t> prompt, const GenerateOptions& options = {});
+
+  void reset();
+  [[nodiscard]] Snapshot snapshot();
+  void restore(const Snapshot& snapshot);
+
+ private:
+  friend class Model;
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// A model with one sequence. Its target may also be "oracle".
 class [[gnu::visibility("default")]] LanguageModel {
  public:
   // A pack, a Hugging Face folder or id, a GGUF file, or fixture:NAME. It holds `context`

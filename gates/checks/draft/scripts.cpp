@@ -23,34 +23,15 @@ namespace {
 constexpr std::size_t kPromptTokens = 5;
 constexpr std::size_t kChain = 3;
 
-// A pass is a word, with a letter for each draft: R is right, W is wrong, L is wrong with a right
-// runner-up, and U is right but unsure. Past the word's end there is no draft.
-class ScriptedDrafter final : public Drafter {
- public:
-  ScriptedDrafter(std::vector<std::string> passes, std::vector<Token> answers,
-                  std::size_t vocabulary)
-      : passes_(std::move(passes)), answers_(std::move(answers)), vocabulary_(vocabulary) {}
-
-  std::optional<Draft> next(std::span<const Token> sequence, std::size_t depth) override {
-    if (depth == 0) word_ = passes_[begun++ % passes_.size()];
-    if (depth >= word_.size() || sequence.size() >= answers_.size()) return std::nullopt;
-    const Token right = answers_[sequence.size()];
-    const auto wrong = [&](std::size_t by) {
-      return static_cast<Token>((right + by) % vocabulary_);
-    };
-    const char letter = word_[depth];
-    return Draft{letter == 'R' || letter == 'U' ? right : wrong(1), letter == 'U' ? 0.1 : 0.9,
-                 letter == 'L' ? right : wrong(2)};
-  }
-
-  std::size_t begun = 0;
-
- private:
-  std::vector<std::string> passes_;
-  std::vector<Token> answers_;
-  std::size_t vocabulary_;
-  std::string word_;
-};
+// A pass is a word, with a letter for each draft. Past the word's end there is none.
+DraftScript in_turn(std::vector<std::string> words) {
+  return [passes = std::move(words), begun = std::size_t{0}](std::size_t /*position*/,
+                                                             std::size_t depth) mutable {
+    begun += depth == 0 ? 1 : 0;
+    const std::string& word = passes[(begun - 1) % passes.size()];
+    return depth < word.size() ? word[depth] : ' ';
+  };
+}
 
 std::vector<std::string> all_passes() {
   std::vector<std::string> words{""};
@@ -107,8 +88,9 @@ class Checker {
     endless.max_tokens += kChain;
     std::vector<Token> answers = prompt_;
     for (const Token token : plain_tokens(endless)) answers.push_back(token);
-    ScriptedDrafter drafter(passes, answers, context_.plan().model.vocabulary);
-    DraftLoop loop(engine, drafter,
+    const auto drafter =
+        scripted_drafter(answers, context_.plan().model.vocabulary, in_turn(passes));
+    DraftLoop loop(engine, *drafter,
                    {.k = kChain,
                     .tau = 0.5,
                     .verify_rows = std::min(rows, context_.plan().policy.decode_rows),
@@ -254,8 +236,9 @@ void check_draft_head(const Context& context, Result& result) {
   const std::unique_ptr<DraftHead> spoilt =
       context.subject.wrap_draft_head ? context.subject.wrap_draft_head(session.engine, pack)
                                       : nullptr;
-  ScriptedDrafter script({"RRR", "WRR", "RLW", "", "RRW"}, answers, config.vocabulary);
-  SteeredDrafter drafter(spoilt ? *spoilt : session.engine, config, script);
+  const auto script =
+      scripted_drafter(answers, config.vocabulary, in_turn({"RRR", "WRR", "RLW", "", "RRW"}));
+  SteeredDrafter drafter(spoilt ? *spoilt : session.engine, config, *script);
   DraftLoop(session.engine, drafter, pack.plan.policy.drafter).generate(prompt, options);
   for (const SteeredDrafter::Pass& pass : drafter.passes) {
     result.count("the head's logits");

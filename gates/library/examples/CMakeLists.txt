@@ -11,7 +11,7 @@ elseif(NOT TARGET plangate::plangate)
   find_package(plangate REQUIRED)
 endif()
 
-foreach(example gate_and_generate top_k)
+foreach(example gate_and_generate together top_k)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE plangate::plangate)
 endforeach()

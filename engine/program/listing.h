@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: Apache-2.0
+// A program, for people and for scripts.
+#pragma once
+
+#include <string>
+
+#include "engine/program/program.h"
+
+namespace plangate {
+
+// `instructions`, `segments`, `buffers` and `decode_submissions`, as docs/plan.md describes them.
+[[nodiscard]] Json to_json(const Program& program, const Plan& plan);
+// A table with a line for each instruction.
+[[nodiscard]] std::string format_program(const Program& program, const Plan& plan);
+
+}  // namespace plangate
