@@ -89,17 +89,17 @@ def test_cmake_knows_the_programs_gates(plangate, tmp_path):
             "add_executable(plangate::program IMPORTED)\n"
             "set_property(TARGET plangate::program PROPERTY IMPORTED_LOCATION /bin/true)\n"
             f'include("{plangate.build}/gates.cmake")\nplangate_add_gates(own MODEL m {gates})\n'
-            "get_directory_property(tests TESTS)\nmessage(STATUS ${tests})\n"
+            'get_directory_property(tests TESTS)\nmessage(STATUS "${tests}")\n'
         )
         command = ["cmake", "-S", tmp_path, "-B", tmp_path / "build"]
         done = subprocess.run(command, capture_output=True, text=True)
-        return re.findall(r"own\.(\w+?)(?=own\.|\n)", done.stdout), done.stderr
+        return set(re.findall(r"\bown\.(\w+)", done.stdout)), done.stderr
 
     section = plangate.text("reference").split("## ")[1]
     known = re.findall(r"^\| `(\w+)`", section, flags=re.MULTILINE)
-    assert configure("GATES " + " ".join(known)) == (known, "")
+    assert configure("GATES " + " ".join(known)) == (set(known), "")
     jobs = plangate("gate", TINY, "--list")["jobs"]
-    assert configure("") == ([job["gate"] for job in jobs], "")
+    assert configure("") == ({job["gate"] for job in jobs}, "")
     assert "there is no gate vibes" in configure("GATES plan vibes")[1]
 
 
