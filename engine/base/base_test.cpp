@@ -61,6 +61,34 @@ TEST(Json, WritesOnlyValidText) {
             "[\"a\\u0001\\\"\xef\xbf\xbd\",1e-06,null]");
 }
 
+// Sign-offs and stamps hash these bytes, so they may never change.
+TEST(Json, PrintsNumbersAndStringsAsReleased) {
+  const Json numbers = Json::Array{256.0,  -0.0, 1e15, 1e16,      1e-4,      1e-5,       1e23,
+                                   5e-324, 0.1F, NAN,  0.1 + 0.2, INT64_MIN, UINT64_MAX, true};
+  EXPECT_EQ(numbers.dump_compact(),
+            "[256,-0,1000000000000000,1e+16,0.0001,1e-05,1e+23,5e-324,0.1,null,"
+            "0.30000000000000004,-9223372036854775808,-1,true]");
+  EXPECT_EQ(Json(std::string("\0\b\t\n\f\r\x1f\"\\/\x7f\u2028é🌊", 20)).dump_compact(),
+            R"("\u0000\u0008\u0009\n\u000c\u000d\u001f\"\\/)"
+            "\x7f\u2028é🌊\"");
+  // Overlong, a surrogate, too large, and cut short twice. Python replaces the same bytes.
+  EXPECT_EQ(Json("\xc0\xaf|\xed\xa0\x80|\xf4\x90\x80\x80|\xf0\x9f\x8c|\xe2\x82").dump_compact(),
+            "\"\ufffd\ufffd|\ufffd\ufffd\ufffd|\ufffd\ufffd\ufffd\ufffd|\ufffd|\ufffd\"");
+}
+
+TEST(Json, LaysOutAsReleased) {
+  const std::string fits(156, 'x');
+  const std::vector<int> integers(60, 100);
+  const Json json =
+      Json::object({{"z", Json::object({{"b", Json::Array()}, {"b", Json::object()}})},
+                    {"fits", Json::Array{fits}},
+                    {"over", Json::Array{fits + "x"}},
+                    {"ids", Json::array(integers)}});
+  EXPECT_EQ(json.dump(), "{\n  \"z\": {\"b\": [], \"b\": {}},\n  \"fits\": [\"" + fits +
+                             "\"],\n  \"over\": [\n    \"" + fits + "x\"\n  ],\n  \"ids\": [" +
+                             join(integers) + "]\n}\n");
+}
+
 TEST(Utf8Stream, NeverSplitsACharacter) {
   Utf8Stream stream;
   EXPECT_EQ(stream.push("a\xf0\x9f"), "a");
