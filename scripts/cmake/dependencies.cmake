@@ -3,9 +3,9 @@
 find_package(Threads REQUIRED)
 
 if(PLANGATE_RUNTIME_ONLY)
-  # fmt, xxHash and nlohmann_json all work from their headers alone, which suit any architecture.
+  # These work from their headers alone, which suit any architecture. `unicode` is ICU's folder.
   set(headers ${PROJECT_BINARY_DIR}/headers)
-  foreach(entry fmt nlohmann xxhash.h)
+  foreach(entry fmt nlohmann protozero unicode xxhash.h)
     find_path(PLANGATE_${entry}_DIR ${entry} PATHS /usr/include NO_CMAKE_FIND_ROOT_PATH REQUIRED)
     file(COPY ${PLANGATE_${entry}_DIR}/${entry} DESTINATION ${headers})
   endforeach()
@@ -19,6 +19,7 @@ endif()
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(Boost CONFIG REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
 find_package(yaml-cpp REQUIRED)
@@ -26,6 +27,9 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
+pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
+find_path(PLANGATE_ICU_HEADERS unicode/utf8.h REQUIRED)
+find_path(PLANGATE_PROTOZERO_HEADERS protozero/pbf_reader.hpp REQUIRED)
 
 pkg_check_modules(images REQUIRED IMPORTED_TARGET libpng libturbojpeg)
 pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET protobuf)
@@ -36,6 +40,8 @@ add_library(plangate_onnx INTERFACE)
 target_link_libraries(plangate_onnx INTERFACE ${PLANGATE_ONNX_PROTO} PkgConfig::protobuf)
 
 add_library(plangate_basics INTERFACE)
+target_include_directories(plangate_basics SYSTEM INTERFACE
+  ${PLANGATE_ICU_HEADERS} ${PLANGATE_PROTOZERO_HEADERS})
 target_link_libraries(plangate_basics INTERFACE
   fmt::fmt nlohmann_json::nlohmann_json PkgConfig::xxhash Threads::Threads)
 
