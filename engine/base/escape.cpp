@@ -15,13 +15,6 @@ namespace {
 bool is_among(char c, std::string_view set) { return set.find(c) != std::string_view::npos; }
 bool is_alphanumeric(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0; }
 
-unsigned code_point_of(std::string_view character) {
-  unsigned code = static_cast<unsigned char>(character.front());
-  if (character.size() > 1) code &= 0x7fU >> character.size();
-  for (const char c : character.substr(1)) code = code << 6U | (static_cast<unsigned>(c) & 0x3fU);
-  return code;
-}
-
 // Control characters, Unicode's line separators, and its overrides and isolates of direction.
 bool steers_a_terminal(unsigned code) {
   return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
@@ -29,11 +22,9 @@ bool steers_a_terminal(unsigned code) {
 }
 
 std::string with_controls_spelt(std::string_view text, std::string_view kept) {
-  const std::string valid = repair_utf8(text);
   std::string out;
-  for (std::size_t at = 0; at < valid.size(); at += utf8_length(valid[at])) {
-    const std::string_view one = std::string_view(valid).substr(at, utf8_length(valid[at]));
-    const unsigned code = code_point_of(one);
+  for (const unsigned code : decode_utf8(text)) {
+    const std::string one = encode_utf8(code);
     if (!steers_a_terminal(code) || is_among(one.front(), kept)) {
       out += one;
     } else {

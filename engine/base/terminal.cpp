@@ -10,6 +10,7 @@
 
 #include "engine/base/escape.h"
 #include "engine/base/output.h"
+#include "engine/base/utf8.h"
 
 namespace plangate {
 
@@ -21,9 +22,7 @@ void print(std::string_view text) {
 
 std::string format_table(std::vector<std::vector<std::string>> rows, bool markdown) {
   for (auto& row : rows) std::ranges::transform(row, row.begin(), one_line);
-  const auto width_of = [](const std::string& cell) -> std::size_t {
-    return std::ranges::count_if(cell, [](char c) { return (c & 0xc0) != 0x80; });
-  };
+  const auto width_of = [](const std::string& cell) { return decode_utf8(cell).size(); };
   std::vector<std::size_t> widths(rows.front().size());
   for (const auto& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));

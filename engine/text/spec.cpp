@@ -42,21 +42,15 @@ std::vector<Token> ids_from(const Field& field, std::size_t count) {
 
 std::string to_printable(std::string_view bytes) {
   std::string text;
-  for (const char byte : bytes) {
-    const int character = kPrintable.character_of[static_cast<unsigned char>(byte)];
-    if (character >= 0x80) text += static_cast<char>(0xc0 | character >> 6);
-    text += static_cast<char>(character >= 0x80 ? 0x80 | (character & 0x3f) : character);
-  }
+  for (const unsigned char byte : bytes) text += encode_utf8(kPrintable.character_of[byte]);
   return text;
 }
 
 std::string from_printable(std::string_view text) {
-  if (valid_utf8_prefix(text) != text.size()) return std::string(text);
   std::string bytes;
-  for (std::size_t i = 0; i < text.size(); i += utf8_length(text[i])) {
-    const std::size_t length = utf8_length(text[i]);
-    const int character = length == 1 ? text[i] : (text[i] & 0x1f) << 6 | (text[i + 1] & 0x3f);
-    if (length > 2 || kPrintable.byte_of[character] < 0) return std::string(text);
+  for (const char32_t character : decode_utf8(text)) {
+    if (character >= kPrintable.byte_of.size() || kPrintable.byte_of[character] < 0)
+      return std::string(text);
     bytes += static_cast<char>(kPrintable.byte_of[character]);
   }
   return bytes;
