@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "engine/base/file_format.h"
 
+#include <protozero/pbf_reader.hpp>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -64,26 +66,19 @@ std::optional<FileFormat> safetensors_format(Bytes contents) {
 
 // Protobuf has no mark, so this requires the fields of a message to end just where the file does.
 bool is_protobuf(Bytes contents) {
-  std::size_t at = 0;
-  const auto varint = [&]() -> std::optional<std::uint64_t> {
-    std::uint64_t value = 0;
-    for (int shift = 0; shift < 64 && at < contents.size(); shift += 7) {
-      value |= std::uint64_t{contents[at] & 0x7fU} << shift;
-      if (contents[at++] < 0x80) return value;
-    }
-    return std::nullopt;
-  };
   // ONNX and SentencePiece both start with field 1, and have only small numbers and byte strings.
   if (contents.size() < 32 || contents[0] >> 3 != 1) return false;
   std::size_t fields = 0;
-  for (; at < contents.size(); ++fields) {
-    const std::uint64_t tag = varint().value_or(0);
-    const std::optional<std::uint64_t> value = varint();
-    const bool has_length = (tag & 7) == 2;
-    if (!value || tag >> 3 == 0 || tag >> 3 > 255 || ((tag & 7) != 0 && !has_length) ||
-        (has_length && *value > contents.size() - at))
-      return false;
-    if (has_length) at += *value;
+  try {
+    for (protozero::pbf_reader message(text_of(contents).data(), contents.size()); message.next();
+         message.skip(), ++fields) {
+      if (message.tag() > 255 ||
+          !(message.has_wire_type(protozero::pbf_wire_type::varint) ||
+            message.has_wire_type(protozero::pbf_wire_type::length_delimited)))
+        return false;
+    }
+  } catch (const protozero::exception&) {
+    return false;
   }
   return fields >= 3;
 }
@@ -107,10 +102,7 @@ bool starts_like_yaml(std::string_view head) {
 std::string text_format(std::string_view text, const Path& name) {
   const bool yaml_name = name.extension() == ".yaml" || name.extension() == ".yml";
   std::string_view head = text.substr(0, kSniffedBytes);
-  if (!is_plain_text(head)) {
-    const bool utf16 = head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff");
-    return std::string(yaml_name && utf16 ? formats::kYaml : formats::kUnmarked);
-  }
+  if (!is_plain_text(head)) return std::string(yaml_name ? formats::kYaml : formats::kUnmarked);
   head.remove_prefix(std::min(head.find_first_not_of(" \t\r\n\xef\xbb\xbf"), head.size()));
   if (head.empty()) return std::string(formats::kUnmarked);
   const auto has = [&](std::string_view part) { return head.find(part) != std::string_view::npos; };

@@ -71,6 +71,13 @@ TEST(Tokenizer, ReadsASentencePieceModel) {
             "1 350 350 268 323 368 350 401 398 398 410 350 198 172 243 162 143 141 13");
 }
 
+TEST(Tokenizer, RefusesASentencePieceModelThatIsCutShort) {
+  const TempFolder folder;
+  const std::string whole = read_file(testing::fixture_path("sentencepiece/tokenizer.model"));
+  write_file(folder.path() / "tokenizer.model", whole.substr(0, whole.size() - 1));
+  EXPECT_REFUSED(static_cast<void>(read_hf_tokenizer(folder.path())), "tokenizer-invalid");
+}
+
 TEST(TokenizerGolden, RealVocabulariesGiveTheirIds) {
   SKIP_WITHOUT_GOLDENS();
   for (const std::string name : {"gpt-2", "llama-spm"}) {
