@@ -108,9 +108,7 @@ class Builder {
 Json Json::parse(std::string_view text, std::string_view origin) {
   Builder builder;
   if (!nlohmann::json::sax_parse(without_python_words(text), &builder)) {
-    const bool utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
-    refuse(Reason::kJsonInvalid,
-           fmt::format("{}: {}", origin, utf16 ? "it is UTF-16 text" : builder.error),
+    refuse(Reason::kJsonInvalid, fmt::format("{}: {}", origin, builder.error),
            "mend the file so that it is JSON in UTF-8, or get it again");
   }
   return std::move(builder.root);

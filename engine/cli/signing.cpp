@@ -58,7 +58,7 @@ void KeyOptions::declare(const Command& command) {
 
 minisign::SecretKey KeyOptions::read() const {
   if (!password_file) return minisign::read_secret_key(key, std::nullopt);
-  const std::string text = read_text(*password_file);
+  const std::string text = without_byte_order_mark(read_file(*password_file));
   return minisign::read_secret_key(key, text.substr(0, text.find_first_of("\r\n")));
 }
 

@@ -30,6 +30,14 @@ def test_a_byte_order_mark_is_not_text(plangate, tmp_path):
     assert results("utf-8-sig") == results("utf-8")
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
+def test_a_text_in_another_encoding_is_refused_with_its_file(plangate, tmp_path, encoding):
+    (tmp_path / "menu.txt").write_text("café au lait", encoding)
+    refused = plangate("tokenize", DEMO, "-f", tmp_path / "menu.txt", status=2)["refused"]
+    assert refused["name"] == "text-not-utf8"
+    assert "menu.txt" in refused["detail"]
+
+
 @pytest.mark.parametrize(
     "text",
     ["models:\n" + "- a\n" * 1_500_000, "[" + "a," * 3_000_000 + "]", "- a\n" * 100_000],

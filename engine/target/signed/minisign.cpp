@@ -87,7 +87,7 @@ std::string signature_of(Bytes message, const SecretKey& key) {
 
 std::string key_bytes(const Path& path, std::size_t size, std::string_view kind,
                       std::string_view extension) {
-  const std::string text = read_text(path);
+  const std::string text = without_byte_order_mark(read_file(path));
   const auto lines = lines_of(text);
   std::string bytes = from_base64(lines[1].empty() ? lines[0] : lines[1], size);
   if (!bytes.starts_with(kPlain))

@@ -13,7 +13,6 @@
 #include "engine/base/hash.h"
 #include "engine/base/output.h"
 #include "engine/base/text_file.h"
-#include "engine/base/utf8.h"
 #include "engine/contract/forward.h"
 #include "engine/text/tokenizer.h"
 #include "fixtures/prompts.h"
@@ -35,9 +34,6 @@ std::optional<Tokenizer> tokenizer_of(const Source& source) {
 std::vector<Token> tokens_of(const Path& file, const std::optional<Tokenizer>& tokenizer,
                              const Source& source) {
   const std::string text = read_text(file);
-  if (const std::size_t valid = valid_utf8_prefix(text); valid != text.size())
-    refuse(Reason::kTextNotUtf8, fmt::format("{} is not UTF-8 at byte {}", file.string(), valid),
-           "save it as UTF-8");
   std::vector<Token> tokens =
       require_tokenizer(tokenizer, source.origin).encode(text, {.find_special = false});
   if (tokens.size() < kLeastTokens)
