@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 plangate_library(bench . cost EXCEPT kernels_benchmark.cpp
-  USES plangate_open plangate_fixtures plangate_hexagon plangate_xdna)
+  USES plangate_open plangate_fixtures plangate_hexagon plangate_xdna Boost::headers)
+# It reads a slow library and seldom changes.
+set_source_files_properties(statistics.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
 plangate_library(bench_cli cli USES plangate_bench plangate_cli)
 
 if(PLANGATE_TESTS)

@@ -1,42 +1,21 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "bench/statistics.h"
 
+#include <boost/math/distributions/students_t.hpp>
+
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <numbers>
 #include <numeric>
 
 namespace plangate::bench {
-namespace {
-
-// The probability that |t| < sqrt(freedom) * tan(angle): Abramowitz and Stegun, 26.7.3 and 26.7.4.
-double student_within(double angle, std::size_t freedom) {
-  const bool odd = freedom % 2 == 1;
-  double sum = 0;
-  double term = odd ? std::cos(angle) : 1;
-  for (std::size_t power = odd ? 1 : 0; power + 2 <= freedom; power += 2) {
-    sum += term;
-    term *= std::pow(std::cos(angle), 2) * static_cast<double>(power + 1) /
-            static_cast<double>(power + 2);
-  }
-  return odd ? 2 / std::numbers::pi * (angle + std::sin(angle) * sum) : std::sin(angle) * sum;
-}
-
-}  // namespace
 
 double mean(std::span<const double> samples) {
   return std::accumulate(samples.begin(), samples.end(), 0.0) / static_cast<double>(samples.size());
 }
 
 double student_quantile(double probability, std::size_t freedom) {
-  double low = 0;
-  double high = std::numbers::pi / 2;
-  while (high - low > 1e-12) {
-    const double middle = (low + high) / 2;
-    (student_within(middle, freedom) < 2 * probability - 1 ? low : high) = middle;
-  }
-  return std::sqrt(static_cast<double>(freedom)) * std::tan(low);
+  return quantile(boost::math::students_t(static_cast<double>(freedom)), probability);
 }
 
 Interval mean_interval(std::span<const double> samples) {

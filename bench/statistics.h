@@ -18,7 +18,7 @@ struct Interval {
   double high = 0;
 };
 
-// The value that Student's t is under with that probability, which must be over a half.
+// The value that Student's t is under with that probability. Requires some freedom.
 [[nodiscard]] double student_quantile(double probability, std::size_t freedom);
 // With Student's 95% interval. Requires at least two samples.
 [[nodiscard]] Interval mean_interval(std::span<const double> samples);
