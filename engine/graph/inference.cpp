@@ -15,6 +15,7 @@ namespace {
 
 constexpr auto kFlags = names("handle_dequantization_and_depadding", "handle_transpose",
                               "handle_postamble", "handle_preamble");
+constexpr std::array kExtraGraphKeys{"preamble_onnx", "postamble_onnx"};
 constexpr std::string_view kAll = "handle_all";
 constexpr std::string_view kTable = "dequantize_using_lut";
 constexpr std::string_view kIntraThreads = "postamble_onnxruntime_intra_op_num_threads";
@@ -84,6 +85,15 @@ Json read_inference_block(const Setting& block, const Path& folder) {
   return json;
 }
 
+std::vector<std::pair<std::string, Path>> extra_graphs(const Json& block) {
+  std::vector<std::pair<std::string, Path>> files;
+  for (const char* key : kExtraGraphKeys) {
+    const auto* name = block.find(key) != nullptr ? block.find(key)->get<std::string>() : nullptr;
+    if (name != nullptr && !name->empty()) files.emplace_back(key, *name);
+  }
+  return files;
+}
+
 Inference resolve_inference(std::span<const Json> blocks) {
   const JsonOrigin origin{"the plan's inference block", Reason::kInferenceInvalid,
                           "docs/graphs.md describes its keys"};
@@ -126,11 +136,7 @@ Inference resolve_inference(std::span<const Json> blocks) {
 }
 
 Inference read_inference(const Path& file, Json packed, const Path& pack) {
-  for (const char* key : kExtraGraphKeys) {
-    const std::string* name =
-        packed.find(key) != nullptr ? packed[key].get<std::string>() : nullptr;
-    if (name != nullptr && !name->empty()) packed[key] = (pack / *name).string();
-  }
+  for (const auto& [key, name] : extra_graphs(packed)) packed[key] = (pack / name).string();
   std::vector<Json> blocks{packed};
   Inference overrides;
   if (!file.empty()) read_layers(file, blocks, overrides, 0);

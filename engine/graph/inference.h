@@ -2,19 +2,16 @@
 // The `inference:` block: who does what at the body's edges. docs/graphs.md has each key.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/base/yaml_reader.h"
 
 namespace plangate::graph {
-
-// The keys that name a graph of the user's.
-inline constexpr std::array kExtraGraphKeys{"preamble_onnx", "postamble_onnx"};
 
 struct Inference {
   bool dequantize = true;  // And depad.
@@ -36,6 +33,8 @@ struct Inference {
 
 // The keys that one block sets, checked. Paths are taken from `folder`.
 [[nodiscard]] Json read_inference_block(const Setting& block, const Path& folder);
+// The graphs of the user's that a block names, with their keys. The preamble is first.
+[[nodiscard]] std::vector<std::pair<std::string, Path>> extra_graphs(const Json& block);
 // `blocks` are the most general first: a pack's, a template's, a task's.
 [[nodiscard]] Inference resolve_inference(std::span<const Json> blocks);
 // A task's file, over its `template`, over the pack's block. An empty path is no file.

@@ -85,12 +85,8 @@ Json hashes_of(const graph::Model& model, const Path& path, ThreadPool& pool) {
   Json json = Json::object({{"container", sha256_of(pack / kContainerFile)},
                             {"plan_file", sha256_of(pack / kPlanFile)},
                             {"plan", hash_of(to_json(model))}});
-  for (const char* key : graph::kExtraGraphKeys) {
-    const Json* file = model.inference.find(key);
-    if (file != nullptr && file->get<std::string>() != nullptr &&
-        !file->get<std::string>()->empty())
-      json[key] = sha256_of(pack / *file->get<std::string>());
-  }
+  for (const auto& [key, file] : graph::extra_graphs(model.inference))
+    json[key] = sha256_of(pack / file);
   return json;
 }
 

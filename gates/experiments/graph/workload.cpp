@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstddef>
-#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -41,7 +41,10 @@ class Graphs final : public Workload {
         if (value.is_constant()) hasher.add(bytes_of(*data_of(value)));
       }
     }
-    for (const auto& entry : extra_graphs()) hasher.add(MappedFile(entry.second).bytes());
+    // By key, as in the stamps that experiments have stored.
+    auto extra = graph::extra_graphs(setup_.settings.inference);
+    std::ranges::sort(extra);
+    for (const auto& entry : extra) hasher.add(MappedFile(entry.second).bytes());
     return to_hex(hasher.finish()) + setup_.settings.inference.dump_compact();
   }
   [[nodiscard]] std::string calibration_stamp() const override { return calibration_.stamp(); }
@@ -67,7 +70,7 @@ class Graphs final : public Workload {
              fmt::format("the model's components are now {}", join(model.component_names())),
              "create the experiment again");
     model.inference = setup_.settings.inference;
-    for (const auto& [key, file] : extra_graphs()) {
+    for (const auto& [key, file] : graph::extra_graphs(setup_.settings.inference)) {
       const Path name = Path(key.substr(0, key.find('_'))).replace_extension(file.extension());
       write_file(pack / name, MappedFile(file).bytes());
       static_cast<void>(graph::open_graph(pack / name));  // It must not need files beside it.
@@ -135,17 +138,6 @@ class Graphs final : public Workload {
   }
 
  private:
-  // Those that the `inference:` block names, by key. Each pack has its own copy.
-  [[nodiscard]] std::map<std::string, Path> extra_graphs() const {
-    std::map<std::string, Path> files;
-    for (const char* key : graph::kExtraGraphKeys) {
-      const Json* file = setup_.settings.inference.find(key);
-      if (file != nullptr && !file->get<std::string>()->empty())
-        files[key] = *file->get<std::string>();
-    }
-    return files;
-  }
-
   Json::Array optimize(graph::Model& model) const {
     const graph::HostOps host(host_kernels(best_isa()), setup_.pool);
     Json::Array rewrites;
