@@ -7,6 +7,7 @@
 
 #include "gates/experiments/graph/dataset.h"
 #include "gates/experiments/workload.h"
+#include "gates/report/metrics.h"
 
 namespace plangate::experiments {
 
@@ -22,7 +23,6 @@ class CpuGraph {
   graph::Session session;
 };
 
-class Comparison;
 void compare_outputs(const graph::Component& component, const graph::Tensors& reference,
                      const graph::Tensors& outputs, Comparison& into, ThreadPool& pool);
 
