@@ -29,7 +29,8 @@ plangate_hot_sources(export/gguf_blocks.cpp import/gguf_blocks.cpp import/source
 plangate_library(hub hub USES plangate_import CURL::libcurl PkgConfig::sodium)
 plangate_library(graph_form graph/graph.cpp USES plangate_container)
 plangate_library(graph graph graph/import graph/session EXCEPT graph/graph.cpp
-  USES plangate_graph_form plangate_import plangate_model plangate_onnx plangate_yaml PkgConfig::images)
+  USES plangate_graph_form plangate_import plangate_model plangate_onnx plangate_yaml PkgConfig::images
+  PkgConfig::zip)
 plangate_hot_sources(graph/host_ops.cpp graph/matrix_op.cpp graph/session/session.cpp)
 # Tables of small lambdas, which compile in a third of the time this way.
 set_property(SOURCE graph/import/aten.cpp graph/import/onnx_operators.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)

@@ -42,12 +42,12 @@ def quantise(plangate, tmp_path):
     return run
 
 
-def rewritten(tmp_path, change):
+def rewritten(tmp_path, change, method=zipfile.ZIP_STORED):
     path = tmp_path / "changed.pt2"
     with zipfile.ZipFile(SAMPLES / "small.pt2") as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():
             data = old.read(name)
-            new.writestr(name, change(data.decode()) if name.endswith(".json") else data)
+            new.writestr(name, change(data.decode()) if name.endswith(".json") else data, method)
     return path
 
 
@@ -125,6 +125,34 @@ def test_all_obstacles_come_in_one_refusal(plangate, tmp_path):
 )
 def test_an_archive_is_refused_by_name(plangate, tmp_path, old, new, name):
     assert plangate.refused("plan", rewritten(tmp_path, lambda t: t.replace(old, new))) == name
+
+
+@pytest.mark.parametrize(
+    ("damage", "name"),
+    [
+        (lambda data: data[2:], "format-unknown"),
+        (lambda data: data[: len(data) // 2], "file-truncated"),
+        (lambda data: data.replace(b"PK\1\2", b"PK\0\0"), "file-corrupt"),
+        (lambda data: data.replace(b"aten.sigmoid", b"aten.sigmoix"), "file-corrupt"),
+    ],
+)
+def test_a_damaged_zip_is_refused_by_name(plangate, tmp_path, damage, name):
+    (tmp_path / "m.pt2").write_bytes(damage((SAMPLES / "small.pt2").read_bytes()))
+    assert plangate.refused("plan", tmp_path / "m.pt2") == name
+
+
+def test_a_compressed_archive_is_refused(plangate, tmp_path):
+    archive = rewritten(tmp_path, str, zipfile.ZIP_DEFLATED)
+    assert plangate.refused("plan", archive) == "feature-unsupported"
+
+
+def test_an_archive_with_no_checksums_is_read(infer, tmp_path):
+    data = (SAMPLES / "small.pt2").read_bytes()
+    with zipfile.ZipFile(SAMPLES / "small.pt2") as archive:
+        for entry in archive.infolist():
+            data = data.replace(entry.CRC.to_bytes(4, "little"), bytes(4))
+    (tmp_path / "m.pt2").write_bytes(data)
+    assert (infer(tmp_path / "m.pt2")[0][0] == infer(SAMPLES / "small.pt2")[0][0]).all()
 
 
 def test_with_the_flags_off_a_decoder_gets_padded_int8_nhwc(plangate, infer):

@@ -100,7 +100,14 @@ void tokenizer(Bytes bytes) {
     static_cast<void>(made.decode(token));
 }
 
-void pt2(Bytes bytes) { static_cast<void>(graph::open_graph(file_of(bytes, "model.pt2"))); }
+// Clears each entry's checksum, which would stop every mutation before it reached the graph.
+void pt2(Bytes bytes) {
+  std::string archive(text_of(bytes));
+  for (std::size_t at = 0; at + 20 <= archive.size(); ++at) {
+    if (archive.compare(at, 4, "PK\x01\x02") == 0) archive.replace(at + 16, 4, 4, '\0');
+  }
+  static_cast<void>(graph::open_graph(file_of(bytes_of(archive), "model.pt2")));
+}
 
 void onnx(Bytes bytes) { static_cast<void>(graph::open_graph(file_of(bytes, "model.onnx"))); }
 

@@ -221,7 +221,7 @@ class ProgramReader {
  public:
   ProgramReader(Bytes archive, const std::string& origin, const std::string& name)
       : origin_{origin, Reason::kGraphInvalid, "export the model again"},
-        entries_(read_zip(archive, origin)),
+        entries_(archive, origin),
         b_(name, origin) {}
 
   Component read() {
@@ -262,13 +262,14 @@ class ProgramReader {
     refuse(Reason::kPickleWeights, origin_.file + " keeps its weights in a pickle",
            "export it with torch.export.save of PyTorch 2.9 or later, with no tensor subclasses");
   }
-  [[nodiscard]] Bytes entry(const std::string& name) const {
+  // Valid until another entry is read.
+  [[nodiscard]] Bytes entry(const std::string& name) {
     if (!entries_.contains(name))
       refuse(Reason::kGraphInvalid, fmt::format("{} has no entry {}", origin_.file, name),
              "give an archive that torch.export.save wrote");
-    return entries_.at(name);
+    return entries_.read(name);
   }
-  [[nodiscard]] Json json(const std::string& name) const {
+  [[nodiscard]] Json json(const std::string& name) {
     return Json::parse(text_of(entry(name)), origin_.file);
   }
 
@@ -331,7 +332,7 @@ class ProgramReader {
   }
 
   JsonOrigin origin_;
-  std::map<std::string, Bytes, std::less<>> entries_;
+  ZipArchive entries_;
   Builder b_;
 };
 

@@ -1,16 +1,33 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include <zip.h>
+
 #include <map>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "engine/base/numbers.h"
 
 namespace plangate::graph {
 
-// The entries of a zip archive, in place, without the folder that all their names start with.
-// Refuses a compressed entry.
-[[nodiscard]] std::map<std::string, Bytes, std::less<>> read_zip(Bytes archive,
-                                                                 const std::string& origin);
+// Entries are named without the folder that all their names start with. Refuses a compressed entry.
+class ZipArchive {
+ public:
+  // The bytes must outlive it.
+  ZipArchive(Bytes archive, std::string origin);
+
+  [[nodiscard]] bool contains(const std::string& name) const { return entries_.contains(name); }
+  // Valid until another entry is read. Refuses one that fails its checksum.
+  [[nodiscard]] Bytes read(const std::string& name);
+
+ private:
+  std::string origin_;
+  std::unique_ptr<zip_t, void (*)(zip_t*)> zip_{nullptr, zip_discard};
+  std::map<std::string, zip_stat_t> entries_;
+  const zip_stat_t* held_ = nullptr;  // Several tensors in a row may be views of one entry.
+  std::vector<std::uint8_t> bytes_;
+};
 
 }  // namespace plangate::graph
