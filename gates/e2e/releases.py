@@ -58,7 +58,7 @@ def build_plugin(library: Path, name: str, old: str = "", new: str = "") -> Path
     assert old in text
     literal = "".join(f"\\{byte:03o}" for byte in name.encode())
     source = f'#define TARGET_NAME "{literal}"\n' + text.replace(old, new, 1)
-    flags = ["-O1", "-shared", "-fPIC", f"-I{examples}", f"-I{ROOT}/engine/target"]
+    flags = ["-O1", "-shared", "-fPIC", f"-I{examples}", f"-I{ROOT}/engine/include/plangate"]
     command = ["cc", *flags, "-xc", "-", "-lm", "-o", str(library)]
     subprocess.run(command, input=source, text=True, check=True)
     return library
