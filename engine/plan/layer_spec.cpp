@@ -35,10 +35,10 @@ std::string_view suffix_of(Slot slot) {
     case Slot::kDown: return "down_proj.weight";
     case Slot::kRouter: return "mlp.gate.weight";
     case Slot::kSharedExpertGate: return "mlp.shared_expert_gate.weight";
-    case Slot::kDraftEmbeddingNorm: return kDraftEmbeddingNorm;
-    case Slot::kDraftHiddenNorm: return kDraftHiddenNorm;
-    case Slot::kDraftJoin: return kDraftJoin;
-    case Slot::kDraftNorm: return kDraftNorm;
+    case Slot::kDraftEmbeddingNorm: return "mtp.embedding_norm.weight";
+    case Slot::kDraftHiddenNorm: return "mtp.hidden_norm.weight";
+    case Slot::kDraftJoin: return "mtp.fc.weight";
+    case Slot::kDraftNorm: return "mtp.norm.weight";
   }
   // clang-format on
   throw std::logic_error("there is no such slot");

@@ -123,12 +123,6 @@ std::string_view head_name(const ModelConfig& config) {
   return config.tied_head ? kEmbeddingName : kHeadName;
 }
 
-std::string ffn_prefix(const ModelConfig& config, std::optional<std::size_t> expert) {
-  if (!expert) return "mlp.";
-  return *expert == config.moe.experts ? "mlp.shared_expert."
-                                       : fmt::format("mlp.experts.{}.", *expert);
-}
-
 bool read_one_input(const ModelConfig& config, std::string_view a, std::string_view b) {
   const auto owner = [](std::string_view name) {
     return name.substr(0, name.rfind('.', name.rfind('.') - 1));

@@ -40,11 +40,6 @@ inline constexpr std::string_view kEmbeddingName = "model.embed_tokens.weight";
 inline constexpr std::string_view kFinalNormName = "model.norm.weight";
 inline constexpr std::string_view kHeadName = "lm_head.weight";
 inline constexpr std::string_view kRopeName = "model.rope.frequencies";
-// Within the draft head's layer, which is numbered after the model's own.
-inline constexpr std::string_view kDraftEmbeddingNorm = "mtp.embedding_norm.weight";
-inline constexpr std::string_view kDraftHiddenNorm = "mtp.hidden_norm.weight";
-inline constexpr std::string_view kDraftJoin = "mtp.fc.weight";
-inline constexpr std::string_view kDraftNorm = "mtp.norm.weight";
 
 // "model.layers.3." + suffix
 [[nodiscard]] std::string layer_tensor(std::size_t layer, std::string_view suffix);
@@ -54,8 +49,6 @@ inline constexpr std::string_view kDraftNorm = "mtp.norm.weight";
 [[nodiscard]] std::string bias_name(std::string_view matrix);
 [[nodiscard]] std::string_view head_name(const ModelConfig& config);
 
-// What the names of a feed-forward network's matrices start with, within a layer.
-[[nodiscard]] std::string ffn_prefix(const ModelConfig& config, std::optional<std::size_t> expert);
 // For two matrices of one role and layer: whether they are of one expert, and in one basis.
 [[nodiscard]] bool read_one_input(const ModelConfig& config, std::string_view a,
                                   std::string_view b);

@@ -57,8 +57,11 @@ void Weights::load(Block& block) {
     for (const auto& [index, executor] : block.tensors) {
       if (executor != onto) continue;
       const MatrixView& view = weights.emplace_back(&weights_[index])->view;
+      // A target knows a twin by the name of the tensor that it stands in for.
+      const std::string& name = pack_.plan.tensors[index].name;
       tensors.push_back(
-          describe_tensor(pack_.plan.tensors[index].name.c_str(), view.layout, view.data - base));
+          describe_tensor(&name[name.starts_with(kTwinPrefix) ? kTwinPrefix.size() : 0],
+                          view.layout, view.data - base));
     }
     std::vector<Owned> handles =
         load_tensors(onto == Executor::kTarget ? target_ : host_, base, file.descriptor(), tensors);

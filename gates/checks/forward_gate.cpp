@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -31,9 +32,21 @@ struct Script {
   std::string name;
   std::vector<Token> tokens;
   std::size_t prompt_length;  // The rest were generated, and go in one at a time.
+  bool also_untapped;
   std::size_t ops_compared = 0;
   bool telling = false;
 };
+
+// The prompt as one feed, and then the generated tokens singly.
+Transcript replay(Engine& engine, const Script& script) {
+  const std::span<const Token> all = script.tokens;
+  Transcript transcript;
+  engine.reset();
+  transcript.feed(engine, all.first(script.prompt_length));
+  transcript.feed(engine, all.subspan(script.prompt_length), std::array{std::size_t{1}},
+                  Phase::kGeneration);
+  return transcript;
+}
 
 // Runs the script again with the launches of that layer recorded, to catch the wrong one whole.
 void attach_launch(const Context& context, const Script& script, const Trace::Entry& wrong,
@@ -50,9 +63,7 @@ void attach_launch(const Context& context, const Script& script, const Trace::En
   std::vector<Launch> found;
   {
     Session session(context, script.tokens.size(), context.subject.pack, open, context.pool);
-    session.engine.feed(std::span(script.tokens).first(script.prompt_length), Want::kAllLogits);
-    for (const Token& token : std::span(script.tokens).subspan(script.prompt_length))
-      session.engine.feed({&token, 1}, Want::kAllLogits, Phase::kGeneration);
+    replay(session.engine, script);
     if (auditor->finding()) found.push_back(auditor->finding()->launch);
   }
   if (!found.empty()) attach_replay(context, std::move(found), failure);
@@ -105,6 +116,12 @@ double check_script(const Context& context, Engine& engine, Script& script, std:
   } else if (const auto gap = trace.first_gap(); gap && !context.options.tolerance_bits) {
     result.fail(fmt::format("{}, {}", script.name, gap->place), gap->message);
   }
+  // Tapping every op changes the timing, which could hide a race.
+  if (script.also_untapped && result.failures.empty()) {
+    result.count("runs with no tap");
+    compare_transcripts(context, script.name + ", with no tap", expected, replay(engine, script),
+                        result);
+  }
   script.ops_compared = trace.rows_compared();
   script.telling = is_telling(expected.logits);
   return divergence;
@@ -135,7 +152,8 @@ void forward_gate(const Context& context, Result& result) {
   for (std::size_t i = 0; i < prompts.size() && result.failures.empty(); ++i) {
     const std::size_t extra = i < kGreedyPrompts ? generated : 0;
     prompts[i].resize(std::min(prompts[i].size(), longest - extra));
-    Script script{fmt::format("prompt {}", i), prompts[i], prompts[i].size()};
+    Script script{fmt::format("prompt {}", i), prompts[i], prompts[i].size(),
+                  i == 0 || i + 1 == prompts.size()};
     result.count("logits and state");
     worst = std::max(worst, check_script(context, session.engine, script, extra, result));
     tokens += script.tokens.size();

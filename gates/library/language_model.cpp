@@ -17,7 +17,6 @@
 #include "gates/runner/services.h"
 
 namespace plangate::api {
-namespace {
 
 struct Opened {
   explicit Opened(const ModelOptions& options)
@@ -39,6 +38,8 @@ struct Opened {
   Pack pack;
   std::optional<Tokenizer> tokenizer;
 };
+
+namespace {
 
 plangate::Sampling checked(const Sampling& given) {
   if (!(given.temperature >= 0 && std::isfinite(given.temperature) && given.top_p > 0 &&
@@ -200,7 +201,8 @@ std::vector<std::uint32_t> LanguageModel::tokenize(std::string_view text) const 
 std::vector<float> LanguageModel::logits(std::span<const std::uint32_t> ids) {
   return translated([&] {
     state_->runner.forward().reset();
-    const std::span<const float> rows = state_->runner.forward().feed(ids, Want::kAllLogits).logits;
+    const std::span<const float> rows =
+        state_->runner.forward().feed(ids, plangate::Want::kAllLogits).logits;
     return std::vector(rows.begin(), rows.end());
   });
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/host/kernels.h"
-#include "engine/plan/tensor_table.h"
+#include "engine/plan/layer_spec.h"
 #include "gates/mutants/catalogue.h"
 #include "gates/mutants/tamperer.h"
 
@@ -40,7 +40,7 @@ class NormSkipped final : public DraftHead {
  public:
   NormSkipped(DraftHead& inner, const Pack& pack)
       : inner_(inner),
-        weights_(pack.container->at(layer_tensor(pack.plan.model.layers.size(), kDraftNorm))
+        weights_(pack.container->at(layer_specs(pack.plan.model).back().tensor(Slot::kDraftNorm))
                      .view()
                      .floats()) {}
 
