@@ -69,8 +69,9 @@ bool is_protobuf(Bytes contents) {
   // ONNX and SentencePiece both start with field 1, and have only small numbers and byte strings.
   if (contents.size() < 32 || contents[0] >> 3 != 1) return false;
   std::size_t fields = 0;
+  const std::string_view text = text_of(contents);
   try {
-    for (protozero::pbf_reader message(text_of(contents).data(), contents.size()); message.next();
+    for (protozero::pbf_reader message(text.data(), text.size()); message.next();
          message.skip(), ++fields) {
       if (message.tag() > 255 ||
           !(message.has_wire_type(protozero::pbf_wire_type::varint) ||

@@ -15,7 +15,7 @@ constexpr char32_t kReplacement = 0xfffd;
 // Negative for an ill-formed sequence.
 UChar32 decode_at(std::string_view text, std::size_t& at) {
   UChar32 character = 0;
-  U8_NEXT(text, at, text.size(), character);
+  U8_NEXT(text, at, text.size(), character);  // NOLINT(bugprone-inc-dec-in-conditions): ICU's
   return character;
 }
 

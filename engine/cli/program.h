@@ -12,7 +12,9 @@ namespace plangate {
 inline int run_program(int argc, char** argv, const std::function<void(const Command&)>& declare) {
   // A signal's refusal is printed as any other is, in JSON too if that was asked for.
   handle_signals([argc, argv](const Refusal& refusal) {
-    return run_command_line(argc, argv, [&](const Command& /*program*/) { throw refusal; });
+    return run_command_line(argc, argv, [&](const Command& /*program*/) {
+      refuse(refusal.reason(), refusal.detail(), refusal.remedy());
+    });
   });
   return run_command_line(argc, argv, declare);
 }

@@ -46,7 +46,8 @@ protozero::data_view view_of(const protozero::pbf_reader& message, std::uint32_t
 TokenizerSpec read_sentencepiece(const Path& file) try {
   const MappedFile mapped(file);
   mapped.refuse_stand_ins();
-  const protozero::pbf_reader model(text_of(mapped.bytes()).data(), mapped.bytes().size());
+  const std::string_view bytes = text_of(mapped.bytes());
+  const protozero::pbf_reader model(bytes.data(), bytes.size());
   const protozero::pbf_reader trainer(view_of(model, 2));
   const protozero::pbf_reader normalizer(view_of(model, 3));
   auto pieces = values_of(model, 1, WireType::length_delimited);

@@ -48,7 +48,7 @@ struct Ledger {
 // The label of a launch. A group's goes by its own rows, which may be far fewer than the pass's.
 [[nodiscard]] inline Component label_of(const Plan& plan, Component pass,
                                         const Instruction& instruction, std::size_t rows) {
-  return instruction.group && !plan.components_differ() ? plan.component_for(rows) : pass;
+  return instruction.group ? plan.component_for(rows) : pass;
 }
 
 // Seconds by role and op.

@@ -39,8 +39,23 @@ void Model::check(std::span<const Feed> feeds) const {
   }
 }
 
-std::span<const Prediction> Model::step(std::span<const Feed> feeds) {
-  check(feeds);
+// A caller's tokens may be the last step's results, or a sequence's own, which this step changes.
+std::span<const Feed> Model::hold(std::span<const Feed> given) {
+  held_tokens_.clear();
+  for (const Feed& feed : given)
+    held_tokens_.insert(held_tokens_.end(), feed.tokens.begin(), feed.tokens.end());
+  held_feeds_.assign(given.begin(), given.end());
+  std::span<const Token> rest = held_tokens_;
+  for (Feed& feed : held_feeds_) {
+    feed.tokens = rest.first(feed.tokens.size());
+    rest = rest.subspan(feed.tokens.size());
+  }
+  return held_feeds_;
+}
+
+std::span<const Prediction> Model::step(std::span<const Feed> given) {
+  check(given);
+  const std::span<const Feed> feeds = hold(given);
   const std::size_t words = plan_.model.vocabulary;
   std::size_t outputs = 0;
   for (const Feed& feed : feeds) outputs += outputs_of(feed);

@@ -36,7 +36,7 @@ class Model {
   // allows, and gives a prediction for each feed. Each sequence gets the bits that it would get
   // alone. A step that is refused before it starts changes nothing. If the target fails, every
   // sequence whose rows had begun is spoilt, and the others are as they were.
-  std::span<const Prediction> step(std::span<const Feed> feeds);
+  std::span<const Prediction> step(std::span<const Feed> given);
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] const Program& program(Phase phase = Phase::kGeneration) const {
@@ -59,6 +59,7 @@ class Model {
   };
 
   void check(std::span<const Feed> feeds) const;
+  [[nodiscard]] std::span<const Feed> hold(std::span<const Feed> given);
   void run_waiting(Phase phase, std::size_t first_output);
   void keep_hidden();
   DraftHead::Output draft(SequenceData& sequence, std::span<const float> hidden,
@@ -69,6 +70,8 @@ class Model {
   Scratch<float> logits_;
   Scratch<Token> best_;
   std::vector<Prediction> predictions_;
+  std::vector<Feed> held_feeds_;
+  std::vector<Token> held_tokens_;
   std::vector<Waiting> waiting_;
   std::vector<const Feed*> feed_of_row_;  // In the pass in hand.
   std::vector<std::size_t> head_rows_;

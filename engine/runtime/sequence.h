@@ -52,7 +52,8 @@ class Sequence : public Verifier, public DraftHead {
   [[nodiscard]] Snapshot snapshot();
   void restore(const Snapshot& snapshot);
   // Keeps the first `positions` tokens. Where a state is not kept by position, it refuses all but
-  // 0 and the present position.
+  // 0 and the present position. A draft head's last row may keep a token that was cut, which can
+  // change later drafts, and never the output.
   void truncate(std::size_t positions);
 
  private:

@@ -33,8 +33,10 @@ Weights::Weights(const Pack& pack, std::span<const Program> programs, Target& ta
     for (const auto& [weight, executor] : block.tensors)
       bytes += executor == Executor::kTarget ? weights_[weight].view.layout.bytes() : 0;
     check_limit(target, "max_resident_bytes", bytes, room,
-                fmt::format("lower the plan's layer_block from {}, or use smaller --weights",
-                            pack.plan.layer_block));
+                pack.plan.layer_block == 1
+                    ? "use smaller --weights"
+                    : fmt::format("lower the plan's layer_block from {}, or use smaller --weights",
+                                  pack.plan.layer_block));
     total_bytes += bytes;
   }
   if (total_bytes > room) return;

@@ -22,7 +22,7 @@ namespace batch {
 namespace {
 
 constexpr std::size_t kSeats = 5;
-constexpr std::size_t kConversations = 24;
+constexpr std::size_t kMostConversations = 200;
 constexpr std::size_t kLongest = 160;  // Past one prefill chunk.
 constexpr double kProducts = 4e9;
 
@@ -159,6 +159,7 @@ class Crowd {
 
   void step(std::span<Seat* const> moving) {
     std::vector<Feed> feeds;
+    feeds.reserve(moving.size());
     for (Seat* seat : moving) feeds.push_back(next_feed(*seat));
     std::vector<Feed> given = feeds;
     if (context_.subject.spoil_step) context_.subject.spoil_step(given, pack_.plan);
@@ -290,9 +291,9 @@ class Crowd {
 }  // namespace batch
 
 void batch_gate(const Context& context, Result& result) {
-  const auto conversations =
-      static_cast<std::size_t>(batch::kConversations * context.options.budget);
-  batch::Crowd(context, result).run(std::max(conversations, 2 * batch::kSeats));
+  batch::Crowd(context, result)
+      .run(context.affordable_tokens(batch::kProducts, 2 * batch::kSeats,
+                                     batch::kMostConversations));
 }
 
 }  // namespace plangate::gates

@@ -83,3 +83,15 @@ def test_the_demo_model_has_a_head_that_learned(plangate):
     draft = plangate("gate", plangate.root / "fixtures/demo", "--only", "draft")["gates"][0]
     assert draft["figures"]["drafter"] == "mtp"
     assert draft["figures"]["acceptance"] > 0.5
+
+
+def test_a_twin_pack_passes_against_its_own_counts(plangate, tmp_path):
+    gate = ["gate", plangate.root / "fixtures/pins/twin", "--only", "draft", "--budget", 0.1]
+    report = plangate(*gate)
+    baseline = tmp_path / "earlier.json"
+    baseline.write_text(json.dumps(report))
+    assert plangate(*gate, "--draft-baseline", baseline)["verdict"] == "pass"
+    report["gates"][0]["figures"]["prefill"]["passes"] += 1
+    baseline.write_text(json.dumps(report))
+    failed = plangate(*gate, "--draft-baseline", baseline, status=1)
+    assert "prefill alone" in failed["gates"][0]["summary"]

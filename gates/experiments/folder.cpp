@@ -22,6 +22,7 @@ constexpr std::string_view kMetaFormat = "plangate.experiment";
 
 std::string step_text(const Facts& facts, Stage step, Algorithm algorithm, Scheme scheme) {
   std::vector<std::string_view> schemes;
+  schemes.reserve(facts.schemes.size());
   for (const Scheme each : facts.schemes) schemes.push_back(name_of(each));
   const std::string choices = fmt::format("    # Target {} has {}.\n", facts.target, join(schemes));
   if (step == Stage::kGraphOptimize)

@@ -119,6 +119,7 @@ class Reader {
       steps.emplace_back(item, members.empty() ? Setting() : members.front().second);
     }
     std::vector<std::string_view> listed;
+    listed.reserve(settings_.steps.size());
     for (const Stage step : settings_.steps) listed.push_back(name_of(step));
     if (list.has_value() && !is_supported_sequence(settings_.steps))
       list.refuse_here(fmt::format("the steps cannot be [{}]", join(listed)),
@@ -167,6 +168,7 @@ class Reader {
 
   [[nodiscard]] std::string served() const {
     std::vector<std::string_view> list;
+    list.reserve(facts_.schemes.size());
     for (const Scheme scheme : facts_.schemes) list.push_back(name_of(scheme));
     return list.empty() ? "none" : join(list);
   }

@@ -41,7 +41,7 @@ const Path& scratch() {
 Path file_of(Bytes bytes, std::string_view name = "input") {
   Path path = scratch() / name;
   make_folders(path.parent_path());
-  std::ofstream(path, std::ios::binary).write(text_of(bytes).data(), std::ssize(bytes));
+  std::ofstream(path, std::ios::binary) << text_of(bytes);
   return path;
 }
 

@@ -107,7 +107,7 @@ class Shrinker {
     best_.smallest.tolerance_bits = tolerance_bits;
   }
 
-  Shrunk run(std::vector<Launch> history) {
+  Shrunk run(const std::vector<Launch>& history) {
     if (!find_launches(history)) {
       best_.smallest.launches = last_submission(history);
     } else {

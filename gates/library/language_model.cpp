@@ -41,6 +41,18 @@ struct Opened {
 
 namespace {
 
+// A flag that is set for this object's lifetime.
+class Raised {
+ public:
+  explicit Raised(bool& flag) : flag_(flag) { flag_ = true; }
+  Raised(const Raised&) = delete;
+  Raised& operator=(const Raised&) = delete;
+  ~Raised() { flag_ = false; }
+
+ private:
+  bool& flag_;
+};
+
 plangate::Sampling checked(const Sampling& given) {
   if (!(given.temperature >= 0 && std::isfinite(given.temperature) && given.top_p > 0 &&
         given.top_p <= 1))
@@ -60,8 +72,11 @@ std::uint32_t sample(std::span<const float> logits, const Sampling& sampling,
       refuse(Reason::kUsage, "there are no logits to sample from",
              "ask the step for Want::kLastLogits");
     const plangate::Sampling own = checked(sampling);
-    if (own.temperature != 0) return plangate::sample(logits, own, position);
-    return host_kernels(best_isa()).argmax(logits.data(), logits.size());
+    const Token best = host_kernels(best_isa()).argmax(logits.data(), logits.size());
+    if (!std::isfinite(logits[best]))
+      refuse(Reason::kLogitsNotFinite, fmt::format("the best logit is {}", logits[best]),
+             "check the weights and the target with `plangate gate`");
+    return own.temperature == 0 ? best : plangate::sample(logits, own, position);
   });
 }
 
@@ -74,6 +89,14 @@ struct Model::State : Opened {
     model.emplace(pack, *target, pool);
   }
 
+  // A drafted pass is still in hand while its tokens are streamed.
+  void require_idle() const {
+    if (generating)
+      refuse(Reason::kUsage, "the model was used from inside on_token",
+             "return false from on_token, and use it once generate has returned");
+  }
+
+  bool generating = false;
   std::unique_ptr<Target> target;
   std::optional<plangate::Model> model;
 };
@@ -111,6 +134,7 @@ std::string Model::detokenize(std::span<const std::uint32_t> ids) const {
 std::vector<Prediction> Model::step(std::span<const Feed> feeds) {
   static_assert(static_cast<int>(Want::kAllLogits) == static_cast<int>(plangate::Want::kAllLogits));
   return translated([&] {
+    state_->require_idle();
     std::vector<plangate::Feed> own;
     for (const Feed& feed : feeds) {
       if (feed.sequence == nullptr || !feed.sequence->state_)
@@ -142,9 +166,15 @@ Generated Sequence::generate(std::span<const std::uint32_t> prompt,
     plangate::Sequence& sequence = state_->sequence;
     const Opened& opened = *state_->owner;
     const Plan& plan = opened.pack.plan;
-    check_context(positions_needed(prompt.size(), std::min(options.max_tokens, kMaxContext + 1)) +
-                      sequence.position(),
+    state_->owner->require_idle();
+    if (options.max_tokens > kMaxContext)
+      refuse(Reason::kContextExceeded,
+             fmt::format("max_tokens is {}, and the sequence has room for {} positions",
+                         options.max_tokens, sequence.room()),
+             "ask for fewer tokens");
+    check_context(sequence.position() + positions_needed(prompt.size(), options.max_tokens),
                   sequence.position() + sequence.room());
+    const Raised busy(state_->owner->generating);
     Generated result;
     Utf8Stream stream;
     bool cancelled = false;
@@ -166,17 +196,24 @@ Generated Sequence::generate(std::span<const std::uint32_t> prompt,
   });
 }
 
-void Sequence::reset() { state_->sequence.reset(); }
+void Sequence::reset() {
+  translated([&] { state_->owner->require_idle(); });
+  state_->sequence.reset();
+}
 
 Snapshot Sequence::snapshot() {
   return translated([&] {
+    state_->owner->require_idle();
     return Snapshot(std::make_shared<Snapshot::State>(
         Snapshot::State{state_->owner, state_->sequence.snapshot()}));
   });
 }
 
 void Sequence::restore(const Snapshot& snapshot) {
-  translated([&] { state_->sequence.restore(snapshot.state_->snapshot); });
+  translated([&] {
+    state_->owner->require_idle();
+    state_->sequence.restore(snapshot.state_->snapshot);
+  });
 }
 
 struct LanguageModel::State : Opened {

@@ -84,6 +84,35 @@ TEST(Library, ASnapshotOutlivesItsSequenceAndServesOnlyItsModel) {
   EXPECT_EQ(refusal_name([&] { Sequence(Model(kDemo)).restore(snapshot); }), "usage");
 }
 
+TEST(Library, AStepMayBeFedTheLastStepsBest) {
+  Model model(kDemo);
+  Sequence sequence(model);
+  Ids expected = model.tokenize("Once upon");
+  const Ids prompt = expected;
+  const Ids reply = sequence.generate(prompt, {6, {}, true}).ids;
+  expected.insert(expected.end(), reply.begin(), reply.end());
+  sequence.reset();
+  std::span<const std::uint32_t> unread = prompt;
+  for (int i = 0; i < 7; ++i)
+    unread = model.step(std::vector<Feed>{{&sequence, unread, Want::kLastBest}}).front().best;
+  EXPECT_TRUE(std::ranges::equal(sequence.ids(), expected));
+}
+
+TEST(Library, TheModelCannotBeRunFromInsideItsCallback) {
+  Model model(kDemo);
+  Sequence first(model);
+  Sequence second(model);
+  const Ids one{1};
+  first.generate(
+      one,
+      {1, {}, true, [&](std::uint32_t, std::string_view) {
+         EXPECT_EQ(refusal_name([&] { model.step(std::vector<Feed>{{&second, one}}); }), "usage");
+         EXPECT_EQ(refusal_name([&] { first.reset(); }), "usage");
+         return true;
+       }});
+  EXPECT_EQ(second.generate(one, {2, {}, true}).ids.size(), 2U);
+}
+
 TEST(Library, BadInputIsRefusedAndChangesNothing) {
   Model model(kDemo);
   Sequence good(model);

@@ -32,7 +32,8 @@ std::optional<minisign::PublicKey> key_in(std::string_view words, const minisign
   if (words.size() != key_words(key).size()) return std::nullopt;
   std::string_view digits = words.substr(words.size() - 2 * key.bytes.size());
   for (std::uint8_t& byte : key.bytes) {
-    std::from_chars(digits.data(), digits.data() + 2, byte, 16);
+    const std::string_view pair = digits.substr(0, 2);
+    std::from_chars(pair.data(), pair.data() + pair.size(), byte, 16);
     digits.remove_prefix(2);
   }
   return key_words(key) == words ? std::optional(key) : std::nullopt;
@@ -58,7 +59,7 @@ Signer check_signature(const Path& file, std::string_view statement,
   if (verdict.outcome == minisign::Verdict::kMalformed || !is_as_written(signature, lines) ||
       (!is_first && file.filename() != later_signature_name(verdict.signer)))
     refuse_altered(file, "is not the signature that was written");
-  const Signer signer{verdict.signer, file, verdict.outcome == minisign::Verdict::kGood};
+  Signer signer{verdict.signer, file, verdict.outcome == minisign::Verdict::kGood};
   if (verdict.outcome == minisign::Verdict::kUnknownKey) {
     const std::size_t dated = kTrustedLine.size() + kCommentStart.size() + kSomeDay.size();
     if (is_first && lines[2].size() == dated) return {signer.id, file, false, false};

@@ -42,6 +42,7 @@ SignOff check_signoff(const Path& folder, const Required& required,
   SignOff signoff{.signers = check_signatures(folder, text, keys)};
   if (!required.trust.empty() && std::ranges::none_of(signoff.signers, &Signer::trusted)) {
     std::vector<std::string> all;
+    all.reserve(signoff.signers.size());
     for (const Signer& signer : signoff.signers)
       all.push_back(fmt::format("{} is by key {}, which is not trusted", signer.file.string(),
                                 minisign::to_text(signer.id)));

@@ -33,6 +33,7 @@ struct Subject {
   std::function<std::unique_ptr<DraftHead>(DraftHead&, const Pack&)> wrap_draft_head;
   // And for the feeds of a step of several sequences.
   std::function<void(std::span<Feed>, const Plan&)> spoil_step;
+  std::optional<Component> alone;  // If the pack is one component of a pack with twins.
 };
 
 struct MathBounds {

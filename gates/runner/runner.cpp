@@ -11,16 +11,23 @@ namespace plangate::gates {
 namespace {
 
 void run_on_each_component(const Gate& gate, const Context& context, Result& result) {
+  Json of_prefill;
   for (const Component component : {Component::kPrefill, Component::kDecode}) {
     const Pack pack = component_alone(context.subject.pack, component);
     const Subject& whole = context.subject;
-    const Subject subject{pack, whole.open_target, whole.variants, whole.source};
+    const Subject subject{.pack = pack,
+                          .open_target = whole.open_target,
+                          .variants = whole.variants,
+                          .source = whole.source,
+                          .alone = component};
     gate.run({subject, context.options, context.pool}, result);
     for (Failure& failure : result.failures)
       failure.place = fmt::format("{} alone, {}", name_of(component), failure.place);
     if (!result.failures.empty()) return;
     result.notes.push_back(fmt::format("{} alone: {}", name_of(component), result.summary));
+    if (component == Component::kPrefill) of_prefill = result.figures;
   }
+  if (!of_prefill.members().empty()) result.figures["prefill"] = of_prefill;
 }
 
 Result run_timed(const Gate& gate, const std::function<void(Result&)>& body) {

@@ -52,7 +52,7 @@ struct Sampling {
   std::uint64_t seed = 0;
 };
 
-// The token at `position`, from the row of logits before it.
+// The token at `position`, from the one row of logits before it.
 [[nodiscard, gnu::visibility("default")]] std::uint32_t sample(std::span<const float> logits,
                                                                const Sampling& sampling,
                                                                std::size_t position);
@@ -62,7 +62,7 @@ struct GenerateOptions {
   Sampling sampling = {};
   bool ignore_stop_tokens = false;
   // Gets each new token as it comes, with the whole characters that it completes. Give false to
-  // stop.
+  // stop. It may tokenize, but not run or change a sequence of the same model.
   std::function<bool(std::uint32_t token, std::string_view text)> on_token = {};
 };
 
@@ -84,7 +84,8 @@ struct Feed {
       false;  // The model chose these. Only a pack with twin weights tells the difference.
 };
 
-// It lasts until the next call on the model or on any of its sequences.
+// It lasts until the next call on the model or on any of its sequences. `best` may be fed to that
+// call.
 struct Prediction {
   std::span<const float> logits;        // [rows][vocabulary]
   std::span<const std::uint32_t> best;  // [rows]
@@ -96,6 +97,8 @@ class [[gnu::visibility("default")]] Model {
  public:
   // A pack, a Hugging Face folder or id, a GGUF file, or fixture:NAME.
   explicit Model(const std::string& model, const Options& options = {});
+  Model(const Model&) = default;
+  Model& operator=(const Model&) = default;
 
   [[nodiscard]] std::size_t vocabulary() const;
   [[nodiscard]] std::size_t context() const;
@@ -116,6 +119,10 @@ class [[gnu::visibility("default")]] Model {
 
 // A sequence's state, its drafter's included. Any sequence of the same model can take it up.
 class Snapshot {
+ public:
+  Snapshot(const Snapshot&) = default;
+  Snapshot& operator=(const Snapshot&) = default;
+
  private:
   friend class Sequence;
   struct State;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -38,6 +39,17 @@ Json figures_in_report(const Path& path, const Pack& pack) {
         gate.at("figures").string_or("drafter", "") == name_of(pack.plan.policy.drafter.head)};
   };
   return std::ranges::max(results, {}, nearness).at("figures").json();
+}
+
+// A twin pack's figures are decode's, with prefill's inside them. Null if the report lacks those.
+Json figures_of(Json figures, std::optional<Component> component) {
+  if (component == Component::kPrefill) {
+    const Json* own = figures.find("prefill");
+    return own != nullptr ? *own : Json();
+  }
+  std::erase_if(figures.members(),
+                [](const Json::Member& member) { return member.first == "prefill"; });
+  return figures;
 }
 
 // With no drafter in the plan, the model's own head, or else n-grams.
@@ -88,11 +100,13 @@ void check_real_drafter(const Context& context, const Pack& pack, Result& result
 void draft_gate(const Context& context, Result& result) {
   const Path& earlier = context.options.draft_baseline;
   const Pack pack = with_a_drafter(context.subject.pack);
-  const Json baseline = earlier.empty() ? Json() : figures_in_report(earlier, pack);
+  const Json baseline = earlier.empty()
+                            ? Json()
+                            : figures_of(figures_in_report(earlier, pack), context.subject.alone);
   check_scripted_drafts(context, result);
   if (result.failures.empty() && pack.plan.uses_draft_head()) check_draft_head(context, result);
   if (result.failures.empty()) check_real_drafter(context, pack, result);
-  if (earlier.empty() || !result.failures.empty()) return;
+  if (baseline.is_null() || !result.failures.empty()) return;
   result.count("counts against the baseline");
   if (const auto difference = first_difference(baseline, result.figures))
     result.fail("the counts, against " + earlier.string(), *difference);

@@ -91,6 +91,7 @@ bool check_sample(const GraphContext& context, const graph::Component& component
       seen.insert(number(node));
       if (wrong || digests[number(node)] == hash_bytes(bytes_of(values))) return;
       std::vector<graph::Floats> in;
+      in.reserve(node.inputs.size());
       for (const std::size_t id : node.inputs) in.push_back(executor.read(id));
       const graph::Value& made = component.values[node.output];
       if (!expect_equal(

@@ -34,6 +34,7 @@ graph::Tensors in_torch(const Path& model, const graph::Component& component,
                         const graph::Tensors& inputs, std::size_t threads) {
   const TempFolder folder;
   std::vector<SafeTensor> tensors;
+  tensors.reserve(component.inputs.size());
   for (const graph::Port& port : component.inputs)
     tensors.push_back(
         {port.name, "F32", component.shape(port), bytes_of(inputs.at(tensors.size()))});
@@ -62,6 +63,7 @@ void graph_math_gate(const GraphContext& context, Result& result) {
     const graph::Component& original = source.component(component.name);
     const auto output_shapes = [](const graph::Component& of) {
       std::vector<graph::Shape> shapes;
+      shapes.reserve(of.outputs.size());
       for (const graph::Port& port : of.outputs) shapes.push_back(of.shape(port));
       return shapes;
     };

@@ -238,7 +238,8 @@ std::vector<float> make_floats(std::size_t count, Values values, Rng& rng) {
     if (values == Values::kExpLimits && rng.one_in(6)) value = 0;
     if (values == Values::kUnderflowing) value *= 1e-12F;
     if (values == Values::kOpposed) value = std::abs(value);
-    if (values == Values::kWithZeros && (zeros = zeros != rng.one_in(150))) value = 0;
+    if (values == Values::kWithZeros && rng.one_in(150)) zeros = !zeros;
+    if (values == Values::kWithZeros && zeros) value = 0;
   }
   return floats;
 }
