@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from formats import read_safetensors
 
-GATES = "plan,codec,forward,invariance,launches"
+GATES = "plan,codec,forward,invariance,launches,batch"
 
 
 @pytest.fixture
@@ -151,7 +151,7 @@ def test_components_are_gated_against_the_oracle(plangate, experiment, model, sc
     pack = folder / "output"
     assert plangate("gate", pack, "--only", GATES, "--budget", 0.3)["verdict"] == "pass"
     ids = list(range(20))
-    assert (plangate.logits(pack, ids)[:4] != plangate.logits(pack, ids[:4])).any()
+    assert (plangate.logits(pack, ids)[:4] == plangate.logits(pack, ids[:4])).all()
     assert (
         plangate.logits(pack, ids) == plangate.logits(pack, ids, "--target", "xdna-model")
     ).all()
