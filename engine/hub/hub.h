@@ -5,11 +5,11 @@
 #include <string>
 #include <string_view>
 
-#include "engine/hub/repository.h"
+#include "engine/hub/settings.h"
 
 namespace plangate {
 
-// org/name, then optionally :QUANT to choose a GGUF file, and @REVISION.
+// org/name, then optionally :QUANT to choose a GGUF file, and @REVISION, which may have slashes.
 struct HubId {
   std::string repository;
   std::string quant;
