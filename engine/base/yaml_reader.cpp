@@ -19,10 +19,11 @@ bool same_word(std::string_view a, std::string_view b) {
 }
 
 // YAML allows a sign and underscores.
-std::optional<double> number_in(std::string text) {
+template <class Number>
+std::optional<Number> yaml_number(std::string text) {
   std::erase(text, '_');
   const char* end = text.data() + text.size();
-  double value = 0;
+  Number value = 0;
   const auto parsed = std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, value);
   return parsed.ec == std::errc() && parsed.ptr == end ? std::optional(value) : std::nullopt;
 }
@@ -75,15 +76,18 @@ std::string Setting::text() const {
 }
 
 std::int64_t Setting::integer(std::int64_t low, std::int64_t high) const {
-  const std::optional<double> value = number_in(node_->text);
-  if (!value || !(*value >= static_cast<double>(low) && *value <= static_cast<double>(high)) ||
-      *value != std::floor(*value))
+  std::optional<std::int64_t> value = yaml_number<std::int64_t>(node_->text);
+  // 1e3 is whole too, but from 2^53 on a double may have been rounded.
+  if (const auto real = yaml_number<double>(node_->text);
+      !value && real && std::abs(*real) < 0x1p53 && *real == std::floor(*real))
+    value = static_cast<std::int64_t>(*real);
+  if (!value || *value < low || *value > high)
     reject(fmt::format("a whole number from {} to {}", low, high));
-  return static_cast<std::int64_t>(*value);
+  return *value;
 }
 
 double Setting::number(double low, double high) const {
-  const std::optional<double> value = number_in(node_->text);
+  const std::optional<double> value = yaml_number<double>(node_->text);
   if (!value || !(*value >= low && *value <= high))
     reject(fmt::format("a number from {} to {}", low, high));
   return *value;

@@ -116,6 +116,14 @@ def test_a_bad_policy_is_refused_with_its_line(release, rest, named):
     assert "policy.yaml:5:" in refused["detail"] and named in refused["detail"]
 
 
+def test_a_large_seed_is_kept_whole_or_refused(plangate, release):
+    assert release(f"seed: {2**53 + 1}", gates="[plan]")["seed"] == str(2**53 + 1)
+    for seed in (2**63, f"{2**53 + 1}.0"):
+        assert release(f"seed: {seed}", 2)["refused"]["name"] == "policy-invalid"
+    for seed in (2**53 + 1, 2**64 - 1):
+        assert plangate("gate", MODEL, "--only", "plan", "--seed", seed)["seed"] == str(seed)
+
+
 def test_a_killed_run_resumes(plangate, release, tmp_path):
     release(gates="[plan]")
     policy = "version: 1\nmodels: ['fixture:tiny']\ntargets: [cpu]\ngates: [plan, forward]"

@@ -151,7 +151,7 @@ class Reader {
         is_plugin_path(target.value) ? (folder_ / target.value).string() : target.value;
     read_model(model.settings, options);
     read_target(target.settings, options);
-    if (root_["seed"].has_value()) options.seed = root_["seed"].integer(0, std::int64_t{1} << 53);
+    if (root_["seed"].has_value()) options.seed = root_["seed"].integer(0, INT64_MAX);
     for (const Setting& level : {root_, target.settings, model.settings}) {
       if (level["gates"].is_written() && level["gates"].items().empty())
         level["gates"].reject("at least one gate");
