@@ -21,6 +21,7 @@ namespace {
 struct ExportOptions : ModelOptions {
   Path output;
   std::optional<TernaryType> ternary;
+  ExportChoices choices;
   bool force = false;
 };
 
@@ -33,7 +34,8 @@ int export_model(const ExportOptions& options, const Services& services) {
            "give a new path, or --force to replace it");
   ThreadPool pool(options.threads);
   const Pack pack = open_model(options, services, pool).pack;
-  const auto counts = export_gguf(open_source(pack.folder), options.ternary, options.output, pool);
+  const auto counts =
+      export_gguf(open_source(pack.folder), options.ternary, options.output, pool, options.choices);
 
   Json types = Json::object();
   std::vector<std::string> parts;
@@ -55,16 +57,22 @@ int export_model(const ExportOptions& options, const Services& services) {
 }  // namespace
 
 void add_export_command(const Command& program, const Services& services) {
-  const Command command =
-      program.subcommand("export", "Write a model's pack as GGUF, with every weight unchanged",
-                         "export my-pack --ternary ptq1_0 -o model.gguf");
+  const Command command = program.subcommand(
+      "export", "Write a model's pack as a GGUF file that runs the same in llama.cpp",
+      "export my-pack --ternary ptq1_0 -o model.gguf");
   const auto options = std::make_shared<ExportOptions>();
   declare_model_options(command, *options, services);
   command.text("-o,--output", "FILE", "The GGUF file to write", options->output, true);
   command.choice<TernaryType>("--ternary",
-                              "The type for t2 matrices (default: the first of tq2_0, pq2_0 and "
-                              "wider types that holds each)",
+                              "The type for t2 matrices (default: tq2_0, or a wider type of "
+                              "llama.cpp's that holds each)",
                               options->ternary);
+  command.choice<TokenizerExport>("--tokenizer",
+                                  "Refuse a tokenizer that llama.cpp would not follow (exact, the "
+                                  "default), write the nearest one, or write none",
+                                  options->choices.tokenizer);
+  command.flag("--exact", "Write a matrix as floats sooner than round its weights near zero",
+               options->choices.exact_weights);
   command.flag("--force", "Replace an existing GGUF file", options->force);
   command.on_run([options, &services] { return export_model(*options, services); });
 }

@@ -39,10 +39,12 @@ std::map<std::string, std::size_t> round_trip(const Source& source, WeightChoice
 TEST(Export, ATernaryHybridComesBackWithItsLogitsFromEachType) {
   ModelConfig config = fixtures::make_model("tiny").config;
   config.ffn = 384;
-  config.gdn.value_dim = 128;
+  config.gdn.key_dim = config.gdn.value_dim = 128;
   const Source source = fixtures::make_model(config, true, 0);
-  EXPECT_EQ(round_trip(source, WeightChoice::kT2).at("pq2_0"), 27U);
-  for (const TernaryType type : {TernaryType::kPtq1, TernaryType::kQ2, TernaryType::kQ2Wide})
+  // Its groups of 128 are too short for tq2_0, and llama.cpp does not read pq2_0.
+  EXPECT_EQ(round_trip(source, WeightChoice::kT2).at("q4_0"), 27U);
+  for (const TernaryType type :
+       {TernaryType::kPq2, TernaryType::kPtq1, TernaryType::kQ2, TernaryType::kQ2Wide})
     EXPECT_EQ(round_trip(source, WeightChoice::kT2, type).at(std::string(name_of(type))), 27U);
   for (const TernaryType type : {TernaryType::kTq1, TernaryType::kQ1})
     EXPECT_REFUSED(round_trip(source, WeightChoice::kT2, type), "export-inexact");
@@ -51,6 +53,31 @@ TEST(Export, ATernaryHybridComesBackWithItsLogitsFromEachType) {
 TEST(Export, ExpertsAndRotationsComeBack) {
   round_trip(fixtures::make_model("tiny-moe"), WeightChoice::kFloat);
   round_trip(fixtures::make_model("tiny-rotated"), WeightChoice::kFloat);
+}
+
+TEST(Export, RefusesLayersThatLlamaCppLacks) {
+  const auto refuses = [](std::string_view fixture, void (*change)(ModelConfig&)) {
+    ModelConfig config = fixtures::make_model(fixture).config;
+    change(config);
+    const TempFolder folder;
+    ThreadPool pool(1);
+    EXPECT_REFUSED(
+        export_gguf(fixtures::make_model(config, false, 0), {}, folder.path() / "m", pool),
+        "feature-unsupported");
+  };
+  refuses("tiny", [](ModelConfig& config) { config.gdn.value_dim *= 2; });
+  refuses("tiny", [](ModelConfig& config) { config.attention.qkv_bias = true; });
+  refuses("tiny-dense", [](ModelConfig& config) { config.attention.rotary_dims /= 2; });
+  refuses("tiny-dense", [](ModelConfig& config) { config.ffn_bias = true; });
+}
+
+// Qwen's architectures do not read rope_freqs.weight.
+TEST(Export, FindsTheRopesBaseFromItsFrequencies) {
+  const TempFolder folder;
+  ThreadPool pool(1);
+  export_gguf(fixtures::make_model(fixtures::make_model("tiny-dense").config, false, 0, 1e6), {},
+              folder.path() / "m", pool);
+  EXPECT_EQ(open_source(folder.path() / "m").rope.value_or(RopeSettings{}).theta, 1e6);
 }
 
 // The goldens' bytes are llama.cpp's.

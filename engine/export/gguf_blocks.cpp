@@ -2,6 +2,7 @@
 #include "engine/export/gguf_blocks.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -87,7 +88,50 @@ bool encode_floats(Kind kind, const SourceTensor& tensor, std::size_t row, std::
   return true;
 }
 
+constexpr float kSmallestNormalF16 = 0x1p-14F;
+constexpr float kSmallestF16 = 0x1p-24F;
+
+bool has_ordinary_scale(const SourceTensor& tensor) {
+  const auto is_ordinary = [&](std::uint16_t bits) {
+    return std::abs(scale_value(bits, tensor.code_format.scale)) >= kSmallestNormalF16;
+  };
+  CodeRow stored;
+  for (std::size_t row = 0; row < tensor.rows(); ++row) {
+    tensor.read_codes(row, stored);
+    if (std::ranges::any_of(stored.scales, is_ordinary)) return true;
+  }
+  return false;
+}
+
+// A scale only grows, so the codes stay in their range. It stays a bf16, having at most 8 bits.
+void round_tiny_scales(const Format& format, CodeRow& row) {
+  for (std::size_t group = 0; group < row.scales.size(); ++group) {
+    const float scale = scale_value(row.scales[group], format.scale);
+    if (std::abs(scale) >= kSmallestNormalF16 || from_f16(to_f16(scale)) == scale) continue;
+    const float held =
+        std::copysign(std::ceil(std::abs(scale) / kSmallestF16) * kSmallestF16, scale);
+    row.scales[group] = scale_bits(held, format.scale);
+    const std::size_t end = std::min(row.codes.size(), (group + 1) * format.group);
+    for (std::size_t k = group * format.group; k < end; ++k)
+      row.codes[k] =
+          static_cast<std::int8_t>(std::lround(static_cast<float>(row.codes[k]) * scale / held));
+  }
+}
+
 }  // namespace
+
+std::optional<SourceTensor> with_tiny_scales_rounded(const SourceTensor& tensor) {
+  if (!tensor.read_codes || tensor.code_format.kind == Kind::kI4Offset ||
+      !has_ordinary_scale(tensor))
+    return std::nullopt;
+  SourceTensor rounded = tensor;
+  rounded.read_codes = [tensor](std::size_t row, CodeRow& out) {
+    tensor.read_codes(row, out);
+    round_tiny_scales(tensor.code_format, out);
+  };
+  derive_floats_from_codes(rounded);
+  return rounded;
+}
 
 bool encode_row(const BlockType& type, const SourceTensor& tensor, std::size_t row,
                 std::span<std::uint8_t> out) {

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/base/progress.h"
@@ -26,6 +27,7 @@ struct Entry {
   std::vector<SourceTensor> parts;
   bool stacked = false;
   bool parameter = false;
+  bool rounded = false;
 };
 
 std::function<std::size_t(std::size_t)> inverse_of(
@@ -114,37 +116,74 @@ bool encode(const Entry& entry, const BlockType& type, ThreadPool& pool,
   return true;
 }
 
-const BlockType& type_for(const Entry& entry, std::optional<TernaryType> ternary,
-                          ThreadPool& pool) {
-  const SourceTensor& first = entry.parts.front();
-  const bool is_t2 = first.read_codes && first.code_format.kind == Kind::kT2;
-  std::vector<std::string_view> choices{"q4_0", "q4_1", "q8_0", "f16", "bf16", "f32"};
-  if (is_t2) choices.insert(choices.begin(), {"tq2_0", "pq2_0"});
-  if (is_t2 && ternary) choices = {name_of(*ternary)};
-  if (first.float_kind) choices = {name_of(*first.float_kind), "f32"};
-  if (entry.parameter) choices = {"f32"};
-  for (const std::string_view name : choices) {
-    const BlockType& type = *find_block_type(name);
-    if (type.float_kind == Kind::kF32 || encode(entry, type, pool, [](Bytes /*bytes*/) {}))
-      return type;
+// Null if none holds it.
+const BlockType* first_to_hold(const Entry& entry, const std::vector<std::string_view>& types,
+                               ThreadPool& pool) {
+  for (const std::string_view name : types) {
+    const BlockType* type = find_block_type(name);
+    if (encode(entry, *type, pool, [](Bytes /*bytes*/) {})) return type;
   }
-  const std::size_t weights = find_block_type(choices.front())->weights;
+  return nullptr;
+}
+
+const BlockType& chosen_ternary(const Entry& entry, TernaryType ternary, ThreadPool& pool) {
+  if (const BlockType* type = first_to_hold(entry, {name_of(ternary)}, pool)) return *type;
   refuse(Reason::kExportInexact,
          fmt::format("{} cannot hold {} ({} inputs) exactly: it needs whole blocks of {} under one "
                      "fp16 scale{}",
-                     choices.front(), entry.name, first.cols(), weights,
+                     name_of(ternary), entry.name, entry.parts.front().cols(),
+                     find_block_type(name_of(ternary))->weights,
                      ternary == TernaryType::kQ1 ? ", and no zero" : ""),
          "leave out --ternary, and each matrix gets a type that holds it");
+}
+
+struct TypeRules {
+  std::optional<TernaryType> ternary;
+  bool for_prism = false;  // Its fork of llama.cpp has more types.
+  bool may_round = false;
+};
+
+// Rounds the entry's groups near zero, if they alone would turn all of it into floats.
+const BlockType& settle_type(Entry& entry, const TypeRules& rules, ThreadPool& pool) {
+  const BlockType& widest = *find_block_type("f32");
+  const SourceTensor& first = entry.parts.front();
+  if (entry.parameter || first.float_kind == Kind::kF32) return widest;
+  std::vector<std::string_view> floats{"f16", "bf16"};
+  if (first.float_kind) {
+    floats = {name_of(*first.float_kind)};
+  } else {
+    std::vector<std::string_view> blocks{"q4_0", "q4_1", "q8_0"};
+    if (first.read_codes && first.code_format.kind == Kind::kT2) {
+      if (rules.ternary) return chosen_ternary(entry, *rules.ternary, pool);
+      if (rules.for_prism) blocks.insert(blocks.begin(), "pq2_0");
+      blocks.insert(blocks.begin(), "tq2_0");
+    }
+    if (const BlockType* type = first_to_hold(entry, blocks, pool)) return *type;
+    if (rules.may_round) {
+      Entry rounded = entry;
+      rounded.rounded = true;
+      for (SourceTensor& part : rounded.parts) part = with_tiny_scales_rounded(part).value_or(part);
+      if (const BlockType* type = first_to_hold(rounded, blocks, pool)) {
+        entry = std::move(rounded);
+        return *type;
+      }
+    }
+  }
+  const BlockType* type = first_to_hold(entry, floats, pool);
+  return type != nullptr ? *type : widest;
 }
 
 }  // namespace
 
 std::map<std::string, std::size_t> export_gguf(const Source& source,
                                                std::optional<TernaryType> ternary, const Path& path,
-                                               ThreadPool& pool) {
+                                               ThreadPool& pool, const ExportChoices& choices) {
   GgufWriter writer;
-  add_model_keys(source, writer);
-  const std::vector<Entry> entries = entries_of(source);
+  add_model_keys(source, llama_cpp_model(source), writer);
+  add_tokenizer_keys(source, choices.tokenizer, writer);
+  const bool rotated = source.config.hadamard.block != 0;
+  const TypeRules rules{ternary, rotated, !choices.exact_weights};
+  std::vector<Entry> entries = entries_of(source);
   std::map<std::string, std::size_t> counts;
   Progress progress("exporting");
   std::size_t steps = 0;
@@ -152,8 +191,8 @@ std::map<std::string, std::size_t> export_gguf(const Source& source,
     for (const auto& file : source.files) file->release_pages();
     progress.update(++steps, 2 * entries.size());
   };
-  for (const Entry& entry : entries) {
-    const BlockType* type = &type_for(entry, ternary, pool);
+  for (Entry& entry : entries) {
+    const BlockType* type = &settle_type(entry, rules, pool);
     ++counts[std::string(type->name)];
     std::vector<std::size_t> shape = entry.parts.front().shape;
     if (entry.stacked) shape.insert(shape.begin(), entry.parts.size());
@@ -165,6 +204,14 @@ std::map<std::string, std::size_t> export_gguf(const Source& source,
     advance();
   }
   writer.write(path);
+  progress.finish();
+  if (const auto rounded = std::ranges::count(entries, true, &Entry::rounded); rounded != 0)
+    notice(
+        fmt::format("lossy: in {} of the matrices, weights near zero moved by under 4e-6; --exact "
+                    "keeps them, as floats",
+                    rounded));
+  if (rotated)
+    notice("the weights are rotated, so only Prism's fork of llama.cpp runs this file rightly");
   return counts;
 }
 

@@ -1,14 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-// A model's settings, rope, rotation and tokenizer as GGUF metadata.
+// A model's settings, rope and rotation as GGUF metadata.
 #pragma once
 
 #include "engine/export/gguf_writer.h"
-#include "engine/import/source.h"
+#include "engine/export/llama_cpp.h"
 
 namespace plangate {
 
-// Also adds rope_freqs.weight where the keys alone cannot give the frequencies. Says what is left
-// out.
-void add_model_keys(const Source& source, GgufWriter& writer);
+void add_model_keys(const Source& source, const LlamaCppModel& model, GgufWriter& writer);
 
 }  // namespace plangate
