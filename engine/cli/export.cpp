@@ -34,8 +34,9 @@ int export_model(const ExportOptions& options, const Services& services) {
            "give a new path, or --force to replace it");
   ThreadPool pool(options.threads);
   const Pack pack = open_model(options, services, pool).pack;
-  const auto counts =
-      export_gguf(open_source(pack.folder), options.ternary, options.output, pool, options.choices);
+  Source source = open_source(pack.folder);
+  source.origin = options.model;
+  const auto counts = export_gguf(source, options.ternary, options.output, pool, options.choices);
 
   Json types = Json::object();
   std::vector<std::string> parts;

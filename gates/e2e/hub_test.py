@@ -41,6 +41,8 @@ class Hub(BaseHTTPRequestHandler):
     """Answers as the hub does: a large file is a redirect to a store, on another port."""
 
     def reply(self, status, headers, body=b"", most=None):
+        if status is None:
+            return
         self.send_response(status)
         for name, value in ({"Content-Length": len(body)} | headers).items():
             self.send_header(name, value)
@@ -216,6 +218,12 @@ def test_waits_as_long_as_the_hub_asks(plangate, hub, header):
     hub.fault = lambda request: times.append(time.monotonic()) or once(request)
     plangate(*RUN)
     assert times[1] - times[0] >= 1
+
+
+def test_a_lost_connection_is_tried_again(plangate, hub):
+    hub.fault = failing("HEAD", "", None, {}, times=1)
+    plangate(*RUN)
+    assert hub.log[0] == hub.log[1]
 
 
 def test_a_wait_of_an_hour_is_refused(plangate, hub):
