@@ -16,10 +16,30 @@ constexpr std::size_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
 // 0 for a type whose size is not known here; such a tensor can be listed, but not read.
 std::size_t dtype_bytes(std::string_view dtype) {
-  if (dtype == "F64" || dtype == "I64" || dtype == "U64") return 8;
+  if (dtype == "F64" || dtype == "I64" || dtype == "U64" || dtype == "C64") return 8;
   if (dtype == "F32" || dtype == "I32" || dtype == "U32") return 4;
   if (dtype == "F16" || dtype == "BF16" || dtype == "I16" || dtype == "U16") return 2;
-  return dtype == "I8" || dtype == "U8" || dtype == "BOOL" ? 1 : 0;
+  return dtype == "I8" || dtype == "U8" || dtype == "BOOL" || dtype.starts_with("F8_") ? 1 : 0;
+}
+
+// The format has every byte of the data in just one tensor. Bytes to spare are the only sign that
+// some were inserted, as by a download that resumed at the wrong place.
+void check_cover(std::vector<std::pair<std::size_t, std::size_t>> ranges, std::size_t data_bytes,
+                 const JsonOrigin& origin) {
+  std::sort(ranges.begin(), ranges.end());
+  ranges.emplace_back(data_bytes, data_bytes);
+  std::size_t covered = 0;
+  for (const auto& [start, end] : ranges) {
+    if (start != covered) {
+      refuse(origin.reason,
+             start < covered
+                 ? fmt::format("{}: two tensors overlap at data byte {}", origin.file, start)
+                 : fmt::format("{}: no tensor holds the {} bytes from data byte {}", origin.file,
+                               start - covered, covered),
+             origin.remedy);
+    }
+    covered = end;
+  }
 }
 
 Bytes header_of(const MappedFile& file) {
@@ -79,14 +99,7 @@ SafetensorsFile::SafetensorsFile(const Path& path) : file_(path) {
   for (std::size_t i = 0; i < ranges.size(); ++i) {
     tensors_[i].bytes = data.subspan(ranges[i].first, ranges[i].second - ranges[i].first);
   }
-  std::sort(ranges.begin(), ranges.end());
-  for (std::size_t i = 1; i < ranges.size(); ++i) {
-    if (ranges[i].first < ranges[i - 1].second) {
-      refuse(origin.reason,
-             fmt::format("{}: two tensors overlap at data byte {}", origin.file, ranges[i].first),
-             origin.remedy);
-    }
-  }
+  check_cover(std::move(ranges), file_.bytes().size() - 8 - text.size(), origin);
 }
 
 const SafeTensor* SafetensorsFile::find(std::string_view name) const {
