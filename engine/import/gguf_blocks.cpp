@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "engine/import/gguf_blocks.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstring>
 #include <numeric>
 #include <string>
+#include <utility>
 
 namespace plangate {
 namespace {
@@ -92,6 +95,23 @@ void iq4_levels(Block nibbles, Codes out) {
 }
 
 void iq4_nl(Block block, Codes out) { iq4_levels(block + 2, out); }
+
+// Twice each E2M1 value, so that they are whole. The top bit is the sign.
+void mxfp4(Block block, Codes out) {
+  constexpr std::array<int, 8> kDoubled{0, 1, 2, 3, 4, 6, 8, 12};
+  for (int e = 0; e < 32; ++e) {
+    const int code = bits(block[1 + e % 16], 4 * (e / 16), 4);
+    out[e] = static_cast<std::int8_t>(code < 8 ? kDoubled[code] : -kDoubled[code - 8]);
+  }
+}
+
+// Half of an E8M0 scale, as a bf16. A block of zeros gets 0, or its tiny scale would count as lost.
+std::uint16_t halved_exponent_scale(int exponent, std::span<const std::int8_t> codes) {
+  constexpr std::uint16_t kNan = 0x7fc0;
+  if (exponent == 255) return kNan;
+  if (std::ranges::all_of(codes, [](std::int8_t code) { return code == 0; })) return 0;
+  return static_cast<std::uint16_t>(exponent < 2 ? 0x20 << exponent : (exponent - 1) << 7);
+}
 
 void iq4_xs(const std::uint8_t* block, float* out) {
   for (int group = 0; group < 8; ++group) {
@@ -183,6 +203,7 @@ constexpr std::array kTypes{
     BlockType{.id = 34, .name = "tq1_0", .weights = 256, .bytes = 54, .codes = tq1_0, .scale_at = 52},
     BlockType{.id = 35, .name = "tq2_0", .weights = 256, .bytes = 66, .codes = tq2_0, .scale_at = 64},
     BlockType{.id = 36, .name = "i2_s", .weights = 128, .bytes = 32, .codes = i2_s, .trailer = 32},
+    BlockType{.id = 39, .name = "mxfp4", .weights = 32, .bytes = 17, .codes = mxfp4, .kind = Kind::kI8, .exponent_scale = true},
     BlockType{.id = 41, .name = "q1_0", .weights = 128, .bytes = 18, .codes = q1_0},
     BlockType{.id = 142, .name = "pq2_0", .weights = 128, .bytes = 34, .codes = q2_0<128>},
     BlockType{.id = 143, .name = "ptq1_0", .weights = 128, .bytes = 28, .codes = ptq1_0, .scale_at = 26},
@@ -195,7 +216,10 @@ void read_block_codes(const BlockType& type, const Format& format, const std::ui
   for (std::size_t col = 0, group = 0; col < cols; col += type.weights, block += type.bytes) {
     type.codes(block, &out.codes[col]);
     for (std::size_t part = 0; part < type.weights; part += format.group)
-      out.scales[group++] = load<std::uint16_t>(block + type.scale_at);
+      out.scales[group++] =
+          type.exponent_scale
+              ? halved_exponent_scale(*block, std::span(out.codes).subspan(col, type.weights))
+              : load<std::uint16_t>(block + type.scale_at);
     if (!out.offsets.empty())
       out.offsets[group - 1] = load<std::uint16_t>(block + type.scale_at + 2);
   }
@@ -233,6 +257,16 @@ const BlockType* find_block_type(std::string_view name) {
   return found == kTypes.end() ? nullptr : found;
 }
 
+std::string unread_type_name(std::uint32_t id) {
+  constexpr std::pair<std::uint32_t, std::string_view> kUnread[]{
+      {16, "iq2_xxs"}, {17, "iq2_xs"}, {18, "iq3_xxs"}, {19, "iq1_s"},
+      {21, "iq3_s"},   {22, "iq2_s"},  {29, "iq1_m"},   {40, "nvfp4"}};
+  for (const auto& [known, name] : kUnread) {
+    if (known == id) return fmt::format("id {} ({})", id, name);
+  }
+  return fmt::format("id {}", id);
+}
+
 std::array<const BlockType*, 2> shared_id_types() { return {kTypes.data(), &kTypes[1]}; }
 
 SourceTensor block_tensor(const BlockType& type, const std::vector<std::size_t>& shape, Bytes bytes,
@@ -249,7 +283,8 @@ SourceTensor block_tensor(const BlockType& type, const std::vector<std::size_t>&
     };
     return tensor;
   }
-  tensor.code_format = {type.kind, std::min<std::size_t>(type.weights, 128), ScaleType::kF16};
+  tensor.code_format = {type.kind, std::min<std::size_t>(type.weights, 128),
+                        type.exponent_scale ? ScaleType::kBf16 : ScaleType::kF16};
   tensor.read_codes = [&type, bytes, owner, row_bytes, cols, format = tensor.code_format](
                           std::size_t row, CodeRow& out) {
     read_block_codes(type, format, bytes.data() + row * row_bytes, cols, out);

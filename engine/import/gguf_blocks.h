@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -29,7 +30,8 @@ struct BlockType {
 
   Kind kind = Kind::kT2;  // What the codes are meant to fit.
   std::size_t scale_at = 0;
-  std::size_t trailer = 0;  // Bytes after the last block, which then hold the one f32 scale.
+  bool exponent_scale = false;  // The scale is one byte instead, and a power of two.
+  std::size_t trailer = 0;      // Bytes after the last block, which then hold the one f32 scale.
 
   [[nodiscard]] std::size_t bytes_for(std::span<const std::size_t> shape) const;
 };
@@ -39,6 +41,8 @@ inline constexpr std::uint32_t kSharedTypeId = 42;
 // Null for a type that is not read here.
 [[nodiscard]] const BlockType* find_block_type(std::uint32_t id);
 [[nodiscard]] const BlockType* find_block_type(std::string_view name);
+// What to call a type that is not read here.
+[[nodiscard]] std::string unread_type_name(std::uint32_t id);
 [[nodiscard]] std::array<const BlockType*, 2> shared_id_types();
 
 // `owner` keeps the bytes alive.

@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/progress.h"
 #include "engine/import/gguf.h"
 #include "engine/import/gguf_blocks.h"
 
@@ -256,11 +257,16 @@ void Gguf::read_part(const Path& path) {
   }
   const std::size_t end = ranges.empty() ? 0 : ranges.back().second;
   const Bytes data = end == 0 ? Bytes() : file->slice(start, end, "its tensors");
+  // llama.cpp lets them pass, but they are the only sign of bytes inserted among the tensors.
+  if (const std::size_t whole = round_up(start + end, alignment);
+      ranges.size() == entries.size() && file->bytes().size() > whole)
+    notice(fmt::format("warning: {} has {} bytes after its last tensor, so it may be damaged",
+                       origin(), file->bytes().size() - whole));
   for (const Entry& entry : entries) {
     tensors_.tensors.emplace_back(
         entry.name,
         entry.type == nullptr
-            ? SourceTensor{.shape = entry.shape, .type = fmt::format("id {}", entry.type_id)}
+            ? SourceTensor{.shape = entry.shape, .type = unread_type_name(entry.type_id)}
             : block_tensor(*entry.type, entry.shape,
                            data.subspan(entry.offset, entry.type->bytes_for(entry.shape)), file));
   }

@@ -237,7 +237,7 @@ TEST(BlocksGolden, EveryTypeDecodesBitForBitAndKeepsItsKind) {
   EXPECT_EQ(join(by_kind["t2"], " "), "legacy.a legacy.b pq2_0 ptq1_0 q1_0 q2_0 tq1_0 tq2_0");
   EXPECT_EQ(join(by_kind["i4"], " "), "pq2_0.code3 q2_0.code3 q2_0.scale64 q4_0 tq2_0.code3");
   EXPECT_EQ(join(by_kind["i4_offset"], " "), "q4_1");
-  EXPECT_EQ(join(by_kind["i8"], " "), "iq4_nl q5_0 q8_0");
+  EXPECT_EQ(join(by_kind["i8"], " "), "iq4_nl mxfp4 q5_0 q8_0");
   EXPECT_EQ(join(by_kind["rounded"], " "), "iq4_xs q2_k q3_k q4_k q5_1 q5_k q6_k");
 }
 
