@@ -30,6 +30,9 @@ void declare_source_options(const Command& command, SourceOptions& options) {
                options.pb16i);
   command.text("--mtp", "FILE", "Take the MTP draft head from this safetensors or GGUF file",
                options.mtp);
+  command.repeated("--accept-key", "KEY",
+                   "Open the model in spite of this unknown key of its settings; may be repeated",
+                   [&options](const std::string& given) { options.accepted_keys.insert(given); });
 }
 
 void declare_target_options(const Command& command, TargetOptions& options) {

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "engine/base/escape.h"
 #include "engine/base/progress.h"
@@ -49,12 +51,15 @@ int pack(const PackOptions& options, const Services& services) {
     worst = std::max(worst, tensor.fidelity.error);
   }
   const std::size_t bytes = container.file().bytes().size();
+  const std::vector<std::string> accepted = accepted_keys_of(options.output);
+  notice_accepted_keys(accepted);
   print(options.json
             ? Json::object({{"pack", options.output.string()},
                             {"lossless", lossy.empty()},
                             {"bytes", bytes},
                             {"max_error", worst},
-                            {"lossy_tensors", lossy}})
+                            {"lossy_tensors", lossy},
+                            {"accepted_keys", Json::array(accepted)}})
                   .dump()
             : fmt::format("{}: {} tensors, {}, {}\n", one_line(options.output.string()),
                           container.tensors().size(), format_bytes(bytes),

@@ -145,11 +145,33 @@ void write_entries(const Source& source, std::vector<PackEntry> entries, std::st
     }
   }
   writer.commit(recipe, source.rope ? to_json(*source.rope).dump_compact() : "");
-  write_file(folder / kConfigFile, to_json(source.config).dump());
+  Json config = to_json(source.config);
+  if (!source.accepted_keys.empty()) config["accepted_keys"] = Json::array(source.accepted_keys);
+  write_file(folder / kConfigFile, config.dump());
   Plan plan = derive_plan(source.config, Container(folder / kContainerFile).index());
   if (edit) edit(plan);
   write_file(folder / kPlanFile, to_json(plan).dump());
   remarks.say(recipe);
+}
+
+std::vector<std::string> accepted_keys_of(const Path& pack) {
+  // A graph's pack may have no config.
+  if (!is_present(pack / kConfigFile)) return {};
+  const Json json = read_json(pack / kConfigFile);
+  const JsonOrigin origin{(pack / kConfigFile).string(), Reason::kConfigInvalid,
+                          "pack the model again"};
+  const auto listed = Field(json, origin).find("accepted_keys");
+  if (!listed) return {};
+  const std::vector<Field> items = listed->items();
+  std::vector<std::string> keys;
+  keys.reserve(items.size());
+  for (const Field& item : items) keys.push_back(item.string());
+  return keys;
+}
+
+void notice_accepted_keys(const std::vector<std::string>& keys) {
+  if (!keys.empty())
+    notice("warning: the source's unknown keys were accepted, and are not applied: " + join(keys));
 }
 
 void replace_pack(const Path& destination, const std::function<void(const Path&)>& write) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,7 +13,7 @@
 namespace plangate {
 
 // Changes whenever the same source and recipe would give another pack, which outdates cached ones.
-inline constexpr int kPackerRevision = 2;
+inline constexpr int kPackerRevision = 3;
 
 // Changes the derived plan before it is stored. May be empty.
 using PlanEdit = std::function<void(Plan&)>;
@@ -32,6 +33,11 @@ void write_entries(const Source& source, std::vector<PackEntry> entries, std::st
 // Streams a source into the files of a pack, in an empty folder. Says what was lost or widened.
 void write_pack(const Source& source, const Recipe& recipe, const PlanEdit& edit,
                 const Path& folder, ThreadPool& pool);
+
+// The unknown keys of a pack's source that were accepted when it was made.
+[[nodiscard]] std::vector<std::string> accepted_keys_of(const Path& pack);
+// Warns of them, if there are any.
+void notice_accepted_keys(const std::vector<std::string>& keys);
 
 // Has `write` fill an empty folder, which then takes the place of `destination` in one step. That
 // may be absent, an empty folder, or a pack with nothing else in it.

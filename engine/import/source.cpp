@@ -164,11 +164,13 @@ void TensorPicker::refuse_leftovers(const std::function<bool(std::string_view)>&
 
 std::vector<std::string> SourceOptions::arguments() const {
   std::vector<std::string> words;
+  words.reserve(accepted_keys.size());
   if (q4_order) words.push_back(fmt::format("--q4-order={}", name_of(*q4_order)));
   if (q4_codes) words.push_back(fmt::format("--q4-codes={}", name_of(*q4_codes)));
   if (q8_order) words.push_back(fmt::format("--q8-order={}", name_of(*q8_order)));
   if (!pb16i.empty()) words.push_back("--pb16i=" + std::filesystem::absolute(pb16i).string());
   if (!mtp.empty()) words.push_back("--mtp=" + std::filesystem::absolute(mtp).string());
+  for (const std::string& key : accepted_keys) words.push_back("--accept-key=" + key);
   return words;
 }
 

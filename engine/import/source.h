@@ -37,6 +37,8 @@ struct SourceTensor {
   // meant to fit; the codes themselves may not.
   Format code_format;
   std::function<void(std::size_t row, CodeRow& out)> read_codes;
+  // The bytes of a safetensors file's own tensor, which TensorFiles::files keep alive.
+  Bytes raw;
 
   [[nodiscard]] std::size_t cols() const { return shape.empty() ? 1 : shape.back(); }
   [[nodiscard]] std::size_t rows() const;
@@ -111,6 +113,8 @@ struct SourceOptions {
   std::vector<std::size_t> shape;     // Of a Q4NX matrix that is read with no config.
   Path pb16i;                         // A folder of side files that stand in for a GGUF's matrices.
   Path mtp;                           // A file that has the draft head.
+  // Unknown keys of the model's settings that the user lets pass.
+  std::set<std::string> accepted_keys;
 
   // As command-line arguments.
   [[nodiscard]] std::vector<std::string> arguments() const;
@@ -123,6 +127,7 @@ struct Source {
   std::map<std::string, SourceTensor, std::less<>> tensors;  // Just those of tensor_table.
   std::function<std::optional<TokenizerSpec>()> tokenizer;
   std::vector<std::shared_ptr<const MappedFile>> files;
+  std::vector<std::string> accepted_keys;  // Unknown ones that it has, and that are not applied.
 };
 
 }  // namespace plangate

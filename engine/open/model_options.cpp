@@ -109,6 +109,7 @@ OpenedModel open_model(const ModelOptions& options, const Services& services, Th
       options.derive ? load_pack_deriving_plan(folder) : load_pack(folder, options.plan_file),
       direct ? std::nullopt : std::optional(source)};
   options.adjust(opened.pack.plan);
+  notice_accepted_keys(accepted_keys_of(folder));
   return opened;
 }
 

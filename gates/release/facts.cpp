@@ -66,6 +66,8 @@ void add_model_facts(const Field& subject, std::vector<Fact>& facts) {
     facts.push_back({"weights", joined_texts(*model, "weights", " and ") +
                                     (model->find("kv") ? "; KV cache " : "") +
                                     model->string_or("kv", "")});
+    if (model->find("accepted_keys"))
+      facts.push_back({"unknown keys, not applied", joined_texts(*model, "accepted_keys", ", ")});
   }
   const auto hashes = subject.find("hashes");
   facts.push_back({"digest", hashes ? "sha256:" + hashes->at("container").string()

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/base/progress.h"
+#include "engine/import/packer.h"
 
 namespace plangate::gates {
 namespace {
@@ -50,10 +51,13 @@ Json identity_of(const OpenedModel& model, const std::string& id,
     if (!tensor.info.layout().is_plain())
       bytes[describe(tensor.info.format)] += tensor.bytes.size();
   }
-  return Json::object({{"id", id},
-                       {"revision", revision_of(source.value_or(id), model.source)},
-                       {"weights", largest_first(bytes)},
-                       {"kv", model.pack.plan.policy.kv}});
+  Json json = Json::object({{"id", id},
+                            {"revision", revision_of(source.value_or(id), model.source)},
+                            {"weights", largest_first(bytes)},
+                            {"kv", model.pack.plan.policy.kv}});
+  if (const auto keys = accepted_keys_of(model.pack.folder); !keys.empty())
+    json["accepted_keys"] = Json::array(keys);
+  return json;
 }
 
 Json identity_of(const graph::Model& model, const std::string& id) {
