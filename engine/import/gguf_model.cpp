@@ -3,16 +3,21 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "engine/base/progress.h"
 #include "engine/import/gguf.h"
 #include "engine/import/gguf_names.h"
 #include "engine/import/gguf_rotation.h"
+#include "engine/import/keys.h"
 #include "engine/import/pb16i.h"
 
 namespace plangate {
@@ -49,8 +54,7 @@ class Reader {
     for (std::size_t block = config_.layers.size(); block < size("block_count"); ++block)
       skipped_.push_back(fmt::format("blk.{}.", block));
     picker_.refuse_leftovers([&](std::string_view name) {
-      return (name.starts_with("blk.") || name.starts_with("output") ||
-              name.starts_with("rope_")) &&
+      return is_listed(name, "blk.* output* rope_* token_embd* position_embd*") &&
              std::ranges::none_of(
                  skipped_, [&](const std::string& prefix) { return name.starts_with(prefix); });
     });
@@ -76,13 +80,89 @@ class Reader {
     return size(name, absent);
   }
 
+  // Exports have these settings, and must keep their results.
+  void note_unlike_llama_cpp(std::string_view what) const {
+    notice(fmt::format("{} asks for {}, which llama.cpp does not apply", file_.origin(), what));
+  }
+
+  // Empty unless the key is a list, which must then have a value for each layer.
+  [[nodiscard]] std::vector<double> for_each_layer(std::string_view name,
+                                                   std::size_t layers) const {
+    if (!file_.has(key(name))) return {};
+    std::vector<double> values = file_.numbers(key(name));
+    if (values.size() == 1) return {};
+    if (values.size() != layers && values.size() != size("block_count"))
+      file_.reject(key(name), fmt::format("one number, or one for each of {} layers", layers));
+    values.resize(layers);
+    return values;
+  }
+
+  // A hybrid's file may mark each layer, or give DeltaNet's no heads, or give only an interval.
+  void read_layers(std::size_t layers) {
+    config_.layers.assign(layers, Mixer::kAttn);
+    if (!family_.has_delta_net()) return;
+    const std::vector<double> marks = for_each_layer("attention.recurrent_layers", layers);
+    const std::vector<double> heads = for_each_layer("attention.head_count_kv", layers);
+    const bool by_heads = std::ranges::count(heads, 0) != 0;
+    const std::size_t interval =
+        positive("full_attention_interval", family_.default_attention_interval);
+    for (std::size_t i = 0; i < layers; ++i) {
+      if (!marks.empty() ? marks[i] != 0 : by_heads ? heads[i] == 0 : (i + 1) % interval != 0)
+        config_.layers[i] = Mixer::kGdn;
+    }
+  }
+
+  // A count that the attention layers share, whatever the others have.
+  [[nodiscard]] std::size_t head_count(std::string_view name,
+                                       std::optional<std::size_t> absent = std::nullopt) const {
+    const std::vector<double> values = for_each_layer(name, config_.layers.size());
+    if (values.empty()) return positive(name, absent);
+    const std::size_t first = first_layer(Mixer::kAttn);
+    const double count = first < values.size() ? values[first] : std::max(1.0, values.back());
+    for (std::size_t i = first; i < values.size(); ++i) {
+      if (config_.layers[i] == Mixer::kAttn && values[i] != count)
+        refuse(Reason::kFeatureUnsupported,
+               fmt::format("{}: {} differs between attention layers", file_.origin(), key(name)),
+               "use a model whose layers are alike");
+    }
+    if (!(count >= 1 && count <= kMaxHeads) || count != std::floor(count))
+      file_.reject(key(name), fmt::format("from 1 to {} in each attention layer", kMaxHeads));
+    return static_cast<std::size_t>(count);
+  }
+
+  [[nodiscard]] std::size_t first_layer(Mixer mixer) const {
+    return std::ranges::find(config_.layers, mixer) - config_.layers.begin();
+  }
+
+  void refuse_unsupported() const {
+    const auto require = [&](bool holds, std::string_view name, std::string_view what) {
+      if (!holds)
+        refuse(Reason::kFeatureUnsupported,
+               fmt::format("{}: {} ({}) is not supported", file_.origin(), what, key(name)),
+               "use a model without it");
+    };
+    require(number("attention.causal", 1) != 0, "attention.causal", "attention to later tokens");
+    // A window as long as the context hides nothing.
+    const std::size_t window = size("attention.sliding_window", 0);
+    require(window == 0 || window >= config_.context, "attention.sliding_window",
+            "sliding-window attention");
+    const std::size_t head_dim = config_.attention.head_dim;
+    require(size("attention.value_length", head_dim) == head_dim, "attention.value_length",
+            "a value that is not as long as its key");
+    require(
+        number("ssm.v_head_reordered", 1) != 0 || config_.gdn.key_heads == config_.gdn.value_heads,
+        "ssm.v_head_reordered", "another order of value heads");
+  }
+
   void read_experts(const FamilyExperts& kind) {
     MoeConfig& moe = config_.moe;
     moe.experts = positive("expert_count");
     moe.active = size("expert_used_count");
     moe.width = size("expert_feed_forward_length");
     moe.shared_width = kind.shared ? size("expert_shared_feed_forward_length") : 0;
-    moe.normalise = number("expert_weights_norm", 1) != 0;
+    // The second is Ollama's key.
+    moe.normalise = number("expert_weights_norm", number("norm_top_k_prob", 1)) != 0;
+    if (!moe.normalise) note_unlike_llama_cpp("experts' weights that are not normalised");
     for (std::size_t layer = 0; layer < config_.layers.size(); ++layer) {
       if (picker_.has(fmt::format("blk.{}.ffn_down.weight", layer))) moe.dense_layers.insert(layer);
     }
@@ -99,12 +179,7 @@ class Reader {
     const std::size_t draft_blocks = size("nextn_predict_layers", 0);
     if (size("block_count") <= draft_blocks || size("block_count") > kMaxLayers)
       file_.reject(key("block_count"), fmt::format("from {} to {}", draft_blocks + 1, kMaxLayers));
-    const std::size_t interval =
-        family_.has_delta_net()
-            ? positive("full_attention_interval", family_.default_attention_interval)
-            : 1;
-    for (std::size_t i = 1; i <= size("block_count") - draft_blocks; ++i)
-      config_.layers.push_back(i % interval == 0 ? Mixer::kAttn : Mixer::kGdn);
+    read_layers(size("block_count") - draft_blocks);
 
     const SourceTensor* embedding = picker_.peek("token_embd.weight");
     config_.vocabulary = embedding != nullptr ? embedding->rows() : 1;
@@ -118,17 +193,20 @@ class Reader {
     config_.ffn_bias = picker_.has("blk.0.ffn_up.bias");
 
     AttentionConfig& attention = config_.attention;
-    attention.heads = positive("attention.head_count");
-    attention.kv_heads = size("attention.head_count_kv", attention.heads);
+    attention.heads = head_count("attention.head_count");
+    attention.kv_heads = head_count("attention.head_count_kv", attention.heads);
     attention.head_dim = size("attention.key_length", config_.hidden / attention.heads);
     attention.rotary_dims = size("rope.dimension_count", attention.head_dim);
-    attention.qkv_bias =
-        family_.qkv_bias.value || picker_.has(fmt::format("blk.{}.attn_q.bias", interval - 1));
-    attention.out_bias = picker_.has(fmt::format("blk.{}.attn_output.bias", interval - 1));
+    const auto has = [&](std::string_view name) {
+      return picker_.has(fmt::format("blk.{}.{}", first_layer(Mixer::kAttn), name));
+    };
+    attention.qkv_bias = family_.qkv_bias.value || has("attn_q.bias") || has("attn_qkv.bias");
+    attention.out_bias = has("attn_output.bias");
     attention.qk_norm = family_.qk_norm;
     attention.output_gate = family_.output_gate.value;
     if (config_.has(Mixer::kGdn)) read_gdn();
     read_rope();
+    refuse_unsupported();
     read_stop_tokens();
     validate(config_,
              {file_.origin(), Reason::kConfigInvalid, "download or convert the file again"});
@@ -139,7 +217,7 @@ class Reader {
   [[nodiscard]] bool has_whole_draft_head() const {
     return std::ranges::all_of(tensor_table(config_), [&](const TensorSpec& spec) {
       return !spec.in_draft_head || spec.role == Role::kExpertIn ||
-             picker_.has(gguf_name(config_, spec));
+             picker_.has(gguf_name(config_, spec)) || fused_qkv(spec);
     });
   }
 
@@ -150,7 +228,8 @@ class Reader {
            .key_dim = size("ssm.state_size"),
            .conv_taps = size("ssm.conv_kernel")};
     gdn.value_dim = size("ssm.inner_size") / gdn.value_heads;
-    const SourceTensor* out = picker_.peek("blk.0.ssm_out.weight");
+    const SourceTensor* out =
+        picker_.peek(fmt::format("blk.{}.ssm_out.weight", first_layer(Mixer::kGdn)));
     // Columns can be moved only if they are plain floats.
     const bool fixed = has_rotation(file_) || (out != nullptr && !out->float_kind);
     out_is_tiled_ = gdn.key_heads != gdn.value_heads && !has_grouped_output(file_);
@@ -163,10 +242,15 @@ class Reader {
     if (rope_.factor == 0) rope_.factor = 1;
     rope_.scaling =
         rope_scaling_named(file_.string(key("rope.scaling.type"), "linear"), file_.origin());
-    rope_.original_context =
-        number("rope.scaling.original_context_length", static_cast<double>(config_.context));
+    rope_.original_context = number("rope.scaling.original_context_length", 0);
+    if (rope_.original_context == 0) rope_.original_context = static_cast<double>(config_.context);
+    config_.context = scaled_context(rope_, config_.context, kMaxContext);
     rope_.beta_fast = number("rope.scaling.yarn_beta_fast", rope_.beta_fast);
     rope_.beta_slow = number("rope.scaling.yarn_beta_slow", rope_.beta_slow);
+    if (const RopeSettings usual;
+        rope_.scaling == RopeScaling::kYarn &&
+        (rope_.beta_fast != usual.beta_fast || rope_.beta_slow != usual.beta_slow))
+      note_unlike_llama_cpp("betas of its own for YaRN");
     const double gain = rope_.scaling == RopeScaling::kYarn ? yarn_gain(rope_.factor) : 1;
     config_.attention.rope_gain = static_cast<float>(gain * number("rope.scaling.attn_factor", 1));
   }
@@ -184,11 +268,43 @@ class Reader {
     std::vector<float> values =
         rope_frequencies(rope_, config_.attention.rotary_dims, file_.origin());
     if (picker_.has("rope_freqs.weight")) {
+      if (!family_.gguf_rotates_neighbours) note_unlike_llama_cpp("rope_freqs.weight");
       const std::vector<float> divisors =
           picker_.take("rope_freqs.weight", spec.shape).all_floats();
       for (std::size_t i = 0; i < values.size(); ++i) values[i] /= divisors[i];
     }
     return float_tensor(spec.shape, values);
+  }
+
+  // The tensor that has a layer's queries, keys and values in turn, if it has this one only there.
+  [[nodiscard]] std::optional<std::string> fused_qkv(const TensorSpec& spec) const {
+    if (spec.slot != Slot::kQuery && spec.slot != Slot::kKey && spec.slot != Slot::kValue)
+      return std::nullopt;
+    const std::string name =
+        fmt::format("blk.{}.attn_qkv.{}", spec.layer, spec.bias ? "bias" : "weight");
+    return picker_.has(name) && !picker_.has(gguf_name(config_, spec)) ? std::optional(name)
+                                                                       : std::nullopt;
+  }
+
+  SourceTensor take_stored(const std::string& name, const TensorSpec& spec) {
+    // Ollama leaves out the ending.
+    if (const std::string bare = name.substr(0, name.rfind('.'));
+        spec.slot == Slot::kDeltaDecayBias && !picker_.has(name) && picker_.has(bare))
+      return picker_.take(bare, spec.shape);
+    const std::optional<std::string> fused = fused_qkv(spec);
+    if (!fused) return picker_.take(name, spec.shape);
+    const AttentionConfig& attention = config_.attention;
+    const std::size_t queries = attention.query_width() * (attention.output_gate ? 2 : 1);
+    const std::size_t first = spec.slot == Slot::kQuery ? 0
+                              : spec.slot == Slot::kKey ? queries
+                                                        : queries + attention.kv_width();
+    std::vector<std::size_t> shape = spec.shape;
+    shape.front() = queries + 2 * attention.kv_width();
+    const SourceTensor whole = picker_.take(*fused, shape);
+    if (!spec.bias) return slice_rows(whole, first, spec.shape);
+    const std::vector<float> values = whole.all_floats();
+    const auto own = std::span(values).subspan(first, spec.shape.front());
+    return float_tensor(spec.shape, {own.begin(), own.end()});
   }
 
   SourceTensor neutral(const TensorSpec& spec) {
@@ -206,7 +322,7 @@ class Reader {
     const auto order = gguf_output_order(config_, spec);
     if (spec.slot == Slot::kDeltaConv)
       return transpose(permute_rows(picker_.take(name, {spec.shape[1], spec.shape[0]}), order));
-    SourceTensor tensor = picker_.take(name, spec.shape);
+    SourceTensor tensor = take_stored(name, spec);
     if (spec.slot == Slot::kDeltaOut && out_is_tiled_ && !config_.gdn.tiled_output) {
       const GdnConfig gdn = config_.gdn;
       return permute_cols(tensor, [gdn](std::size_t col) {
@@ -233,7 +349,12 @@ Source read_gguf_model(const Path& path, const SourceOptions& options) {
   const auto file = std::make_shared<const Gguf>(path);
   TensorFiles tensors = file->tensors();
   if (!options.pb16i.empty()) use_pb16i_side_files(options.pb16i, tensors);
-  Source source = Reader(*file, tensors).read();
+  Reader reader(*file, tensors);
+  KeyReview review;
+  review_gguf_keys(*file, review);
+  std::vector<std::string> accepted = review.settle(file->origin(), options.accepted_keys);
+  Source source = reader.read();
+  source.accepted_keys = std::move(accepted);
   source.tokenizer = [file] { return read_gguf_tokenizer(*file); };
   return source;
 }

@@ -20,9 +20,32 @@ struct HfConfig {
   const Family& family;
 };
 
+// config.json, parsed. The fields point into it.
+class HfSettings {
+ public:
+  explicit HfSettings(const Path& folder);
+  HfSettings(const HfSettings&) = delete;
+  HfSettings& operator=(const HfSettings&) = delete;
+
+  [[nodiscard]] const JsonOrigin& origin() const { return origin_; }
+  [[nodiscard]] Field root() const { return {json_, origin_}; }
+  // The text model's part, which may be the whole.
+  [[nodiscard]] Field text() const;
+
+ private:
+  Json json_;
+  JsonOrigin origin_;
+};
+
+// Leaves unknown keys and the weights' storage to the readers of whole models.
 [[nodiscard]] HfConfig read_hf_config(const Path& folder);
+// Requires the head's size and the stated context, which YaRN may extend.
+void read_hf_rope(const Field& text, HfConfig& config);
 [[nodiscard]] TensorFiles read_safetensors(const Path& file);
-// Through the index, if there is one.
+// The file or index that transformers would read: the one that config.json names, or else
+// model.safetensors, or else its index. Empty if there is none.
+[[nodiscard]] Path hf_weights_file(const Path& folder);
+// As they are stored, so a quantised matrix is several tensors.
 [[nodiscard]] TensorFiles read_hf_tensors(const Path& folder);
 // The shard files that an index names. Refuses a name that leads out of its folder.
 [[nodiscard]] std::vector<std::string> shards_of(const Path& index);
@@ -30,7 +53,7 @@ struct HfConfig {
 [[nodiscard]] std::optional<TokenizerSpec> read_hf_tokenizer(const Path& folder);
 [[nodiscard]] TokenizerSpec read_sentencepiece(const Path& file);
 
-[[nodiscard]] Source read_hf_model(const Path& folder);
+[[nodiscard]] Source read_hf_model(const Path& folder, const SourceOptions& options);
 // Sets the source's draft head from the files' mtp tensors. A refusal leaves the source as it was.
 // Requires a family that has one.
 void read_hf_draft_head(const TensorFiles& files, Source& source);

@@ -11,12 +11,22 @@
 #include <vector>
 
 #include "engine/import/hf.h"
+#include "engine/import/keys.h"
 
 namespace plangate {
 namespace {
 
 bool is_on(const Switch& setting, const Field& text) {
   return setting.key.empty() ? setting.value : text.boolean_or(setting.key, setting.value);
+}
+
+// A key that is left out takes the family's default, or else `absent`. Without either it is
+// refused.
+std::size_t size_in(const Field& text, const Family& family, std::string_view key, std::size_t high,
+                    std::optional<std::size_t> absent = std::nullopt) {
+  const auto usual = std::ranges::find(family.default_sizes, key, &DefaultSize::key);
+  if (text.json().find(key) == nullptr && usual != family.default_sizes.end()) return usual->value;
+  return absent && !text.find(key) ? *absent : text.at(key).size(1, high);
 }
 
 const Family& family_of(const Field& root) {
@@ -40,14 +50,9 @@ const Family& family_of(const Field& root) {
 
 void refuse_unsupported(const Field& root, const Field& text) {
   for (const Field* level : {&root, &text}) {
-    for (const std::string_view key : {"quantization_config", "quantization"}) {
-      if (const auto quantisation = level->find(key)) {
-        refuse_feature(root,
-                       fmt::format("{} with quant_method \"{}\"", key,
-                                   quantisation->string_or("quant_method", "unnamed")),
-                       "use the unquantised checkpoint, or a GGUF file");
-      }
-    }
+    // transformers takes a null for false.
+    if (level->json().find("is_causal") != nullptr && !level->boolean_or("is_causal", false))
+      refuse_feature(root, "attention to later tokens (is_causal is not true)");
   }
   if (const std::string activation = text.string_or("hidden_act", "silu");
       activation != "silu" && activation != "swish") {
@@ -68,7 +73,7 @@ std::vector<Mixer> layers_of(const Field& text, const Family& family) {
     for (std::size_t i = 0; i < items.size(); ++i) {
       if (family.has_delta_net() && items[i].string() == "linear_attention") {
         layers[i] = Mixer::kGdn;
-      } else if (items[i].string() != "full_attention") {
+      } else if (!is_listed(items[i].string(), "full_attention sliding_attention")) {
         refuse_feature(text, fmt::format("the layer type \"{}\"", items[i].string()));
       }
     }
@@ -77,20 +82,50 @@ std::vector<Mixer> layers_of(const Field& text, const Family& family) {
     const std::size_t interval = given ? given->size(1) : family.default_attention_interval;
     for (std::size_t i = 0; i < layers.size(); ++i)
       layers[i] = (i + 1) % interval == 0 ? Mixer::kAttn : Mixer::kGdn;
-  } else if (text.boolean_or("use_sliding_window", false) &&
-             text.size_or("max_window_layers", 28) < layers.size()) {
-    refuse_feature(text, "sliding-window attention (use_sliding_window)");
   }
   return layers;
 }
 
-MoeConfig experts_of(const Field& text, const FamilyExperts& kind, std::size_t layers) {
-  const auto count = text.find("num_local_experts");
-  MoeConfig moe{.experts = (count ? *count : text.at("num_experts")).size(1, kMaxExperts),
-                .active = text.at("num_experts_per_tok").size(),
-                .width = text.at("moe_intermediate_size").size(),
-                .shared_width = kind.shared ? text.at("shared_expert_intermediate_size").size() : 0,
-                .normalise = is_on(kind.normalise, text)};
+std::optional<std::size_t> window_of(const Field& text, WindowRule rule) {
+  constexpr std::size_t kUsualWindow = 4096;
+  const bool switched = rule != WindowRule::kAlways;
+  if (rule == WindowRule::kNever || (switched && !text.boolean_or("use_sliding_window", false)))
+    return std::nullopt;
+  if (const auto given = text.find("sliding_window")) return given->size();
+  return switched && text.json().find("sliding_window") == nullptr ? std::optional(kUsualWindow)
+                                                                   : std::nullopt;
+}
+
+// A window as long as the context hides nothing.
+void refuse_window(const Field& text, WindowRule rule, const ModelConfig& model) {
+  const auto types = text.find("layer_types");
+  const bool listed = types && std::ranges::any_of(types->items(), [](const Field& type) {
+                        return type.string() == "sliding_attention";
+                      });
+  const std::optional<std::size_t> window = window_of(text, rule);
+  if (listed && !window)
+    refuse_feature(text, "the layer type \"sliding_attention\" with no window");
+  if (!window || *window >= model.context) return;
+  if (rule == WindowRule::kSwitched || listed ||
+      (!types && (rule == WindowRule::kAlways ||
+                  text.size_or("max_window_layers", 28) < model.layers.size())))
+    refuse_feature(text, fmt::format("sliding-window attention (sliding_window is {}, in a context "
+                                     "of {})",
+                                     *window, model.context));
+}
+
+MoeConfig experts_of(const Field& text, const Family& family, const FamilyExperts& kind,
+                     std::size_t layers) {
+  const auto size = [&](std::string_view key, std::size_t high) {
+    return size_in(text, family, key, high);
+  };
+  MoeConfig moe{
+      .experts =
+          size(text.find("num_local_experts") ? "num_local_experts" : "num_experts", kMaxExperts),
+      .active = size("num_experts_per_tok", kMaxExperts),
+      .width = size("moe_intermediate_size", kMaxWidth),
+      .shared_width = kind.shared ? size("shared_expert_intermediate_size", kMaxWidth) : 0,
+      .normalise = is_on(kind.normalise, text)};
   if (!kind.dense_layers) return moe;
   const auto step = text.find("decoder_sparse_step");
   const auto listed = text.find("mlp_only_layers");
@@ -100,62 +135,6 @@ MoeConfig experts_of(const Field& text, const FamilyExperts& kind, std::size_t l
       moe.dense_layers.insert(layer);
   }
   return moe;
-}
-
-// transformers 5 writes rope_parameters; 4 writes rope_theta beside rope_scaling, which wins.
-void read_rope(const Field& text, HfConfig& config) {
-  const auto setting = [&](std::string_view key) -> std::optional<Field> {
-    for (const std::string_view group : {"rope_scaling", "rope_parameters"}) {
-      const auto settings = text.find(group);
-      if (settings && settings->find(key)) return settings->find(key);
-      if (settings && key == "rope_type" && settings->find("type")) return settings->find("type");
-    }
-    return key == "factor" ? std::nullopt : text.find(key);
-  };
-  const auto number = [&](std::string_view key, double absent) {
-    return setting(key) ? setting(key)->number() : absent;
-  };
-  const auto required = [&](std::string_view key) {
-    if (!setting(key))
-      refuse(Reason::kConfigInvalid, fmt::format("{}: this rope_type needs {}", text.file(), key),
-             "add it to the rope's settings");
-    return setting(key)->number();
-  };
-  // transformers has no default for these once they are null.
-  for (const std::string_view key : {"rope_theta", "partial_rotary_factor"}) {
-    for (const auto& level :
-         {std::optional(text), text.find("rope_parameters"), text.find("rope_scaling")}) {
-      if (!setting(key) && level && level->json().find(key) != nullptr)
-        static_cast<void>(level->at(key));
-    }
-  }
-
-  AttentionConfig& attention = config.model.attention;
-  const double share = number("partial_rotary_factor", config.family.default_rotary_share);
-  if (!(share > 0 && share <= 1)) setting("partial_rotary_factor")->reject("above 0 and at most 1");
-  attention.rotary_dims = static_cast<std::size_t>(static_cast<double>(attention.head_dim) * share);
-
-  RopeSettings& rope = config.rope;
-  rope.theta = number("rope_theta", rope.theta);
-  if (const auto type = setting("rope_type"))
-    rope.scaling = rope_scaling_named(type->string(), text.file());
-  if (rope.scaling == RopeScaling::kDefault) return;
-  rope.factor = required("factor");
-  rope.original_context =
-      number("original_max_position_embeddings", static_cast<double>(config.model.context));
-  if (rope.scaling == RopeScaling::kLlama3) {
-    rope.low_frequency_factor = required("low_freq_factor");
-    rope.high_frequency_factor = required("high_freq_factor");
-  } else if (rope.scaling == RopeScaling::kYarn) {
-    rope.beta_fast = number("beta_fast", rope.beta_fast);
-    rope.beta_slow = number("beta_slow", rope.beta_slow);
-    rope.whole_ramp_ends = !setting("truncate") || setting("truncate")->boolean();
-    const bool ratio = number("mscale", 0) != 0 && number("mscale_all_dim", 0) != 0;
-    const double gain = ratio ? yarn_gain(rope.factor, number("mscale", 0)) /
-                                    yarn_gain(rope.factor, number("mscale_all_dim", 0))
-                              : yarn_gain(rope.factor);
-    attention.rope_gain = static_cast<float>(number("attention_factor", gain));
-  }
 }
 
 void add_stop_tokens(const Field& settings, ModelConfig& model) {
@@ -170,14 +149,26 @@ void add_stop_tokens(const Field& settings, ModelConfig& model) {
 
 }  // namespace
 
+HfSettings::HfSettings(const Path& folder)
+    : json_(read_json(folder / "config.json")),
+      origin_{(folder / "config.json").string(), Reason::kConfigInvalid,
+              "mend config.json, or get it again"} {}
+
+// A model that has no other parts reads its own level.
+Field HfSettings::text() const {
+  Field whole = root();
+  const bool has_parts =
+      family_of(whole).has_delta_net() && !whole.at("model_type").string().ends_with("_text");
+  if (!has_parts && whole.find("hidden_size")) return whole;
+  return whole.find("text_config").value_or(whole);
+}
+
 HfConfig read_hf_config(const Path& folder) {
-  const Path path = folder / "config.json";
-  const Json json = read_json(path);
-  const JsonOrigin origin{path.string(), Reason::kConfigInvalid,
-                          "mend config.json, or get it again"};
-  const Field root(json, origin);
+  const HfSettings file(folder);
+  const JsonOrigin& origin = file.origin();
+  const Field root = file.root();
   const Family& family = family_of(root);
-  const Field text = root.find("text_config").value_or(root);
+  const Field text = file.text();
   refuse_unsupported(root, text);
 
   HfConfig config{.family = family};
@@ -195,26 +186,30 @@ HfConfig read_hf_config(const Path& folder) {
       root.boolean_or("tie_word_embeddings", text.boolean_or("tie_word_embeddings", false));
   model.ffn_bias = is_on(family.ffn_bias, text);
   model.layers = layers_of(text, family);
-  if (family.experts) model.moe = experts_of(text, *family.experts, model.layers.size());
+  if (family.experts) model.moe = experts_of(text, family, *family.experts, model.layers.size());
   if (!family.experts || !model.moe.dense_layers.empty())
     model.ffn = text.at("intermediate_size").size(1, kMaxWidth);
 
   AttentionConfig& attention = model.attention;
   attention.heads = text.at("num_attention_heads").size(1, kMaxHeads);
-  attention.kv_heads = text.size_or("num_key_value_heads", attention.heads);
-  attention.head_dim = text.find("head_dim") ? text.at("head_dim").size(1, kMaxHeadDim)
-                                             : model.hidden / attention.heads;
+  attention.kv_heads = size_in(text, family, "num_key_value_heads", kMaxHeads, attention.heads);
+  // No model has more of them than heads, so a default that does is not meant.
+  if (!text.find("num_key_value_heads"))
+    attention.kv_heads = std::min(attention.kv_heads, attention.heads);
+  attention.head_dim =
+      size_in(text, family, "head_dim", kMaxHeadDim, model.hidden / attention.heads);
   attention.out_bias = is_on(family.out_bias, text);
   attention.qkv_bias = is_on(family.qkv_bias, text);
   attention.qk_norm = family.qk_norm;
   attention.output_gate = is_on(family.output_gate, text);
-  read_rope(text, config);
+  read_hf_rope(text, config);
+  refuse_window(text, family.window, model);
   if (model.has(Mixer::kGdn)) {
-    model.gdn = {.key_heads = text.at("linear_num_key_heads").size(),
-                 .value_heads = text.at("linear_num_value_heads").size(),
-                 .key_dim = text.at("linear_key_head_dim").size(),
-                 .value_dim = text.at("linear_value_head_dim").size(),
-                 .conv_taps = text.size_or("linear_conv_kernel_dim", 4)};
+    model.gdn = {.key_heads = size_in(text, family, "linear_num_key_heads", kMaxHeads),
+                 .value_heads = size_in(text, family, "linear_num_value_heads", kMaxHeads),
+                 .key_dim = size_in(text, family, "linear_key_head_dim", kMaxHeadDim),
+                 .value_dim = size_in(text, family, "linear_value_head_dim", kMaxHeadDim),
+                 .conv_taps = size_in(text, family, "linear_conv_kernel_dim", kMaxConvTaps, 4)};
   }
 
   add_stop_tokens(text, model);

@@ -8,6 +8,8 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/container/safetensors.h"
@@ -29,11 +31,37 @@ void add_tensor(TensorFiles& files, const SharedFile& file, const SafeTensor& te
                     : tensor.dtype == "F16"  ? Kind::kF16
                     : tensor.dtype == "BF16" ? Kind::kBf16
                                              : std::optional<Kind>();
-  files.tensors.emplace_back(
-      tensor.name,
-      kind ? float_tensor(tensor.shape, *kind, tensor.bytes, file)
-           : SourceTensor{
-                 .shape = tensor.shape, .type = tensor.dtype, .bytes = tensor.bytes.size()});
+  SourceTensor added =
+      kind
+          ? float_tensor(tensor.shape, *kind, tensor.bytes, file)
+          : SourceTensor{.shape = tensor.shape, .type = tensor.dtype, .bytes = tensor.bytes.size()};
+  added.raw = tensor.bytes;
+  files.tensors.emplace_back(tensor.name, std::move(added));
+}
+
+std::string name_within_folder(const Field& name, std::string_view expected) {
+  const Path path = Path(name.string()).lexically_normal();
+  if (path.empty() || path.is_absolute() || *path.begin() == "..") name.reject(expected);
+  return path.string();
+}
+
+// Empty unless config.json has transformers_weights.
+Path named_weights(const Path& folder) {
+  const Path config = folder / "config.json";
+  if (!is_present(config)) return {};
+  const Json json = read_json(config);
+  const JsonOrigin origin{config.string(), Reason::kConfigInvalid, "mend config.json"};
+  const auto given = Field(json, origin).find("transformers_weights");
+  if (!given) return {};
+  constexpr std::string_view kExpected = "a safetensors file or index in the model's folder";
+  const std::string name = name_within_folder(*given, kExpected);
+  if (!name.ends_with(".safetensors") && !name.ends_with(".safetensors.index.json"))
+    given->reject(kExpected);
+  if (!is_present(folder / name))
+    refuse(Reason::kFileMissing,
+           fmt::format("{}: transformers_weights names {}, which is absent", origin.file, name),
+           "download that file into the same folder");
+  return folder / name;
 }
 
 // Tensor name to shard name.
@@ -41,24 +69,13 @@ std::map<std::string, std::string> weight_map(const Path& index) {
   const Json json = read_json(index);
   const JsonOrigin origin{index.string(), Reason::kFileCorrupt, "get the index again"};
   std::map<std::string, std::string> shards;
-  for (const auto& [name, shard] : Field(json, origin).at("weight_map").members()) {
-    const Path path = Path(shard.string()).lexically_normal();
-    if (path.empty() || path.is_absolute() || *path.begin() == "..")
-      shard.reject("a file in the index's own folder");
-    shards.emplace(name, path.string());
-  }
+  for (const auto& [name, shard] : Field(json, origin).at("weight_map").members())
+    shards.emplace(name, name_within_folder(shard, "a file in the index's own folder"));
   return shards;
 }
 
 TensorFiles read_indexed(const Path& folder, const Path& index) {
   const std::vector<std::string> shards = shards_of(index);
-  if (is_present(folder / "model.safetensors") &&
-      std::ranges::count(shards, "model.safetensors") == 0) {
-    refuse(Reason::kSourceAmbiguous,
-           fmt::format("{} has both model.safetensors and {}, which names other files",
-                       folder.string(), index.filename().string()),
-           "move away whichever is left over from an earlier save");
-  }
   TensorFiles files{.origin = folder.string()};
   std::map<std::string, SharedFile> opened;
   for (const std::string& shard : shards) {
@@ -96,11 +113,20 @@ TensorFiles read_safetensors(const Path& file) {
   return files;
 }
 
+Path hf_weights_file(const Path& folder) {
+  if (Path named = named_weights(folder); !named.empty()) return named;
+  const Path single = folder / "model.safetensors";
+  const Path index = folder / "model.safetensors.index.json";
+  if (!is_present(index)) return is_present(single) ? single : Path();
+  // An index that does not name the single file is left over from an earlier save.
+  return is_present(single) && std::ranges::count(shards_of(index), "model.safetensors") == 0
+             ? single
+             : index;
+}
+
 TensorFiles read_hf_tensors(const Path& folder) {
-  if (const Path index = folder / "model.safetensors.index.json"; is_present(index))
-    return read_indexed(folder, index);
-  if (is_present(folder / "model.safetensors"))
-    return read_safetensors(folder / "model.safetensors");
+  if (const Path file = hf_weights_file(folder); !file.empty())
+    return file.extension() == ".json" ? read_indexed(folder, file) : read_safetensors(file);
 
   std::vector<std::string> others;
   std::string pickle;

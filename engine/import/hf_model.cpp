@@ -2,8 +2,10 @@
 // Brings a Hugging Face checkpoint's tensors into the neutral form.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,10 +14,19 @@
 #include "engine/base/portable_math.h"
 #include "engine/base/progress.h"
 #include "engine/import/hf.h"
+#include "engine/import/hf_quantised.h"
+#include "engine/import/keys.h"
 #include "engine/plan/tensor_table.h"
 
 namespace plangate {
 namespace {
+
+// What varies between the tools that save a checkpoint.
+struct HfLayout {
+  std::string prefix;  // Of the text model's tensors.
+  std::string head{kHeadName};
+  bool from_mlx = false;  // It moves a convolution's taps, and adds the 1 to a hybrid's norms.
+};
 
 std::string text_model_prefix(const TensorPicker& picker) {
   for (std::string prefix :
@@ -24,6 +35,17 @@ std::string text_model_prefix(const TensorPicker& picker) {
       return prefix;
   }
   return "model.";
+}
+
+HfLayout layout_of(const TensorFiles& files, const TensorPicker& picker) {
+  HfLayout layout{text_model_prefix(picker)};
+  if (picker.has("language_model." + layout.head)) layout.head.insert(0, "language_model.");
+  layout.from_mlx = std::ranges::any_of(files.tensors, [](const auto& entry) {
+    const std::vector<std::size_t>& shape = entry.second.shape;
+    return entry.first.ends_with("linear_attn.conv1d.weight") && shape.size() == 3 &&
+           shape[1] > 1 && shape[2] == 1;
+  });
+  return layout;
 }
 
 std::string stored_name(const TensorSpec& spec, const Family& family, const std::string& prefix) {
@@ -37,24 +59,32 @@ std::string stored_name(const TensorSpec& spec, const Family& family, const std:
   return spec.name.starts_with("model.") ? prefix + (layer + own).substr(6) : own;
 }
 
-SourceTensor neutral_tensor(const TensorSpec& spec, const HfConfig& config,
-                            const std::string& prefix, TensorPicker& picker) {
-  const std::string name = stored_name(spec, config.family, prefix);
+SourceTensor neutral_tensor(const TensorSpec& spec, const HfConfig& config, const HfLayout& layout,
+                            TensorPicker& picker) {
+  std::string name = stored_name(spec, config.family, layout.prefix);
+  // Tied weights may be stored under either name.
+  if (spec.name == kHeadName || (spec.name == kEmbeddingName && config.model.tied_head &&
+                                 !picker.has(name) && picker.has(layout.head)))
+    name = layout.head;
   if (spec.routed) {
     const std::string stem = name.substr(0, name.rfind(".mlp.")) + ".mlp.experts.";
     if (picker.has(stem + "gate_up_proj"))
       return picker.take_expert(stem + (spec.slot == Slot::kDown ? "down_proj" : "gate_up_proj"),
                                 spec, config.model.moe, true);
+    const std::string stacked = name.substr(0, name.rfind(".mlp.")) + ".mlp.switch_mlp" +
+                                name.substr(name.rfind('.', name.rfind('.') - 1));
+    if (picker.has(stacked)) return picker.take_expert(stacked, spec, config.model.moe);
   }
   if (spec.slot == Slot::kDeltaConv) {
-    SourceTensor conv = picker.take(name, {spec.shape[1], 1, spec.shape[0]});
+    SourceTensor conv = layout.from_mlx ? picker.take(name, {spec.shape[1], spec.shape[0], 1})
+                                        : picker.take(name, {spec.shape[1], 1, spec.shape[0]});
     conv.shape = {spec.shape[1], spec.shape[0]};
     return transpose(conv);
   }
   SourceTensor tensor = picker.take(name, spec.shape);
   if (spec.slot == Slot::kDeltaDecayRate)
     return map_values(tensor, [](float x) { return static_cast<float>(-portable_exp(x)); });
-  if (config.family.hf_norms_add_one &&
+  if (config.family.hf_norms_add_one && !layout.from_mlx &&
       (spec.slot ? is_norm(*spec.slot) : spec.name == kFinalNormName))
     return map_values(tensor, [](float x) { return 1 + x; });
   return tensor;
@@ -84,38 +114,48 @@ void read_hf_draft_head(const TensorFiles& files, Source& source) {
   TensorPicker picker(files);
   auto tensors = source.tensors;
   for (const TensorSpec& spec : tensor_table(config.model)) {
-    if (spec.in_draft_head) tensors[spec.name] = neutral_tensor(spec, config, "", picker);
+    if (spec.in_draft_head) tensors[spec.name] = neutral_tensor(spec, config, {}, picker);
   }
   source.tensors = std::move(tensors);
   source.config = config.model;
 }
 
-Source read_hf_model(const Path& folder) {
+Source read_hf_model(const Path& folder, const SourceOptions& options) {
   const HfConfig config = read_hf_config(folder);
-  const TensorFiles files = read_hf_tensors(folder);
-  TensorPicker picker(files);
-  const std::string prefix = text_model_prefix(picker);
+  const HfSettings settings(folder);
+  KeyReview review;
+  review_hf_keys(settings.root(), settings.text(), review);
+  const std::optional<Unpacker> unpacker = unpacker_for(settings.root(), settings.text(), review);
+  std::vector<std::string> accepted = review.settle(settings.origin().file, options.accepted_keys);
 
+  TensorFiles files = read_hf_tensors(folder);
+  if (unpacker) unpack_matrices(*unpacker, files);
+  TensorPicker picker(files);
+  const HfLayout layout = layout_of(files, picker);
   Source source{.origin = folder.string(),
                 .config = config.model,
                 .rope = config.rope,
                 .tokenizer = [folder] { return read_hf_tokenizer(folder); },
-                .files = files.files};
+                .files = files.files,
+                .accepted_keys = std::move(accepted)};
   for (const TensorSpec& spec : tensor_table(config.model)) {
     source.tensors[spec.name] =
         spec.name == kRopeName
             ? float_tensor(spec.shape,
                            rope_frequencies(config.rope, config.model.attention.rotary_dims,
                                             (folder / "config.json").string()))
-            : neutral_tensor(spec, config, prefix, picker);
+            : neutral_tensor(spec, config, layout, picker);
   }
-  if (config.model.tied_head && picker.has(kHeadName)) {
+  if (config.model.tied_head && picker.has(layout.head)) {
     const SourceTensor& embedding = source.tensors.find(kEmbeddingName)->second;
-    check_stored_head_is_tied(embedding, picker.take(kHeadName, embedding.shape), folder);
+    check_stored_head_is_tied(embedding, picker.take(layout.head, embedding.shape), folder);
   }
   picker.refuse_leftovers([&](std::string_view name) {
-    return (name.starts_with(prefix + "layers.") && !name.ends_with("rotary_emb.inv_freq")) ||
-           name.starts_with("lm_head.");
+    if (!name.starts_with(layout.prefix))
+      return is_listed(name, "lm_head.* language_model.lm_head.*");
+    return is_listed(name.substr(layout.prefix.size()),
+                     "layers.* embed_tokens.* norm.* lm_head.*") &&
+           !name.ends_with("rotary_emb.inv_freq");
   });
   try {
     if (config.family.has_draft_head() && picker.has("mtp.fc.weight"))

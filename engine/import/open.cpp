@@ -23,6 +23,7 @@
 #include "engine/import/gguf_names.h"
 #include "engine/import/gguf_rotation.h"
 #include "engine/import/hf.h"
+#include "engine/import/packer.h"
 #include "engine/import/pb16i.h"
 #include "engine/import/q4nx.h"
 #include "engine/plan/pack.h"
@@ -82,7 +83,8 @@ Source read_pack(const Path& folder) {
   Source source{.origin = folder.string(),
                 .config = read_pack_config(folder),
                 .tokenizer = [folder] { return pack_tokenizer(folder); },
-                .files = files.files};
+                .files = files.files,
+                .accepted_keys = accepted_keys_of(folder)};
   if (!container.rope().empty()) {
     const JsonOrigin origin{files.origin, Reason::kFileCorrupt, "pack the model again"};
     source.rope = rope_settings_from(Field(Json::parse(container.rope(), origin.file), origin));
@@ -132,7 +134,7 @@ Source read_model(const Path& path, const SourceOptions& options) {
            "give the GGUF file that they were made from");
   return is_pack(root)      ? read_pack(root)
          : means_q4nx(root) ? read_q4nx_model(root, options)
-                            : read_hf_model(root);
+                            : read_hf_model(root, options);
 }
 
 void graft_draft_head(const Path& path, Source& source) {
@@ -214,8 +216,13 @@ std::string source_stamp(const Path& path, const SourceOptions& options) {
   // so the model's files there are protected by their formats alone.
   if (!is_folder(root)) std::ranges::for_each(files, note_input);
   note_input(options.mtp);
-  if (const Path index = root / "model.safetensors.index.json"; is_present(index)) {
-    for (const std::string& shard : shards_of(index)) files.push_back(root / shard);
+  if (is_folder(root) && !is_pack(root)) {
+    // These may lie in folders of their own.
+    const Path weights = hf_weights_file(root);
+    files.push_back(weights);
+    if (weights.extension() == ".json") {
+      for (const std::string& shard : shards_of(weights)) files.push_back(root / shard);
+    }
   }
   if (is_folder(options.pb16i))
     std::ranges::copy(list_folder(options.pb16i), std::back_inserter(files));

@@ -6,9 +6,11 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/import/hf.h"
+#include "engine/import/keys.h"
 #include "engine/import/q4nx.h"
 #include "engine/plan/pack.h"
 #include "engine/plan/tensor_table.h"
@@ -80,6 +82,14 @@ Source read_q4nx_model(const Path& folder, const SourceOptions& options) {
     refuse(Reason::kFeatureUnsupported,
            fmt::format("{}: a mixture of experts in a Q4NX pack is not supported", folder.string()),
            "use the model's GGUF file or its checkpoint");
+  const HfSettings settings(folder);
+  KeyReview review;
+  review_hf_keys(settings.root(), settings.text(), review);
+  // The chunks say how they are quantised, so another method's settings have no place here.
+  for (const std::string_view key : {"quantization", "quantization_config"}) {
+    if (settings.root().find(key) || settings.text().find(key)) review.add("", key);
+  }
+  std::vector<std::string> accepted = review.settle(settings.origin().file, options.accepted_keys);
   const TensorFiles files = read_safetensors(folder / kContainerFile);
   const Q4nxFile file(folder / kContainerFile, options);
   TensorPicker picker(files);
@@ -90,7 +100,8 @@ Source read_q4nx_model(const Path& folder, const SourceOptions& options) {
                 .config = config.model,
                 .rope = config.rope,
                 .tokenizer = [folder] { return read_hf_tokenizer(folder); },
-                .files = {files.files.front(), file.mapping()}};
+                .files = {files.files.front(), file.mapping()},
+                .accepted_keys = std::move(accepted)};
   std::set<std::string, std::less<>> expected;
   for (const TensorSpec& spec : tensor_table(config.model)) {
     expected.insert(q4nx_name(spec, config.family));

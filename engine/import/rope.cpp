@@ -102,6 +102,13 @@ std::vector<float> rope_frequencies(const RopeSettings& s, std::size_t rotary_di
   return frequencies;
 }
 
+std::size_t scaled_context(const RopeSettings& s, std::size_t stated, std::size_t most) {
+  const double reach = std::min(s.original_context * s.factor, static_cast<double>(most));
+  return s.scaling == RopeScaling::kYarn && reach > static_cast<double>(stated)
+             ? static_cast<std::size_t>(reach)
+             : stated;
+}
+
 double yarn_gain(double factor, double strength) {
   return factor > 1 && std::isfinite(factor) ? 0.1 * strength * portable_log(factor) + 1 : 1;
 }

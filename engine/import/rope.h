@@ -35,6 +35,9 @@ struct RopeSettings {
 // Refuses impossible settings.
 [[nodiscard]] std::vector<float> rope_frequencies(const RopeSettings& settings,
                                                   std::size_t rotary_dims, std::string_view origin);
+// The context that a model states, or the longer one that YaRN gives it, up to `most`.
+[[nodiscard]] std::size_t scaled_context(const RopeSettings& settings, std::size_t stated,
+                                         std::size_t most);
 [[nodiscard]] double yarn_gain(double factor, double strength = 1);
 
 }  // namespace plangate

@@ -54,9 +54,9 @@ std::vector<Provocation> file_provocations(Workshop& w) {
       {Reason::kOutputExists, [&] { pack_to(w.source, {}, {}, w.checkpoint(), w.pool); }},
       {Reason::kSourceAmbiguous,
        [&] {
-         w.import(w.with_file("model.safetensors.index.json", [](std::string& text) {
-           text = R"({"weight_map": {"a": "one.safetensors"}})";
-         }));
+         const Path path = w.checkpoint();
+         std::filesystem::copy_file(path / "model.safetensors", path / "model.q4nx");
+         w.import(path);
        }},
       {Reason::kShardMissing,
        [&] {

@@ -3,6 +3,8 @@
 // layers' settings end in ModelConfig, from which a pack alone gives its LayerSpecs.
 #pragma once
 
+#include <cstddef>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -22,6 +24,20 @@ struct SlotName {
   std::string_view name;
 };
 
+// The size that transformers takes for a key which config.json leaves out.
+struct DefaultSize {
+  std::string_view key;
+  std::size_t value;
+};
+
+// Which layers have config.json's sliding_window, where it gives no layer_types.
+enum class WindowRule {
+  kAlways,       // All of them.
+  kSwitched,     // All of them with use_sliding_window, whatever layer_types says.
+  kLaterLayers,  // Those from max_window_layers on, with use_sliding_window.
+  kNever,
+};
+
 struct FamilyExperts {
   bool shared = false;        // One more expert, which every token uses.
   bool dense_layers = false;  // config.json may keep some layers dense.
@@ -33,8 +49,10 @@ struct Family {
   std::string_view gguf_architecture;
 
   std::size_t default_context = 32768;
-  double default_rotary_share = 1;
+  double default_rotary_share = 1;  // Only a family with less reads partial_rotary_factor.
   std::size_t default_attention_interval = 0;  // With any, the other layers are DeltaNet's.
+  std::span<const DefaultSize> default_sizes;
+  WindowRule window = WindowRule::kAlways;
   Switch qkv_bias, out_bias, ffn_bias, output_gate;
   bool qk_norm = false;
   std::optional<FamilyExperts> experts;
@@ -48,12 +66,15 @@ struct Family {
   [[nodiscard]] constexpr bool has_delta_net() const { return default_attention_interval != 0; }
   [[nodiscard]] constexpr bool has_draft_head() const { return !hf_draft_layer.empty(); }
   [[nodiscard]] constexpr Family with_experts(std::string_view own_name,
-                                              std::string_view architecture,
-                                              FamilyExperts own) const {
+                                              std::string_view architecture, FamilyExperts own,
+                                              std::span<const DefaultSize> sizes,
+                                              WindowRule rule) const {
     Family family = *this;
     family.name = own_name;
     family.gguf_architecture = architecture;
     family.experts = std::optional(own);
+    family.default_sizes = sizes;
+    family.window = rule;
     return family;
   }
 };

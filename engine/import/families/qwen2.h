@@ -5,6 +5,12 @@
 
 namespace plangate::families {
 
-inline constexpr Family kQwen2{.name = "qwen2", .gguf_architecture = "qwen2", .qkv_bias = {true}};
+inline constexpr DefaultSize kQwen2Sizes[]{{"num_key_value_heads", 32}};
+
+inline constexpr Family kQwen2{.name = "qwen2",
+                               .gguf_architecture = "qwen2",
+                               .default_sizes = kQwen2Sizes,
+                               .window = WindowRule::kLaterLayers,
+                               .qkv_bias = {true}};
 
 }  // namespace plangate::families

@@ -21,10 +21,18 @@ inline constexpr SlotName kQwen35InQ4nx[]{{Slot::kDeltaIn, "linear_attn.qkv_proj
                                           {Slot::kDeltaNorm, "linear_attn.ssm_norm.weight"},
                                           {Slot::kDeltaOut, "linear_attn.ssm_out_proj.weight"}};
 
+inline constexpr DefaultSize kQwen35Sizes[]{
+    {"num_key_value_heads", 4},   {"head_dim", 256},
+    {"linear_num_key_heads", 16}, {"linear_num_value_heads", 32},
+    {"linear_key_head_dim", 128}, {"linear_value_head_dim", 128},
+    {"linear_conv_kernel_dim", 4}};
+
 inline constexpr Family kQwen35{.name = "qwen3_5",
                                 .gguf_architecture = "qwen35",
                                 .default_rotary_share = 0.25,
                                 .default_attention_interval = 4,
+                                .default_sizes = kQwen35Sizes,
+                                .window = WindowRule::kNever,
                                 .qkv_bias = {.key = "attention_bias"},
                                 .out_bias = {.key = "attention_bias"},
                                 .output_gate = {true, "attn_output_gate"},
