@@ -25,6 +25,15 @@ SCALARS = {
 }
 STRING, ARRAY = 8, 9
 READ_TYPES = {"F32": "f4", "F16": "f2", "BF16": "u2", "I8": "i1", "I64": "i8"}
+WRITTEN_TYPES = {
+    "f4": "F32",
+    "f2": "F16",
+    "u1": "I8",
+    "i1": "I8",
+    "i4": "I32",
+    "u4": "U32",
+    "i8": "I64",
+}
 
 
 def to_bf16(values: Array) -> Array:
@@ -52,7 +61,7 @@ def write_safetensors(path: Path, tensors: dict[str, Array]) -> None:
     header, data = {}, b""
     for name, values in tensors.items():
         offsets = [len(data), len(data) + values.nbytes]
-        dtype = {"float32": "F32", "uint8": "I8", "int64": "I64"}[values.dtype.name]
+        dtype = WRITTEN_TYPES[values.dtype.str[1:]]
         header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": offsets}
         data += values.tobytes()
     text = json.dumps(header).encode()
