@@ -1,6 +1,4 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "bench/cli/bench.h"
-
 #include <algorithm>
 #include <cstddef>
 #include <memory>
@@ -10,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "bench/cli/commands.h"
 #include "bench/limits.h"
 #include "bench/peer.h"
 #include "engine/base/progress.h"

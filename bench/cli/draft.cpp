@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
 // Times drafting against plain decoding, in turns.
-#include "bench/cli/draft.h"
-
 #include <fmt/core.h>
 
 #include <memory>
@@ -11,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "bench/cli/commands.h"
 #include "bench/statistics.h"
 #include "engine/base/escape.h"
 #include "engine/base/progress.h"

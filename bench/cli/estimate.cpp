@@ -1,6 +1,4 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "bench/cli/estimate.h"
-
 #include <fmt/core.h>
 
 #include <cmath>
@@ -8,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/cli/commands.h"
 #include "engine/base/escape.h"
 #include "engine/base/progress.h"
 #include "fixtures/models.h"

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "engine/base/escape.h"
+#include "engine/base/signals.h"
 #include "engine/base/version.h"
 
 namespace plangate {
@@ -29,6 +30,42 @@ int report(const Refusal& refusal, bool json) {
     std::fputs(terminal_text(Json::object({{"refused", facts}}).dump()).c_str(), stdout);
   }
   return kRefused;
+}
+
+int run_command_line(int argc, char** argv, const std::function<void(const Command&)>& declare) {
+  const bool json =
+      std::any_of(argv + 1, argv + argc, [](std::string_view word) { return word == "--json"; });
+  CLI::App app("Runs LLMs on NPUs and CPUs, and proves that every target gives the same bits.",
+               "plangate");
+  app.set_version_flag("--version", fmt::format("plangate {}", program_version()));
+  app.require_subcommand(0, 1);
+  app.footer(
+      "MODEL is a pack, a Hugging Face folder or id, a GGUF file, or fixture:NAME.\nExit status: 0 "
+      "done; 1 a required gate did not pass; 2 refused.");
+  std::function<int()> chosen;
+  try {
+    declare(Command(app, chosen));
+    app.parse(argc, argv);
+    if (chosen) return chosen();
+    std::fputs(app.help().c_str(), stderr);
+    return report({Reason::kUsage, "no command was given", "give one of the commands above"}, json);
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  } catch (const CLI::ParseError& error) {
+    const std::string command =
+        app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
+    return report({Reason::kUsage, error.what(), fmt::format("see `plangate {}--help`", command)},
+                  json);
+  } catch (const Refusal& refusal) {
+    return report(refusal, json);
+  } catch (const std::bad_alloc&) {
+    return report({Reason::kOutOfMemory, "an allocation failed",
+                   "use a smaller model or context, or raise the process's memory limit"},
+                  json);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return report({Reason::kFileUnreadable, error.what(), "check the path and its permissions"},
+                  json);
+  }
 }
 
 }  // namespace
@@ -107,40 +144,12 @@ void Command::real(const std::string& names, const std::string& help, double& va
          [=, &value](const std::string& given) { value = parse_real(names, given, low, high); });
 }
 
-int run_command_line(int argc, char** argv, const std::function<void(const Command&)>& declare) {
-  const bool json =
-      std::any_of(argv + 1, argv + argc, [](std::string_view word) { return word == "--json"; });
-  CLI::App app("Runs LLMs on NPUs and CPUs, and proves that every target gives the same bits.",
-               "plangate");
-  app.set_version_flag("--version", fmt::format("plangate {}", program_version()));
-  app.require_subcommand(0, 1);
-  app.footer(
-      "MODEL is a pack, a Hugging Face folder or id, a GGUF file, or fixture:NAME.\nExit status: 0 "
-      "done; 1 a required gate did not pass; 2 refused.");
-  std::function<int()> chosen;
-  try {
-    declare(Command(app, chosen));
-    app.parse(argc, argv);
-    if (chosen) return chosen();
-    std::fputs(app.help().c_str(), stderr);
-    return report({Reason::kUsage, "no command was given", "give one of the commands above"}, json);
-  } catch (const CLI::Success& help) {
-    return app.exit(help);
-  } catch (const CLI::ParseError& error) {
-    const std::string command =
-        app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
-    return report({Reason::kUsage, error.what(), fmt::format("see `plangate {}--help`", command)},
-                  json);
-  } catch (const Refusal& refusal) {
-    return report(refusal, json);
-  } catch (const std::bad_alloc&) {
-    return report({Reason::kOutOfMemory, "an allocation failed",
-                   "use a smaller model or context, or raise the process's memory limit"},
-                  json);
-  } catch (const std::filesystem::filesystem_error& error) {
-    return report({Reason::kFileUnreadable, error.what(), "check the path and its permissions"},
-                  json);
-  }
+int run_program(int argc, char** argv, const std::function<void(const Command&)>& declare) {
+  // A signal's refusal is printed as any other is, in JSON too if that was asked for.
+  handle_signals([argc, argv](const Refusal& refusal) {
+    return run_command_line(argc, argv, [&](const Command& /*program*/) { throw refusal; });
+  });
+  return run_command_line(argc, argv, declare);
 }
 
 }  // namespace plangate

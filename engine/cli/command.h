@@ -76,7 +76,8 @@ class Command {
   std::function<int()>* chosen_;
 };
 
-// Parses, runs the chosen command, and prints any refusal. Gives the exit status.
-int run_command_line(int argc, char** argv, const std::function<void(const Command&)>& declare);
+// The whole of a program's main. Handles signals, parses, runs the chosen command, and prints any
+// refusal. Gives the exit status.
+int run_program(int argc, char** argv, const std::function<void(const Command&)>& declare);
 
 }  // namespace plangate

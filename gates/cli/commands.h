@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// The commands that check targets. `services` must outlive them.
+// The commands that check targets and run experiments. `services` must outlive them.
 #pragma once
 
 #include "engine/cli/model_flags.h"
@@ -13,5 +13,6 @@ void add_mutants_command(const Command& program);
 void add_new_target_command(const Command& program);
 void add_lease_command(const Command& program);
 void add_reference_command(const Command& program);
+void add_experiment_commands(const Command& program, const Services& services);
 
 }  // namespace plangate

@@ -1,6 +1,4 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "gates/cli/experiment.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -18,6 +16,7 @@
 #include "engine/base/inputs.h"
 #include "engine/base/output.h"
 #include "engine/base/progress.h"
+#include "gates/cli/commands.h"
 #include "gates/experiments/graph/extract.h"
 #include "gates/experiments/llm/texts.h"
 #include "gates/experiments/runner.h"

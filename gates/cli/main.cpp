@@ -4,13 +4,9 @@
 #include <string>
 #include <utility>
 
-#include "bench/cli/bench.h"
-#include "bench/cli/draft.h"
-#include "bench/cli/estimate.h"
+#include "bench/cli/commands.h"
 #include "engine/cli/commands.h"
-#include "engine/cli/program.h"
 #include "gates/cli/commands.h"
-#include "gates/cli/experiment.h"
 #include "gates/launch/auditor.h"
 #include "gates/runner/services.h"
 

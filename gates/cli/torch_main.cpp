@@ -7,7 +7,6 @@
 
 #include "engine/base/output.h"
 #include "engine/cli/model_flags.h"
-#include "engine/cli/program.h"
 #include "engine/graph/import/open.h"
 #include "engine/graph/session/samples.h"
 #include "fixtures/models.h"

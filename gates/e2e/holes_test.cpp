@@ -11,7 +11,7 @@
 #include "engine/graph/import/open.h"
 #include "fixtures/models.h"
 #include "fixtures/testing.h"
-#include "gates/checks/cost/claims.h"
+#include "gates/checks/cost/sampler.h"
 #include "gates/checks/graph/graph_gates.h"
 #include "gates/checks/table.h"
 #include "gates/mutants/catalogue.h"

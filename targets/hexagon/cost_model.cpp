@@ -1,6 +1,4 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "targets/hexagon/cost_model.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 
 #include "engine/contract/contract.h"
 #include "engine/target/state.h"
+#include "targets/hexagon/hexagon_target.h"
 #include "targets/hexagon/packets.h"
 #include "targets/profiles/device_profile.h"
 

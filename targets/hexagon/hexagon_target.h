@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "engine/program/estimate.h"
 #include "engine/target/signed/kernel_set.h"
 #include "engine/target/target.h"
 
@@ -24,5 +25,12 @@ class Kernels {
   Path program_;
   double timeout_seconds_;
 };
+
+// A pass of `rows` rows at that depth, from exact packet counts and a chip's profile.
+// docs/targets/hexagon.md has the assumptions.
+[[nodiscard]] Estimate estimate(const Plan& plan, std::size_t rows, std::size_t depth,
+                                const TargetOptions& options);
+
+[[nodiscard]] double seconds_for(std::span<const Product> products, const TargetOptions& options);
 
 }  // namespace plangate::hexagon

@@ -5,9 +5,7 @@
 #include <array>
 
 #include "targets/cpu/cpu_target.h"
-#include "targets/hexagon/cost_model.h"
 #include "targets/hexagon/hexagon_target.h"
-#include "targets/xdna/cost_model.h"
 #include "targets/xdna/xdna_target.h"
 
 namespace plangate {

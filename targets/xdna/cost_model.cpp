@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "targets/xdna/cost_model.h"
 
 #include <optional>
 #include <string>

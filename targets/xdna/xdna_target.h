@@ -2,6 +2,7 @@
 // docs/targets/xdna.md describes both targets.
 #pragma once
 
+#include "engine/program/estimate.h"
 #include "engine/target/target.h"
 #include "targets/xdna/interface/device.h"
 
@@ -14,5 +15,10 @@ namespace plangate::xdna {
 
 // What the model runs, with its predicted costs. The device must outlive it.
 [[nodiscard]] TargetCode model_code(const TargetOptions& options, const Device& device);
+
+// The array's time for a pass of `rows` rows, from each launch's tile program. Nothing is executed.
+[[nodiscard]] Estimate estimate(const Plan& plan, std::size_t rows, const TargetOptions& options);
+
+[[nodiscard]] double seconds_for(std::span<const Product> products, const TargetOptions& options);
 
 }  // namespace plangate::xdna

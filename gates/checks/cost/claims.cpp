@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "gates/checks/cost/claims.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <optional>
+
+#include "gates/checks/cost/sampler.h"
 
 namespace plangate::gates {
 namespace {

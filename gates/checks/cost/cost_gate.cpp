@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "gates/checks/cost/baseline.h"
-#include "gates/checks/cost/claims.h"
 #include "gates/checks/cost/sampler.h"
 
 namespace plangate::gates {

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "gates/checks/kernels/buffer_cases.h"
 
 #include <fmt/core.h>
 

@@ -15,6 +15,7 @@
 #include "engine/target/target.h"
 #include "gates/checks/kernels/covering.h"
 #include "gates/checks/kernels/make.h"
+#include "gates/runner/gate.h"
 
 namespace plangate::gates {
 
@@ -57,5 +58,21 @@ inline constexpr std::size_t kGiB = std::size_t{1} << 30;
 
 void add_product_cases(Deck& deck);
 void add_step_cases(Deck& deck);
+
+// The families below run their own cases.
+
+// The ops that always run on the host, against the oracle, around every vector edge and with
+// zero, subnormal, huge, infinite and NaN inputs.
+void check_host_math(const HostKernels& kernels, std::uint64_t seed, Result& result);
+
+// alloc, write, copy and read, against a model in host memory: at any alignment, from one byte to
+// many megabytes, within and between buffers, and on both sides of 2 and 4 GiB.
+void check_buffers(Target& target, const Options& options, Result& result);
+
+// Cheap launches by the hundred thousand, for rare races and counters that wrap. At a budget of 1
+// there are more than 2^16 submissions, each with every op that the target serves.
+// Requires has_room_for_small. Gives how many launches ran. A failure gets a replay case.
+std::size_t soak(const Context& context, Rig& rig, const std::vector<Format>& formats,
+                 Result& result);
 
 }  // namespace plangate::gates

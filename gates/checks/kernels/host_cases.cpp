@@ -1,6 +1,4 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "gates/checks/kernels/host_cases.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include <set>
 #include <vector>
 
+#include "gates/checks/kernels/families.h"
 #include "gates/checks/kernels/make.h"
 #include "oracle/exact/matrix.h"
 

@@ -20,10 +20,7 @@
 
 #include "engine/base/progress.h"
 #include "engine/target/worker/client.h"
-#include "gates/checks/kernels/buffer_cases.h"
 #include "gates/checks/kernels/families.h"
-#include "gates/checks/kernels/host_cases.h"
-#include "gates/checks/kernels/soak.h"
 #include "gates/checks/kernels/space.h"
 #include "gates/launch/expect.h"
 #include "gates/runner/gate.h"

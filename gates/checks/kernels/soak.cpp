@@ -1,6 +1,4 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "gates/checks/kernels/soak.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 
 #include "engine/base/progress.h"
 #include "engine/target/worker/client.h"
+#include "gates/checks/kernels/families.h"
 #include "gates/checks/kernels/make.h"
 #include "gates/launch/expect.h"
 

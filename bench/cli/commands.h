@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+// The commands that time a model. `services` must outlive them.
 #pragma once
 
 #include "bench/timer.h"
@@ -6,7 +7,8 @@
 
 namespace plangate {
 
-// `services` must outlive the command.
 void add_bench_command(const Command& program, const Services& services, bench::Audit audit);
+void add_draft_command(const Command& program, const Services& services);
+void add_estimate_command(const Command& program, const Services& services);
 
 }  // namespace plangate
