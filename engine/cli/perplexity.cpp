@@ -7,7 +7,6 @@
 #include <memory>
 #include <optional>
 
-#include "engine/base/progress.h"
 #include "engine/base/text_file.h"
 #include "engine/cli/commands.h"
 #include "engine/cli/prompt_options.h"

@@ -117,9 +117,6 @@ struct Plan {
   std::vector<TensorInfo>
       tensors;  // In the order of tensor_table, and then any twins in that order.
 
-  [[nodiscard]] std::span<const LayerPlan> own_layers() const {
-    return std::span(layers).first(model.layers.size());
-  }
   [[nodiscard]] bool uses_draft_head() const { return policy.drafter.head == DraftSource::kMtp; }
   [[nodiscard]] const TensorInfo& tensor(std::string_view name,
                                          Component component = Component::kDecode) const;

@@ -12,6 +12,10 @@
 namespace plangate {
 namespace {
 
+bool is_in_draft_head(const ModelConfig& config, std::string_view name) {
+  return config.draft_head && name.starts_with(layer_tensor(config.layers.size(), ""));
+}
+
 class LayerRows {
  public:
   LayerRows(std::vector<TensorSpec>& table, const LayerSpec& layer, std::size_t hidden)
@@ -129,10 +133,6 @@ bool read_one_input(const ModelConfig& config, std::string_view a, std::string_v
   };
   return owner(a) == owner(b) &&
          config.hadamard.folded.contains(a) == config.hadamard.folded.contains(b);
-}
-
-bool is_in_draft_head(const ModelConfig& config, std::string_view name) {
-  return config.draft_head && name.starts_with(layer_tensor(config.layers.size(), ""));
 }
 
 bool may_have_twin(const TensorSpec& spec) {

@@ -52,7 +52,6 @@ inline constexpr std::string_view kRopeName = "model.rope.frequencies";
 // For two matrices of one role and layer: whether they are of one expert, and in one basis.
 [[nodiscard]] bool read_one_input(const ModelConfig& config, std::string_view a,
                                   std::string_view b);
-[[nodiscard]] bool is_in_draft_head(const ModelConfig& config, std::string_view name);
 // Whether prefill may have a tensor of its own in this one's place.
 [[nodiscard]] bool may_have_twin(const TensorSpec& spec);
 // The share of tokens that read a tensor whole in plain decoding: none for a look-up, a twin or the

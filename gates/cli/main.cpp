@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <functional>
 #include <memory>
-#include <string>
 #include <utility>
 
 #include "bench/cli/commands.h"

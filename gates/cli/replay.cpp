@@ -7,7 +7,6 @@
 #include <string>
 
 #include "engine/base/escape.h"
-#include "engine/target/worker/client.h"
 #include "gates/cli/commands.h"
 #include "gates/launch/expect.h"
 #include "gates/launch/shrink.h"

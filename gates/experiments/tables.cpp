@@ -13,6 +13,12 @@
 namespace plangate::experiments {
 namespace {
 
+// "inf" and "undefined" for what JSON cannot hold.
+std::string show_figure(const Field& object, std::string_view key) {
+  const double value = figure_in(object, key);
+  return std::isnan(value) ? "undefined" : fmt::format("{:.5g}", value);
+}
+
 std::string plain(const Json& value) {
   if (const auto* text = value.get<std::string>()) return *text;
   const auto* list = value.get<Json::Array>();
@@ -97,11 +103,6 @@ Table profile_table(const Field& report) {
 }
 
 }  // namespace
-
-std::string show_figure(const Field& object, std::string_view key) {
-  const double value = figure_in(object, key);
-  return std::isnan(value) ? "undefined" : fmt::format("{:.5g}", value);
-}
 
 Table settings_table(const Field& settings) {
   Table table{"Settings", {{"setting", "value", "from"}}};

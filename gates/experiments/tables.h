@@ -17,9 +17,6 @@ struct Table {
   std::vector<std::vector<std::string>> rows;  // The first is the heading.
 };
 
-// "inf" and "undefined" for what JSON cannot hold.
-[[nodiscard]] std::string show_figure(const Field& object, std::string_view key);
-
 [[nodiscard]] Table settings_table(const Field& settings);
 // Leaves out those with no rows. With a component, also the rows of other components.
 [[nodiscard]] std::vector<Table> report_tables(const Field& report,

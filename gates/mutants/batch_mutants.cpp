@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 // Faults that show only when sequences share a model.
 #include <algorithm>
-#include <memory>
 #include <set>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "fixtures/models.h"

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
 // Faults that need a rare meeting of a caller's freedoms, or that leave every result right.
-#include <algorithm>
 #include <cfenv>
 #include <cstdint>
 #include <set>

@@ -9,10 +9,8 @@
 #include <span>
 #include <utility>
 
-#include "engine/target/guarded.h"
 #include "gates/checks/kernels/make.h"
 #include "gates/checks/table.h"
-#include "gates/launch/auditor.h"
 #include "targets/cpu/cpu_target.h"
 
 namespace plangate::gates {

@@ -13,7 +13,6 @@
 #include "engine/base/escape.h"
 #include "engine/base/hash.h"
 #include "engine/base/version.h"
-#include "engine/target/signed/minisign.h"
 #include "gates/checks/table.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/standing.h"

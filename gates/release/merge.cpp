@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "engine/base/output.h"
-#include "gates/release/policy.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/shard_reader.h"
 #include "gates/release/standing.h"

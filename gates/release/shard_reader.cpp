@@ -2,7 +2,6 @@
 #include "gates/release/shard_reader.h"
 
 #include <cstddef>
-#include <utility>
 
 #include "gates/release/standing.h"
 

@@ -2,8 +2,6 @@
 // The in-toto statement of a sign-off: what it says of a report and its folder.
 #pragma once
 
-#include <string>
-
 #include "engine/base/files.h"
 
 namespace plangate::gates {

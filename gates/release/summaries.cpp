@@ -19,6 +19,12 @@
 namespace plangate::gates {
 namespace {
 
+std::string shown_status(const Standing& standing) {
+  return standing.waiver                         ? "waived"
+         : standing.status == "within_tolerance" ? "within tolerance"
+                                                 : standing.status;
+}
+
 std::string remark_of(const Standing& each) {
   if (!each.waiver) return each.remark;
   return fmt::format("{}: {}. Waived until {}: {}", each.status, each.remark,
@@ -74,12 +80,6 @@ std::string failures_text(const Field& result) {
 }
 
 }  // namespace
-
-std::string shown_status(const Standing& standing) {
-  return standing.waiver                         ? "waived"
-         : standing.status == "within_tolerance" ? "within tolerance"
-                                                 : standing.status;
-}
 
 Rows matrix_rows(const Field& report) {
   const std::vector<Standing> all = standings(report);

@@ -12,8 +12,6 @@ namespace plangate::gates {
 
 using Rows = std::vector<std::vector<std::string>>;
 
-// "pass", "waived", and the like.
-[[nodiscard]] std::string shown_status(const Standing& standing);
 // The columns of the matrix that come before the gates.
 inline constexpr std::size_t kSubjectColumns = 6;
 // A row for each model and target: what it really is, how much ran, and a column for each gate.

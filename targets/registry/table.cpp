@@ -2,8 +2,6 @@
 // One row for each built-in target.
 #include "targets/registry/table.h"
 
-#include <array>
-
 #include "targets/cpu/cpu_target.h"
 #include "targets/hexagon/hexagon_target.h"
 #include "targets/xdna/xdna_target.h"

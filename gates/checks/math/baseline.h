@@ -3,7 +3,6 @@
 // hides in the figures.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>

@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "engine/open/torch.h"
-#include "engine/plan/tensor_table.h"
 #include "engine/text/tokenizer.h"
 #include "fixtures/prompts.h"
 #include "gates/checks/math/closeness.h"
