@@ -12,13 +12,10 @@ namespace {
 
 // Runs the op, and then hands it to `Spoil`.
 template <void (*Spoil)(const pg_op&)>
-struct Afterwards : Tamperer {
-  using Tamperer::Tamperer;
-  void launch(pg_op op, pg_receipt& /*receipt*/) override {
-    inner().submit(op);
-    Spoil(op);
-  }
-};
+void afterwards(Tamperer& target, pg_op op) {
+  target.inner().submit(op);
+  Spoil(op);
+}
 
 void flip_first_bit(void* output) {
   if (output != nullptr) *static_cast<std::uint8_t*>(output) ^= 1U;
@@ -85,14 +82,15 @@ struct CopiesForgotten : Tamperer {
 std::vector<Mutant> call_mutants() {
   return {
       {"F27", "", "the prefill kernel is wrong when K mod 32 is 16",
-       wrap_in<Afterwards<prefill_half_step>>},
-      {"F28", "", "the best logit's index has 16 bits", wrap_in<Afterwards<narrow_best>>},
-      {"F29", "", "a load runs past the end of an input", wrap_in<Afterwards<whole_last_vector>>},
+       wrap_in<Tamperer, afterwards<prefill_half_step>>},
+      {"F28", "", "the best logit's index has 16 bits", wrap_in<Tamperer, afterwards<narrow_best>>},
+      {"F29", "", "a load runs past the end of an input",
+       wrap_in<Tamperer, afterwards<whole_last_vector>>},
       {"F30", "", "the caller's rounding mode is left changed",
-       wrap_in<Afterwards<rounding_left_changed>>},
+       wrap_in<Tamperer, afterwards<rounding_left_changed>>},
       {"F31", "", "a count of launches wraps at 16 bits", wrap_in<WrappingTicket>},
       {"F32", "", "a real model's heads go wrong past 4,096",
-       wrap_in<Afterwards<wide_heads_far_on>>},
+       wrap_in<Tamperer, afterwards<wide_heads_far_on>>},
       {"F33", "", "state that came by a copy is ignored", wrap_in<CopiesForgotten>},
   };
 }

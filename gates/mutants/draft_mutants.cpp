@@ -14,26 +14,20 @@ namespace plangate::gates {
 namespace {
 
 // The rotation is its own inverse, so one more cancels the engine's.
-struct RotationCancelled : Tamperer {
-  RotationCancelled(std::unique_ptr<Target> target, bool of_queries)
-      : Tamperer(std::move(target)), queries(of_queries) {}
-
-  void launch(pg_op op, pg_receipt& /*receipt*/) override {
-    if (op.kind != PG_ATTN_STEP || op.attn.kv_type != PG_KV_INT8 || op.attn.out == nullptr)
-      return static_cast<void>(inner().submit(op));
-    const std::size_t count = std::size_t{op.rows} * op.attn.heads * op.attn.head_dim;
-    const auto rotate = [&](float* heads) {
-      host_kernels(best_isa()).hadamard(heads, count, kv_rotation_block(op.attn.head_dim));
-    };
-    std::vector<float> own(op.attn.queries, op.attn.queries + count);
-    if (queries) rotate(own.data());
-    op.attn.queries = own.data();
-    inner().submit(op);
-    if (!queries) rotate(op.attn.out);
-  }
-
-  bool queries;
-};
+template <bool OfQueries>
+void rotation_cancelled(Tamperer& target, pg_op op) {
+  if (op.kind != PG_ATTN_STEP || op.attn.kv_type != PG_KV_INT8 || op.attn.out == nullptr)
+    return static_cast<void>(target.inner().submit(op));
+  const std::size_t count = std::size_t{op.rows} * op.attn.heads * op.attn.head_dim;
+  const auto rotate = [&](float* heads) {
+    host_kernels(best_isa()).hadamard(heads, count, kv_rotation_block(op.attn.head_dim));
+  };
+  std::vector<float> own(op.attn.queries, op.attn.queries + count);
+  if (OfQueries) rotate(own.data());
+  op.attn.queries = own.data();
+  target.inner().submit(op);
+  if (!OfQueries) rotate(op.attn.out);
+}
 
 // Hands on the state from before the head's last norm, but for a scale that the next norm removes.
 class NormSkipped final : public DraftHead {
@@ -63,8 +57,10 @@ class NormSkipped final : public DraftHead {
 
 std::vector<Mutant> draft_mutants() {
   return {
-      {"F18", "a", "the int8 cache's rotation is not undone", wrap_in<RotationCancelled, false>},
-      {"F18", "b", "queries miss the int8 cache's rotation", wrap_in<RotationCancelled, true>},
+      {"F18", "a", "the int8 cache's rotation is not undone",
+       wrap_in<Tamperer, rotation_cancelled<false>>},
+      {"F18", "b", "queries miss the int8 cache's rotation",
+       wrap_in<Tamperer, rotation_cancelled<true>>},
       {.id = "F26",
        .fault = "later drafts get the state before its norm",
        .fixture = "tiny-mtp",

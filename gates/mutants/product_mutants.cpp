@@ -17,72 +17,58 @@
 namespace plangate::gates {
 namespace {
 
+// Leaves the steps alone.
 struct ProductFault : Tamperer {
   using Tamperer::Tamperer;
-  void launch(pg_op op, pg_receipt& /*receipt*/) final {
-    is_product(op) ? product(op) : static_cast<void>(inner().submit(op));
+  void launch(pg_op op, pg_receipt& receipt) final {
+    is_product(op) ? product(op, receipt) : static_cast<void>(inner().submit(op));
   }
-  virtual void product(pg_op op) = 0;
+  virtual void product(pg_op op, pg_receipt& receipt) { Tamperer::launch(op, receipt); }
 };
 
-struct SaturatingSum : ProductFault {
-  using ProductFault::ProductFault;
-  void product(pg_op op) override {
-    multiply(op, [](const GroupTerm& term) {
-      if (term.kind != Kind::kT2) return plain_dot(term);
-      int sum = 0;
-      for (std::size_t k = 0; k < term.inputs.size(); ++k)
-        sum = std::clamp(sum + (term.weights[k] + 8) * term.inputs[k], -32768, 32767);
-      return sum - 8 * std::accumulate(term.inputs.begin(), term.inputs.end(), 0);
-    });
-  }
-};
+void saturating_sum(Tamperer& target, pg_op op) {
+  target.multiply(op, [](const GroupTerm& term) {
+    if (term.kind != Kind::kT2) return plain_dot(term);
+    int sum = 0;
+    for (std::size_t k = 0; k < term.inputs.size(); ++k)
+      sum = std::clamp(sum + (term.weights[k] + 8) * term.inputs[k], -32768, 32767);
+    return sum - 8 * std::accumulate(term.inputs.begin(), term.inputs.end(), 0);
+  });
+}
 
-struct WrappingNegation : ProductFault {
-  using ProductFault::ProductFault;
-  void product(pg_op op) override {
-    multiply(op, [](const GroupTerm& term) {
-      int sum = 0;
-      for (std::size_t k = 0; k < term.inputs.size(); ++k)
-        sum += term.weights[k] == -1 ? static_cast<std::int8_t>(-term.inputs[k])
-                                     : term.weights[k] * term.inputs[k];
-      return sum;
-    });
-  }
-};
+void wrapping_negation(Tamperer& target, pg_op op) {
+  target.multiply(op, [](const GroupTerm& term) {
+    int sum = 0;
+    for (std::size_t k = 0; k < term.inputs.size(); ++k)
+      sum += term.weights[k] == -1 ? static_cast<std::int8_t>(-term.inputs[k])
+                                   : term.weights[k] * term.inputs[k];
+    return sum;
+  });
+}
 
-struct UnderflowingScales : ProductFault {
-  using ProductFault::ProductFault;
-  void product(pg_op op) override {
-    multiply(op, [&](const GroupTerm& term) {
-      return op.rows < 32 && std::abs(term.scale) < 0x1p-24F ? 0 : plain_dot(term);
-    });
-  }
-};
+void underflowing_scales(Tamperer& target, pg_op op) {
+  target.multiply(op, [&](const GroupTerm& term) {
+    return op.rows < 32 && std::abs(term.scale) < 0x1p-24F ? 0 : plain_dot(term);
+  });
+}
 
-struct RoundingDown : ProductFault {
-  using ProductFault::ProductFault;
-  void product(pg_op op) override {
-    multiply(op, plain_dot, [](std::int64_t sum) {
-      const auto nearest = static_cast<float>(sum);
-      return static_cast<long double>(nearest) > static_cast<long double>(sum)
-                 ? std::nextafter(nearest, -INFINITY)
-                 : nearest;
-    });
-  }
-};
+void rounding_down(Tamperer& target, pg_op op) {
+  target.multiply(op, plain_dot, [](std::int64_t sum) {
+    const auto nearest = static_cast<float>(sum);
+    return static_cast<long double>(nearest) > static_cast<long double>(sum)
+               ? std::nextafter(nearest, -INFINITY)
+               : nearest;
+  });
+}
 
-struct ReversedFields : ProductFault {
-  using ProductFault::ProductFault;
-  void product(pg_op op) override {
-    multiply(op, [](const GroupTerm& term) {
-      int sum = 0;
-      for (std::size_t k = 0; k < term.inputs.size(); ++k)
-        sum += term.weights[term.kind == Kind::kT2 ? k ^ 12 : k] * term.inputs[k];
-      return sum;
-    });
-  }
-};
+void reversed_fields(Tamperer& target, pg_op op) {
+  target.multiply(op, [](const GroupTerm& term) {
+    int sum = 0;
+    for (std::size_t k = 0; k < term.inputs.size(); ++k)
+      sum += term.weights[term.kind == Kind::kT2 ? k ^ 12 : k] * term.inputs[k];
+    return sum;
+  });
+}
 
 // Loads a copy of each matrix, whose last tile loses its last codes if it is partial.
 struct DamagedLastTile : Tamperer {
@@ -109,7 +95,7 @@ struct DamagedLastTile : Tamperer {
 // Changes what the real kernel wrote, knowing what was there before.
 struct OutputFault : ProductFault {
   using ProductFault::ProductFault;
-  void product(pg_op op) final {
+  void product(pg_op op, pg_receipt& /*receipt*/) final {
     const std::vector<OpArray> arrays = arrays_of(op);
     const OpArray& out = arrays[kFirstProduct];
     const Buffer before(out.data(), out.data() == nullptr ? nullptr : out.data() + out.bytes());
@@ -157,14 +143,11 @@ struct OverrunningStore : OutputFault {
   }
 };
 
-struct SharedRowScale : ProductFault {
-  using ProductFault::ProductFault;
-  void product(pg_op op) override {
-    const std::vector<float> scales(op.rows, op.gemv.scales[0]);
-    if (op.rows >= 32) op.gemv.scales = scales.data();
-    inner().submit(op);
-  }
-};
+void shared_row_scale(Tamperer& target, pg_op op) {
+  const std::vector<float> scales(op.rows, op.gemv.scales[0]);
+  if (op.rows >= 32) op.gemv.scales = scales.data();
+  target.inner().submit(op);
+}
 
 struct WrappingOffset : Tamperer {
   using Tamperer::Tamperer;
@@ -178,7 +161,7 @@ struct WrappingOffset : Tamperer {
 // Remembers the rows of the last launch on these weights and this input, and runs no more.
 struct ReplayedShape : ProductFault {
   using ProductFault::ProductFault;
-  void product(pg_op op) override {
+  void product(pg_op op, pg_receipt& /*receipt*/) override {
     const auto key = std::tuple(op.gemv.codes, op.gemv.matrices[0], op.gemv.cols);
     op.rows = std::min(op.rows, recorded.emplace(key, op.rows).first->second);
     inner().submit(op);
@@ -187,17 +170,14 @@ struct ReplayedShape : ProductFault {
 };
 
 // Claims 1024 rows, and has room for 512.
-struct OverstatedRows : ProductFault {
-  using ProductFault::ProductFault;
-  void product(pg_op op) override {
-    const std::size_t width = round_up(op.gemv.cols, kColStep);
-    std::vector<std::int8_t> codes(op.rows * width);
-    for (std::size_t row = 0; row < op.rows; ++row)
-      std::copy_n(op.gemv.codes + row % 512 * width, width, &codes[row * width]);
-    op.gemv.codes = codes.data();
-    inner().submit(op);
-  }
-};
+void overstated_rows(Tamperer& target, pg_op op) {
+  const std::size_t width = round_up(op.gemv.cols, kColStep);
+  std::vector<std::int8_t> codes(op.rows * width);
+  for (std::size_t row = 0; row < op.rows; ++row)
+    std::copy_n(op.gemv.codes + row % 512 * width, width, &codes[row * width]);
+  op.gemv.codes = codes.data();
+  target.inner().submit(op);
+}
 
 struct PrefillKernelForDecode : Tamperer {
   using Tamperer::Tamperer;
@@ -244,30 +224,28 @@ struct KernelByShapeAlone : Tamperer {
 
 std::vector<Mutant> product_mutants() {
   return {
-      {"F01", "", "a 16-bit partial sum saturates", wrap_in<SaturatingSum>},
-      {"F02", "", "negating -128 wraps", wrap_in<WrappingNegation>},
-      {"F03", "", "small scales underflow in fp16", wrap_in<UnderflowingScales>},
-      {"F04", "", "narrowing rounds down", wrap_in<RoundingDown>},
-      {"F05",
-       "",
-       "an all-zero block gives 0/0",
-       {},
-       [](HostKernels& kernels) { kernels.quantize = unguarded_quantize; }},
-      {"F06",
-       "",
-       "a fast exponential overflows",
-       {},
-       [](HostKernels& kernels) { kernels.silu_gate = overflowing_silu_gate; }},
-      {"F07", "", "codes are unpacked in the wrong order", wrap_in<ReversedFields>},
+      {"F01", "", "a 16-bit partial sum saturates", wrap_in<ProductFault, saturating_sum>},
+      {"F02", "", "negating -128 wraps", wrap_in<ProductFault, wrapping_negation>},
+      {"F03", "", "small scales underflow in fp16", wrap_in<ProductFault, underflowing_scales>},
+      {"F04", "", "narrowing rounds down", wrap_in<ProductFault, rounding_down>},
+      {.id = "F05",
+       .fault = "an all-zero block gives 0/0",
+       .spoil_host_math = [](HostKernels& kernels) { kernels.quantize = unguarded_quantize; }},
+      {.id = "F06",
+       .fault = "a fast exponential overflows",
+       .spoil_host_math = [](HostKernels& kernels) { kernels.silu_gate = overflowing_silu_gate; }},
+      {"F07", "", "codes are unpacked in the wrong order", wrap_in<ProductFault, reversed_fields>},
       {"F08", "a", "loading damages a partial tile", wrap_in<DamagedLastTile>},
       {"F08", "b", "the last N mod 32 outputs are unwritten", wrap_in<UnwrittenTail>},
-      {"F09", "", "the kernel for 32 rows or more is wrong", wrap_in<SharedRowScale>},
+      {"F09", "", "the kernel for 32 rows or more is wrong",
+       wrap_in<ProductFault, shared_row_scale>},
       {"F10", "", "an offset wraps at 32 bits", wrap_in<WrappingOffset>},
       {"F13", "a", "one launch in 100 leaves stale output", wrap_in<StaleLine>},
       {"F13", "b", "success, with nothing written", wrap_in<NothingWritten>},
       {"F14", "", "a store overruns its row", wrap_in<OverrunningStore>},
       {"F15", "", "a launch is replayed for another shape", wrap_in<ReplayedShape>},
-      {"F24", "", "a limit is overstated, and indices wrap", wrap_in<OverstatedRows>},
+      {"F24", "", "a limit is overstated, and indices wrap",
+       wrap_in<ProductFault, overstated_rows>},
       {"F16", "", "a kernel is chosen by an incomplete key", wrap_in<KernelByShapeAlone>},
       {"F25", "a", "one role moves to the host", {}, {}, decline_gdn},
       {"F25", "b", "decode runs on the 128-row kernel", wrap_in<PrefillKernelForDecode>},

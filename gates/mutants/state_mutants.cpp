@@ -16,11 +16,6 @@ namespace {
 // Shuffles the value heads so that head h meets key head h mod key_heads, and shuffles them back.
 struct TiledHeads : Tamperer {
   using Tamperer::Tamperer;
-  void load_block(const pg_block& block, std::span<pg_handle> handles) override {
-    inner().load_block(block, handles);
-    for (std::size_t i = 0; i < handles.size(); ++i)
-      floats[handles[i]] = reinterpret_cast<const float*>(block.base + block.tensors[i].offset);
-  }
 
   // One key head for each value head, with the wrong one's channels.
   static std::vector<float> spread(const pg_gdn& op, const float* rows, std::size_t count) {
@@ -46,7 +41,8 @@ struct TiledHeads : Tamperer {
     const std::vector<float> history =
         spread(op.gdn, elements<float>(state).data() + matrix_floats(op.gdn), op.gdn.taps - 1);
     const std::vector<float> inputs = spread(op.gdn, op.gdn.inputs, op.rows);
-    const std::vector<float> conv = spread(op.gdn, floats.at(op.gdn.conv), op.gdn.taps);
+    const std::vector<float> conv =
+        spread(op.gdn, tensors_.at(op.gdn.conv).floats().data(), op.gdn.taps);
     pg_op wrong = op;
     wrong.gdn.key_heads = op.gdn.value_heads;
     const pg_tensor described =
@@ -63,75 +59,56 @@ struct TiledHeads : Tamperer {
     inner().submit(wrong);
     inner().copy(op.gdn.sequence.buffer, op.gdn.sequence.offset, buffer.get(), 0, split);
   }
-
-  std::map<pg_handle, const float*> floats;
 };
 
 // Values up to the next multiple of 16 join the sum, with a weight of zero.
-struct MaskedSlotsSummed : Tamperer {
-  using Tamperer::Tamperer;
-  void launch(pg_op op, pg_receipt& /*receipt*/) override {
-    inner().submit(op);
-    if (op.kind != PG_ATTN_STEP || op.attn.out == nullptr || op.attn.kv_type == PG_KV_INT8) return;
-    const CacheShape shape(op.attn);
-    const Buffer state = read_state(op);
-    const Element type = shape.element == 2 ? Element::kF16 : Element::kF32;
-    for (std::size_t i = 0; i < std::size_t{op.rows} * op.attn.heads * shape.dim; ++i) {
-      const std::size_t head = i / shape.dim % op.attn.heads / (op.attn.heads / shape.kv_heads);
-      for (std::size_t slot = op.attn.sequence.positions[i / shape.dim / op.attn.heads] + 1;
-           slot % 16 != 0; ++slot) {
-        op.attn.out[i] +=
-            0 * static_cast<float>(value_of(
-                    type, bits_at(type, state.data(), shape.value(head, slot, i % shape.dim))));
-      }
+void masked_slots_summed(Tamperer& target, pg_op op) {
+  target.inner().submit(op);
+  if (op.kind != PG_ATTN_STEP || op.attn.out == nullptr || op.attn.kv_type == PG_KV_INT8) return;
+  const CacheShape shape(op.attn);
+  const Buffer state = target.read_state(op);
+  const Element type = shape.element == 2 ? Element::kF16 : Element::kF32;
+  for (std::size_t i = 0; i < std::size_t{op.rows} * op.attn.heads * shape.dim; ++i) {
+    const std::size_t head = i / shape.dim % op.attn.heads / (op.attn.heads / shape.kv_heads);
+    for (std::size_t slot = op.attn.sequence.positions[i / shape.dim / op.attn.heads] + 1;
+         slot % 16 != 0; ++slot) {
+      op.attn.out[i] +=
+          0 * static_cast<float>(value_of(
+                  type, bits_at(type, state.data(), shape.value(head, slot, i % shape.dim))));
     }
   }
-};
+}
 
-struct OneHeadCommitted : Tamperer {
-  using Tamperer::Tamperer;
-  void launch(pg_op op, pg_receipt& /*receipt*/) override {
-    if (op.kind != PG_ATTN_STEP || op.attn.out != nullptr)
-      return static_cast<void>(inner().submit(op));
-    const Buffer before = read_state(op);
-    inner().submit(op);
-    const CacheShape shape(op.attn);
-    write_state(op, before, shape.value(1, 0) * shape.element, before.size());
-  }
-};
+void one_head_committed(Tamperer& target, pg_op op) {
+  if (op.kind != PG_ATTN_STEP || op.attn.out != nullptr)
+    return static_cast<void>(target.inner().submit(op));
+  const Buffer before = target.read_state(op);
+  target.inner().submit(op);
+  const CacheShape shape(op.attn);
+  target.write_state(op, before, shape.value(1, 0) * shape.element, before.size());
+}
 
-struct RejectedRowsStay : Tamperer {
-  RejectedRowsStay(std::unique_ptr<Target> target, bool in_matrix)
-      : Tamperer(std::move(target)), matrix(in_matrix) {}
-  void launch(pg_op op, pg_receipt& /*receipt*/) override {
-    if (op.kind != PG_GDN_STEP || op.gdn.sequence.commit != 0 ||
-        !is_chain(op.gdn.sequence, op.rows))
-      return static_cast<void>(inner().submit(op));
-    const Buffer before = read_state(op);
-    op.gdn.sequence.commit = 1;
-    inner().submit(op);
-    const std::size_t split = matrix_floats(op.gdn) * sizeof(float);
-    write_state(op, before, matrix ? split : 0, matrix ? before.size() : split);
-  }
-  bool matrix;
-};
+template <bool InMatrix>
+void rejected_rows_stay(Tamperer& target, pg_op op) {
+  if (op.kind != PG_GDN_STEP || op.gdn.sequence.commit != 0 || !is_chain(op.gdn.sequence, op.rows))
+    return static_cast<void>(target.inner().submit(op));
+  const Buffer before = target.read_state(op);
+  op.gdn.sequence.commit = 1;
+  target.inner().submit(op);
+  const std::size_t split = matrix_floats(op.gdn) * sizeof(float);
+  target.write_state(op, before, InMatrix ? split : 0, InMatrix ? before.size() : split);
+}
 
-struct ChunksStartAfresh : Tamperer {
-  using Tamperer::Tamperer;
-  void launch(pg_op op, pg_receipt& /*receipt*/) override {
-    if (op.kind == PG_GDN_STEP && op.component == PG_PREFILL) op.gdn.sequence.past = 0;
-    inner().submit(op);
-  }
-};
+void chunks_start_afresh(Tamperer& target, pg_op op) {
+  if (op.kind == PG_GDN_STEP && op.component == PG_PREFILL) op.gdn.sequence.past = 0;
+  target.inner().submit(op);
+}
 
-struct ResetIgnored : Tamperer {
-  using Tamperer::Tamperer;
-  void launch(pg_op op, pg_receipt& /*receipt*/) override {
-    if (op.kind == PG_GDN_STEP && op.layer == 1)
-      op.gdn.sequence.past = std::max(op.gdn.sequence.past, 1U);
-    inner().submit(op);
-  }
-};
+void reset_ignored(Tamperer& target, pg_op op) {
+  if (op.kind == PG_GDN_STEP && op.layer == 1)
+    op.gdn.sequence.past = std::max(op.gdn.sequence.past, 1U);
+  target.inner().submit(op);
+}
 
 struct HistoryLeftOutOfCopies : Tamperer {
   using Tamperer::Tamperer;
@@ -153,12 +130,15 @@ struct HistoryLeftOutOfCopies : Tamperer {
 std::vector<Mutant> state_mutants() {
   return {
       {"F11", "", "value heads pair with the wrong key head", wrap_in<TiledHeads>},
-      {"F17", "", "masked KV slots still enter the sum", wrap_in<MaskedSlotsSummed>},
-      {"F19", "", "accepted rows reach only one head's cache", wrap_in<OneHeadCommitted>},
-      {"F20", "a", "rejected rows stay in the DeltaNet matrix", wrap_in<RejectedRowsStay, true>},
-      {"F20", "b", "rejected rows stay in the convolution", wrap_in<RejectedRowsStay, false>},
-      {"F21", "", "state is lost between prefill chunks", wrap_in<ChunksStartAfresh>},
-      {"F22", "", "state survives into the next request", wrap_in<ResetIgnored>},
+      {"F17", "", "masked KV slots still enter the sum", wrap_in<Tamperer, masked_slots_summed>},
+      {"F19", "", "accepted rows reach only one head's cache",
+       wrap_in<Tamperer, one_head_committed>},
+      {"F20", "a", "rejected rows stay in the DeltaNet matrix",
+       wrap_in<Tamperer, rejected_rows_stay<true>>},
+      {"F20", "b", "rejected rows stay in the convolution",
+       wrap_in<Tamperer, rejected_rows_stay<false>>},
+      {"F21", "", "state is lost between prefill chunks", wrap_in<Tamperer, chunks_start_afresh>},
+      {"F22", "", "state survives into the next request", wrap_in<Tamperer, reset_ignored>},
       {"F23", "", "a snapshot leaves out the convolution", wrap_in<HistoryLeftOutOfCopies>},
   };
 }

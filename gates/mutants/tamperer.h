@@ -25,15 +25,13 @@ struct GroupTerm {
 
 class Tamperer : public ForwardingTarget {
  public:
-  explicit Tamperer(std::unique_ptr<Target> target)
-      : ForwardingTarget(std::move(target)), caps_(inner().caps()) {}
+  // Runs one op in a faulty way. A fault that needs a memory is a subclass instead.
+  using Fault = void (*)(Tamperer& target, pg_op op);
 
-  [[nodiscard]] const pg_caps& caps() const override { return caps_; }
+  explicit Tamperer(std::unique_ptr<Target> target, Fault fault = run_plainly)
+      : ForwardingTarget(std::move(target)), fault_(fault) {}
+
   void load_block(const pg_block& block, std::span<pg_handle> handles) override;
-
- protected:
-  // Runs one op, which it may change first.
-  virtual void launch(pg_op op, pg_receipt& /*receipt*/) { inner().submit(op); }
 
   // Computes a product in plain loops, with the given dot and the given conversion to float.
   void multiply(const pg_op& op, const std::function<std::int32_t(const GroupTerm&)>& dot,
@@ -42,12 +40,17 @@ class Tamperer : public ForwardingTarget {
   // Writes bytes [first, end) of `state` back.
   void write_state(const pg_op& op, const Buffer& state, std::size_t first, std::size_t end);
 
-  pg_caps caps_;
-
- private:
-  void run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) final;
+ protected:
+  // Runs one op, which it may change first.
+  virtual void launch(pg_op op, pg_receipt& /*receipt*/) { fault_(*this, op); }
 
   std::map<pg_handle, MatrixView> tensors_;
+
+ private:
+  static void run_plainly(Tamperer& target, pg_op op) { target.inner().submit(op); }
+  void run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) final;
+
+  Fault fault_;
 };
 
 [[nodiscard]] std::int32_t plain_dot(const GroupTerm& term);

@@ -80,12 +80,10 @@ bool nmse_catches(const Subject& mutated, ThreadPool& pool) {
 }  // namespace
 
 std::vector<Mutant> all_mutants() {
-  std::vector<Mutant> mutants = product_mutants();
-  std::ranges::move(rotation_mutants(), std::back_inserter(mutants));
-  std::ranges::move(state_mutants(), std::back_inserter(mutants));
-  std::ranges::move(draft_mutants(), std::back_inserter(mutants));
-  std::ranges::move(call_mutants(), std::back_inserter(mutants));
-  std::ranges::move(batch_mutants(), std::back_inserter(mutants));
+  std::vector<Mutant> mutants;
+  for (const auto family : {product_mutants, rotation_mutants, state_mutants, draft_mutants,
+                            call_mutants, batch_mutants})
+    std::ranges::move(family(), std::back_inserter(mutants));
   std::stable_sort(mutants.begin(), mutants.end(),
                    [](const Mutant& a, const Mutant& b) { return a.id < b.id; });
   return mutants;
