@@ -177,15 +177,26 @@ std::optional<std::string> first_difference(const Json& expected, const Json& ac
   return difference_at(expected, actual, "");
 }
 
+void JsonOrigin::reject(std::string_view problem) const {
+  refuse(reason, fmt::format("{}: {}", file, problem), remedy);
+}
+
+void JsonOrigin::require(bool holds, std::string_view problem) const {
+  if (!holds) reject(problem);
+}
+
+void JsonOrigin::require_count(std::string_view what, std::size_t count, std::size_t most) const {
+  if (count < 1 || count > most)
+    reject(fmt::format("{} is {}, and must be from 1 to {}", what, count, most));
+}
+
 std::string Field::path_to(std::string_view key) const {
   return path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key);
 }
 
 void Field::reject(std::string_view expected) const {
-  refuse(origin_->reason,
-         fmt::format("{}: {} is {}, and must be {}", origin_->file,
-                     path_.empty() ? "the document" : path_, excerpt(*value_), expected),
-         origin_->remedy);
+  origin_->reject(fmt::format("{} is {}, and must be {}", path_.empty() ? "the document" : path_,
+                              excerpt(*value_), expected));
 }
 
 std::optional<Field> Field::find(std::string_view key) const {
@@ -197,9 +208,7 @@ std::optional<Field> Field::find(std::string_view key) const {
 
 Field Field::at(std::string_view key) const {
   if (auto member = find(key)) return *std::move(member);
-  refuse(origin_->reason,
-         fmt::format("{}: {} is absent or has no value", origin_->file, path_to(key)),
-         origin_->remedy);
+  origin_->reject(path_to(key) + " is absent or has no value");
 }
 
 std::vector<Field> Field::items() const {
@@ -242,6 +251,14 @@ std::size_t Field::format_version(std::string_view name, std::size_t newest) con
            "use a newer plangate, or make the file again with this one");
   }
   return version;
+}
+
+void Field::require_contract(std::size_t own, std::string remedy) const {
+  if (const std::size_t given = at("contract").size(); given != own)
+    refuse(
+        Reason::kVersionUnsupported,
+        fmt::format("{} is for contract {}; this build implements contract {}", file(), given, own),
+        std::move(remedy));
 }
 
 std::int64_t Field::integer(std::int64_t low, std::int64_t high) const {

@@ -85,6 +85,11 @@ class Json {
 
 // Whom to blame for a bad field.
 struct JsonOrigin {
+  // These refuse with "file: problem".
+  [[noreturn]] void reject(std::string_view problem) const;
+  void require(bool holds, std::string_view problem) const;
+  void require_count(std::string_view what, std::size_t count, std::size_t most) const;
+
   std::string file;
   Reason reason;
   std::string remedy;
@@ -105,6 +110,8 @@ class Field {
   void allow_only(std::initializer_list<std::string_view> keys) const;
   // Requires {"format": name, "version": 1 to newest}, and gives the version.
   std::size_t format_version(std::string_view name, std::size_t newest) const;
+  // Requires {"contract": own}.
+  void require_contract(std::size_t own, std::string remedy) const;
 
   // 256.0 is the integer 256.
   [[nodiscard]] std::int64_t integer(std::int64_t low, std::int64_t high) const;

@@ -81,11 +81,8 @@ SafetensorsFile::SafetensorsFile(const Path& path) : file_(path) {
   }
   std::sort(ranges.begin(), ranges.end());
   for (std::size_t i = 1; i < ranges.size(); ++i) {
-    if (ranges[i].first < ranges[i - 1].second) {
-      refuse(origin.reason,
-             fmt::format("{}: two tensors overlap at data byte {}", origin.file, ranges[i].first),
-             origin.remedy);
-    }
+    if (ranges[i].first < ranges[i - 1].second)
+      origin.reject(fmt::format("two tensors overlap at data byte {}", ranges[i].first));
   }
 }
 

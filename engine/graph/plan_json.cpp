@@ -260,11 +260,7 @@ Model model_from(const Json& json, const std::string& file,
       "only max_rows, inference and the edges' buffers may be edited; make the pack again"};
   const Field root(json, origin);
   root.format_version(kPlanFormat, 1);
-  if (root.at("contract").size() != contract::kVersion)
-    refuse(Reason::kVersionUnsupported,
-           fmt::format("{} is for contract {}; this build implements {}", file,
-                       root.at("contract").size(), contract::kVersion),
-           "use the plangate that wrote it");
+  root.require_contract(contract::kVersion, "use the plangate that wrote it");
   Model model{.max_rows = root.at("max_rows").size(1, kMaxPrefillRows),
               .inference = root.at("inference").json()};
   read_description(root, model);
@@ -283,8 +279,7 @@ Model model_from(const Json& json, const std::string& file,
       }
     }
   }
-  if (const auto difference = first_difference(expected, given))
-    refuse(origin.reason, fmt::format("{}: {}", file, *difference), origin.remedy);
+  if (const auto difference = first_difference(expected, given)) origin.reject(*difference);
   return model;
 }
 

@@ -12,97 +12,84 @@ namespace {
 
 constexpr std::size_t kConfigVersion = 1;
 
-class Checker {
- public:
-  explicit Checker(const JsonOrigin& origin) : origin_(origin) {}
-
-  void require(bool holds, std::string_view problem) const {
-    if (!holds)
-      refuse(origin_.reason, fmt::format("{}: {}", origin_.file, problem), origin_.remedy);
-  }
-  void range(std::string_view what, std::size_t value, std::size_t high) const {
-    require(value >= 1 && value <= high,
-            fmt::format("{} is {}, and must be from 1 to {}", what, value, high));
-  }
-  void divides(std::string_view what, std::size_t divisor, std::size_t total) const {
-    require(total % divisor == 0,
-            fmt::format("{} ({}) do not divide the {} heads that read them", what, divisor, total));
-  }
-
- private:
-  const JsonOrigin& origin_;
-};
-
-void check_experts(const ModelConfig& config, const Checker& check) {
-  const MoeConfig& moe = config.moe;
-  check.range("the number of experts", moe.experts, kMaxExperts);
-  check.range("the number of experts in all layers", moe.experts * config.layers.size(),
-              kMaxExpertsInAll);
-  check.range("the number of experts for each token", moe.active, moe.experts);
-  check.range("an expert's size", moe.width, kMaxWidth);
-  if (moe.shared_width != 0) check.range("the shared expert's size", moe.shared_width, kMaxWidth);
-  for (const std::size_t layer : moe.dense_layers)
-    check.require(layer < config.layers.size(), fmt::format("there is no layer {}", layer));
+void check_shared(std::string_view what, std::size_t shared, std::size_t readers,
+                  const JsonOrigin& origin) {
+  origin.require(
+      readers % shared == 0,
+      fmt::format("{} ({}) do not divide the {} heads that read them", what, shared, readers));
 }
 
-void check_gdn(const GdnConfig& gdn, const Checker& check) {
-  check.range("the number of DeltaNet key heads", gdn.key_heads, kMaxHeads);
-  check.range("the number of DeltaNet value heads", gdn.value_heads, kMaxHeads);
-  check.range("the DeltaNet key size", gdn.key_dim, kMaxHeadDim);
-  check.range("the DeltaNet value size", gdn.value_dim, kMaxHeadDim);
-  check.range("the DeltaNet's width", gdn.channels(), kMaxWidth);
-  check.range("the convolution's length", gdn.conv_taps, kMaxConvTaps);
-  check.divides("the DeltaNet key heads", gdn.key_heads, gdn.value_heads);
+void check_experts(const ModelConfig& config, const JsonOrigin& origin) {
+  const MoeConfig& moe = config.moe;
+  origin.require_count("the number of experts", moe.experts, kMaxExperts);
+  origin.require_count("the number of experts in all layers", moe.experts * config.layers.size(),
+                       kMaxExpertsInAll);
+  origin.require_count("the number of experts for each token", moe.active, moe.experts);
+  origin.require_count("an expert's size", moe.width, kMaxWidth);
+  if (moe.shared_width != 0)
+    origin.require_count("the shared expert's size", moe.shared_width, kMaxWidth);
+  for (const std::size_t layer : moe.dense_layers)
+    origin.require(layer < config.layers.size(), fmt::format("there is no layer {}", layer));
+}
+
+void check_gdn(const GdnConfig& gdn, const JsonOrigin& origin) {
+  origin.require_count("the number of DeltaNet key heads", gdn.key_heads, kMaxHeads);
+  origin.require_count("the number of DeltaNet value heads", gdn.value_heads, kMaxHeads);
+  origin.require_count("the DeltaNet key size", gdn.key_dim, kMaxHeadDim);
+  origin.require_count("the DeltaNet value size", gdn.value_dim, kMaxHeadDim);
+  origin.require_count("the DeltaNet's width", gdn.channels(), kMaxWidth);
+  origin.require_count("the convolution's length", gdn.conv_taps, kMaxConvTaps);
+  check_shared("the DeltaNet key heads", gdn.key_heads, gdn.value_heads, origin);
 }
 
 // Requires that the rest of the config is valid.
-void check_rotation(const ModelConfig& config, const Checker& check) {
+void check_rotation(const ModelConfig& config, const JsonOrigin& origin) {
   const std::size_t block = config.hadamard.block;
-  check.require(std::has_single_bit(block),
-                fmt::format("the Hadamard block is {}, and must be a power of two", block));
-  check.require(config.moe.experts == 0, "a mixture of experts cannot be Hadamard-rotated");
+  origin.require(std::has_single_bit(block),
+                 fmt::format("the Hadamard block is {}, and must be a power of two", block));
+  origin.require(config.moe.experts == 0, "a mixture of experts cannot be Hadamard-rotated");
   auto unknown = config.hadamard.folded;
   for (const TensorSpec& spec : tensor_table(config)) {
     if (spec.use != Use::kParameter && spec.use != Use::kLookup) unknown.erase(spec.name);
   }
   if (!unknown.empty())
-    check.require(false, fmt::format("{} is listed as rotated, and is no matrix of this model",
-                                     *unknown.begin()));
+    origin.reject(
+        fmt::format("{} is listed as rotated, and is no matrix of this model", *unknown.begin()));
   for (const std::size_t width : rotated_widths(config))
-    check.require(width % block == 0,
-                  fmt::format("the Hadamard block of {} does not divide a rotated width of {}",
-                              block, width));
+    origin.require(width % block == 0,
+                   fmt::format("the Hadamard block of {} does not divide a rotated width of {}",
+                               block, width));
 }
 
 }  // namespace
 
 void validate(const ModelConfig& config, const JsonOrigin& origin) {
-  const Checker check(origin);
-  check.range("the number of layers", config.layers.size(), kMaxLayers);
-  check.range("the vocabulary's size", config.vocabulary, kMaxVocabulary);
-  check.range("the hidden size", config.hidden, kMaxWidth);
+  origin.require_count("the number of layers", config.layers.size(), kMaxLayers);
+  origin.require_count("the vocabulary's size", config.vocabulary, kMaxVocabulary);
+  origin.require_count("the hidden size", config.hidden, kMaxWidth);
   if (config.moe.experts == 0 || !config.moe.dense_layers.empty())
-    check.range("the feed-forward size", config.ffn, kMaxWidth);
-  check.range("the context length", config.context, kMaxContext);
-  check.require(
+    origin.require_count("the feed-forward size", config.ffn, kMaxWidth);
+  origin.require_count("the context length", config.context, kMaxContext);
+  origin.require(
       config.norm_epsilon >= 0 && config.norm_epsilon <= 1,
       fmt::format("the norm's epsilon is {}, and must be from 0 to 1", config.norm_epsilon));
 
   const AttentionConfig& attention = config.attention;
-  check.range("the number of attention heads", attention.heads, kMaxHeads);
-  check.range("the number of key/value heads", attention.kv_heads, kMaxHeads);
-  check.range("the head size", attention.head_dim, kMaxHeadDim);
-  check.range("the attention's width", attention.query_width(), kMaxWidth);
-  check.divides("the key/value heads", attention.kv_heads, attention.heads);
-  check.range("the number of rotary dimensions", attention.rotary_dims, attention.head_dim);
-  check.require(attention.rotary_dims % 2 == 0,
-                fmt::format("{} rotary dimensions cannot be paired", attention.rotary_dims));
-  check.require(attention.rope_gain > 0 && attention.rope_gain < 1e3F,
-                fmt::format("the rope's gain is {}", attention.rope_gain));
+  origin.require_count("the number of attention heads", attention.heads, kMaxHeads);
+  origin.require_count("the number of key/value heads", attention.kv_heads, kMaxHeads);
+  origin.require_count("the head size", attention.head_dim, kMaxHeadDim);
+  origin.require_count("the attention's width", attention.query_width(), kMaxWidth);
+  check_shared("the key/value heads", attention.kv_heads, attention.heads, origin);
+  origin.require_count("the number of rotary dimensions", attention.rotary_dims,
+                       attention.head_dim);
+  origin.require(attention.rotary_dims % 2 == 0,
+                 fmt::format("{} rotary dimensions cannot be paired", attention.rotary_dims));
+  origin.require(attention.rope_gain > 0 && attention.rope_gain < 1e3F,
+                 fmt::format("the rope's gain is {}", attention.rope_gain));
 
-  if (config.has(Mixer::kGdn)) check_gdn(config.gdn, check);
-  if (config.moe != MoeConfig{}) check_experts(config, check);
-  if (config.hadamard != HadamardConfig{}) check_rotation(config, check);
+  if (config.has(Mixer::kGdn)) check_gdn(config.gdn, origin);
+  if (config.moe != MoeConfig{}) check_experts(config, origin);
+  if (config.hadamard != HadamardConfig{}) check_rotation(config, origin);
 }
 
 Json to_json(const ModelConfig& config) {

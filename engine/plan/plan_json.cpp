@@ -131,12 +131,8 @@ Plan plan_from(const Json& json, std::string_view origin) {
                          "mend the plan; docs/plan.md describes each key"};
   const Field root(json, blame);
   root.format_version(kPlanFormat, kPlanVersion);
-  if (const std::size_t version = root.at("contract").size(); version != contract::kVersion) {
-    refuse(Reason::kVersionUnsupported,
-           fmt::format("{} is for contract {}; this build implements contract {}", origin, version,
-                       contract::kVersion),
-           "use the plangate that wrote it, or pack the source again with this one");
-  }
+  root.require_contract(contract::kVersion,
+                        "use the plangate that wrote it, or pack the source again with this one");
   Plan plan{.model = config_from(root.at("model").json(), blame),
             .head = fusion_from(root.at("lm_head"))};
   plan.policy.kv = root.at("kv").at("dtype").choice<KvType>();
@@ -166,9 +162,8 @@ Plan plan_from(const Json& json, std::string_view origin) {
 
   // Whatever was not read above must be just what this build writes, so no key is ever ignored.
   if (const auto difference =
-          first_difference(to_json(plan), without_defaults(json, plan.policy.drafter))) {
-    refuse(blame.reason, fmt::format("{}: {}", origin, *difference), blame.remedy);
-  }
+          first_difference(to_json(plan), without_defaults(json, plan.policy.drafter)))
+    blame.reject(*difference);
   return plan;
 }
 

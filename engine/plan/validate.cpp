@@ -26,88 +26,71 @@ bool quantise_alike(const Plan& plan, std::string_view a, std::string_view b) {
          });
 }
 
-class Validator {
- public:
-  explicit Validator(std::string_view origin) : origin_(origin) {}
-
-  void require(bool holds, std::string_view problem) const {
-    if (!holds) refuse(Reason::kPlanInvalid, fmt::format("{}: {}", origin_, problem), kRemedy);
+Plan derived_from(const Plan& plan, const JsonOrigin& blame) {
+  try {
+    return derive_plan(plan.model, plan.tensors, plan.policy);
+  } catch (const Refusal& refusal) {
+    blame.reject("its tensors do not fit its model: " + refusal.detail());
   }
-  void range(std::string_view what, std::size_t value, std::size_t high) const {
-    require(value >= 1 && value <= high,
-            fmt::format("{} is {}, and must be from 1 to {}", what, value, high));
-  }
+}
 
-  [[nodiscard]] Plan derived_from(const Plan& plan) const {
-    try {
-      return derive_plan(plan.model, plan.tensors, plan.policy);
-    } catch (const Refusal& refusal) {
-      refuse(Reason::kPlanInvalid,
-             fmt::format("{}: its tensors do not fit its model: {}", origin_, refusal.detail()),
-             kRemedy);
+void check_layer(const Plan& plan, std::size_t index, const LayerPlan& derived,
+                 const JsonOrigin& blame) {
+  const LayerPlan& given = plan.layers[index];
+  blame.require(given.role == derived.role,
+                fmt::format("layer {} is {} in the model", index, name_of(derived.role)));
+  std::set<std::tuple<std::string_view, Role, OpKind>> waiting;
+  for (const Fusion& launch : derived.launches) {
+    for (const std::string& name : launch.tensors) waiting.emplace(name, launch.role, launch.op);
+  }
+  for (const Fusion& launch : given.launches) {
+    blame.require_count(fmt::format("the number of matrices in a launch of layer {}", index),
+                        launch.tensors.size(), kMaxFusedMatrices);
+    for (const std::string& name : launch.tensors) {
+      blame.require(waiting.erase({name, launch.role, launch.op}) == 1,
+                    fmt::format("layer {} cannot launch {} as {} in {}, or does so twice", index,
+                                name, name_of(launch.op), name_of(launch.role)));
+      blame.require(read_one_input(plan.model, launch.tensors.front(), name) &&
+                        quantise_alike(plan, launch.tensors.front(), name),
+                    fmt::format("{} and {} read different inputs, so cannot share a launch",
+                                launch.tensors.front(), name));
     }
   }
+  if (!waiting.empty())
+    blame.reject(fmt::format("no launch of layer {} has {}", index, std::get<0>(*waiting.begin())));
+}
 
-  void layer(const Plan& plan, std::size_t index, const LayerPlan& derived) const {
-    const LayerPlan& given = plan.layers[index];
-    require(given.role == derived.role,
-            fmt::format("layer {} is {} in the model", index, name_of(derived.role)));
-    std::set<std::tuple<std::string_view, Role, OpKind>> waiting;
-    for (const Fusion& launch : derived.launches) {
-      for (const std::string& name : launch.tensors) waiting.emplace(name, launch.role, launch.op);
-    }
-    for (const Fusion& launch : given.launches) {
-      range(fmt::format("the number of matrices in a launch of layer {}", index),
-            launch.tensors.size(), kMaxFusedMatrices);
-      for (const std::string& name : launch.tensors) {
-        require(waiting.erase({name, launch.role, launch.op}) == 1,
-                fmt::format("layer {} cannot launch {} as {} in {}, or does so twice", index, name,
-                            name_of(launch.op), name_of(launch.role)));
-        require(read_one_input(plan.model, launch.tensors.front(), name) &&
-                    quantise_alike(plan, launch.tensors.front(), name),
-                fmt::format("{} and {} read different inputs, so cannot share a launch",
-                            launch.tensors.front(), name));
-      }
-    }
-    if (!waiting.empty())
-      require(false,
-              fmt::format("no launch of layer {} has {}", index, std::get<0>(*waiting.begin())));
+void check_steps(const Plan& given, const Plan& derived, const JsonOrigin& blame) {
+  for (const Step& needed : derived.ops) {
+    const std::string what = fmt::format("{} in {}", name_of(needed.op), name_of(needed.role));
+    const Step* step = given.find_step(needed.role, needed.op);
+    if (step == nullptr) blame.reject("ops names no executor for " + what);
+    blame.require(needed.executor == Executor::kTargetOrHost || step->executor == needed.executor,
+                  fmt::format("{} can only run on the {}", what, name_of(needed.executor)));
   }
-
-  void steps(const Plan& given, const Plan& derived) const {
-    for (const Step& needed : derived.ops) {
-      const std::string what = fmt::format("{} in {}", name_of(needed.op), name_of(needed.role));
-      const Step* step = given.find_step(needed.role, needed.op);
-      if (step == nullptr) return require(false, "ops names no executor for " + what);
-      require(needed.executor == Executor::kTargetOrHost || step->executor == needed.executor,
-              fmt::format("{} can only run on the {}", what, name_of(needed.executor)));
-    }
-    require(given.ops.size() == derived.ops.size(),
-            "ops has a row that is repeated, or that this model never runs");
-  }
-
- private:
-  std::string_view origin_;
-};
+  blame.require(given.ops.size() == derived.ops.size(),
+                "ops has a row that is repeated, or that this model never runs");
+}
 
 }  // namespace
 
 void validate(const Plan& plan, std::string_view origin) {
-  const Validator check(origin);
-  check.range("decode's max_rows", plan.policy.decode_rows, kMaxDecodeRows);
-  check.range("prefill's max_rows", plan.policy.prefill_rows, kMaxPrefillRows);
-  check.range("layer_block", plan.layer_block, plan.model.layers.size());
-  const Plan derived = check.derived_from(plan);
-  check.require(plan.tensors == derived.tensors, "its tensors are repeated or out of order");
-  check.require(
+  const JsonOrigin blame{std::string(origin), Reason::kPlanInvalid, kRemedy};
+  blame.require_count("decode's max_rows", plan.policy.decode_rows, kMaxDecodeRows);
+  blame.require_count("prefill's max_rows", plan.policy.prefill_rows, kMaxPrefillRows);
+  blame.require_count("layer_block", plan.layer_block, plan.model.layers.size());
+  const Plan derived = derived_from(plan, blame);
+  blame.require(plan.tensors == derived.tensors, "its tensors are repeated or out of order");
+  blame.require(
       plan.layers.size() == derived.layers.size(),
       fmt::format("it has {} layers, and its model {}", plan.layers.size(), derived.layers.size()));
-  for (std::size_t i = 0; i < plan.layers.size(); ++i) check.layer(plan, i, derived.layers[i]);
+  for (std::size_t i = 0; i < plan.layers.size(); ++i)
+    check_layer(plan, i, derived.layers[i], blame);
   Fusion head = plan.head;
   head.expansion = derived.head.expansion;
-  check.require(head == derived.head,
+  blame.require(head == derived.head,
                 fmt::format("lm_head must be {}", derived.head.tensors.front()));
-  check.steps(plan, derived);
+  check_steps(plan, derived, blame);
   check_drafter(plan);
 }
 

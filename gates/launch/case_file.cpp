@@ -101,29 +101,29 @@ class Writer {
 
 class Reader {
  public:
-  explicit Reader(const SafetensorsFile& file) : file_(file) {}
+  Reader(const SafetensorsFile& file, const JsonOrigin& origin) : file_(file), origin_(origin) {}
 
   void read_weight(const Field& entry) {
     const Layout layout = tensor_info_from(entry).layout();
     const std::size_t offset = entry.at("offset").size(0, std::size_t{1} << 40);
-    require(layout.is_plain() ? offset % 4 == 0
-                              : layout.has_exponents() && offset % kVectorBytes == 0 &&
-                                    layout.cols <= max_inputs(layout.format.kind),
-            "a weight has a kind, width or offset that no target takes");
+    origin_.require(layout.is_plain() ? offset % 4 == 0
+                                      : layout.has_exponents() && offset % kVectorBytes == 0 &&
+                                            layout.cols <= max_inputs(layout.format.kind),
+                    "a weight has a kind, width or offset that no target takes");
     weights_.push_back(
         CaseTensor::owning(layout, bytes(entry.at("name").string(), layout.bytes()), offset));
   }
 
   [[nodiscard]] Launch read_launch(const std::string& prefix, const Field& entry) const {
     const auto kind = entry.at("op").choice<OpKind>();
-    require(abi_kind(kind) < kTargetOps.size(), "an op is not one that targets run");
+    origin_.require(abi_kind(kind) < kTargetOps.size(), "an op is not one that targets run");
     pg_op op =
         make_op(kind, 0, entry.at("component").choice<Component>(), entry.at("role").choice<Role>(),
                 static_cast<int>(entry.at("layer").integer(-1, kMaxLayers)));
     for_each_scalar(op, [&](const char* name, auto& field) {
       field = entry.at(name).size(0, sizeof field == 4 ? 0xffffffff : std::size_t{1} << 62);
     });
-    if (const auto problem = shape_problem(op)) require(false, *problem);
+    if (const auto problem = shape_problem(op)) origin_.reject(*problem);
 
     std::vector<Buffer> contents;
     const std::vector<OpArray> arrays = arrays_of(op);
@@ -141,7 +141,7 @@ class Reader {
       (arrays[i].is_output ? launch.expected[i].bytes : launch.arrays[i]) = std::move(contents[i]);
     }
     for (const std::size_t number : entry.at("weights").sizes()) {
-      require(number < weights_.size(), "a launch names a weight that is absent");
+      origin_.require(number < weights_.size(), "a launch names a weight that is absent");
       launch.weights.push_back(weights_[number]);
     }
     launch.joins_previous = entry.at("joins_previous").boolean();
@@ -152,10 +152,10 @@ class Reader {
     launch.chain_step = entry.at("chain_step").size();
     check_weights(launch);
     if (is_product(op)) {
-      require(std::ranges::all_of(
-                  elements<std::int32_t>(launch.arrays[kMultipliers]),
-                  [](std::int32_t a) { return a >= 1 && a <= contract::kMaxMultiplier; }),
-              "a multiplier is out of range");
+      origin_.require(std::ranges::all_of(
+                          elements<std::int32_t>(launch.arrays[kMultipliers]),
+                          [](std::int32_t a) { return a >= 1 && a <= contract::kMaxMultiplier; }),
+                      "a multiplier is out of range");
     } else {
       check_sequence(launch);
       launch.state = bytes(prefix + "state", state_bytes(op));
@@ -165,16 +165,10 @@ class Reader {
   }
 
  private:
-  void require(bool holds, std::string_view problem) const {
-    if (!holds)
-      refuse(Reason::kCaseInvalid, fmt::format("{}: {}", file_.file().path().string(), problem),
-             kRemedy);
-  }
-
   [[nodiscard]] Buffer bytes(const std::string& name, std::size_t size) const {
     const SafeTensor* tensor = file_.find(name);
-    require(tensor != nullptr && tensor->bytes.size() == size,
-            fmt::format("it needs a tensor {} of {} bytes", name, size));
+    origin_.require(tensor != nullptr && tensor->bytes.size() == size,
+                    fmt::format("it needs a tensor {} of {} bytes", name, size));
     return {tensor->bytes.begin(), tensor->bytes.end()};
   }
 
@@ -186,13 +180,13 @@ class Reader {
           {op.gdn.taps, channels_of(op.gdn)}, {1, op.gdn.value_heads}, {1, op.gdn.value_heads}};
     for (std::size_t i = 0; is_product(op) && i < op.gemv.matrix_count; ++i)
       shapes.emplace_back(op.gemv.outputs[i], op.gemv.cols);
-    require(std::ranges::equal(launch.weights, shapes,
-                               [&](const SharedTensor& tensor, const auto& shape) {
-                                 const Layout& layout = tensor->view.layout;
-                                 return std::pair(layout.rows, layout.cols) == shape &&
-                                        layout.is_plain() != is_product(op);
-                               }),
-            "a launch's weights do not fit its shape");
+    origin_.require(std::ranges::equal(launch.weights, shapes,
+                                       [&](const SharedTensor& tensor, const auto& shape) {
+                                         const Layout& layout = tensor->view.layout;
+                                         return std::pair(layout.rows, layout.cols) == shape &&
+                                                layout.is_plain() != is_product(op);
+                                       }),
+                    "a launch's weights do not fit its shape");
   }
 
   void check_sequence(const Launch& launch) const {
@@ -201,15 +195,16 @@ class Reader {
     const pg_sequence& sequence = sequence_of(launch.op);
     for (std::int32_t row = 0; row < static_cast<std::int32_t>(parents.size()); ++row) {
       const std::int32_t parent = parents[row];
-      require(parent >= -1 && parent < row && (sequence.commit == 0 || parent == row - 1),
-              "a step's parents are no tree, or it commits one that is no chain");
-      require(positions[row] ==
-                  (parent < 0 ? static_cast<std::int32_t>(sequence.past) : positions[parent] + 1),
-              "a step's positions do not follow from its parents");
+      origin_.require(parent >= -1 && parent < row && (sequence.commit == 0 || parent == row - 1),
+                      "a step's parents are no tree, or it commits one that is no chain");
+      origin_.require(positions[row] == (parent < 0 ? static_cast<std::int32_t>(sequence.past)
+                                                    : positions[parent] + 1),
+                      "a step's positions do not follow from its parents");
     }
   }
 
   const SafetensorsFile& file_;
+  const JsonOrigin& origin_;
   std::vector<SharedTensor> weights_;
 };
 
@@ -250,15 +245,10 @@ Case load_case(const Path& path) {
   const JsonOrigin origin{path.string(), Reason::kCaseInvalid, kRemedy};
   const Field root(json, origin);
   root.format_version(kCaseFormat, kCaseVersion);
-  if (root.at("contract").size() != contract::kVersion) {
-    refuse(Reason::kVersionUnsupported,
-           fmt::format("{} is for contract {}; this build implements contract {}", path.string(),
-                       root.at("contract").size(), contract::kVersion),
-           kRemedy);
-  }
+  root.require_contract(contract::kVersion, kRemedy);
   Case loaded{.repeat = root.at("repeat").size(1, 1'000'000), .note = root.at("note").string()};
   if (const auto bits = root.find("tolerance_bits")) loaded.tolerance_bits = bits->size(1, 24);
-  Reader reader(file);
+  Reader reader(file, origin);
   for (const Field& entry : root.at("weights").items()) reader.read_weight(entry);
   for (const Field& entry : root.at("launches").items())
     loaded.launches.push_back(

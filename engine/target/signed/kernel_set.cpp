@@ -61,11 +61,7 @@ Manifest manifest_from(const Json& json, const Path& path) {
   const Field root(json, origin);
   root.format_version(kManifestFormat, kManifestVersion);
   root.allow_only({"format", "version", "contract", "target", "files"});
-  if (const std::size_t version = root.at("contract").size(); version != contract::kVersion)
-    refuse(Reason::kVersionUnsupported,
-           fmt::format("{} is for contract {}; this build implements contract {}", origin.file,
-                       version, contract::kVersion),
-           "use the plangate that those kernels were built for");
+  root.require_contract(contract::kVersion, "use the plangate that those kernels were built for");
   Manifest manifest{root.string_or("target", "")};
   for (const Field& file : root.at("files").items()) {
     file.allow_only({"file", "sha256", "serves"});
