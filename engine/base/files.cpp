@@ -116,6 +116,10 @@ bool is_folder(const Path& path) {
   return std::filesystem::is_directory(path, ignored);
 }
 
+bool is_occupied(const Path& path) {
+  return is_folder(path) ? !list_folder(path).empty() : is_present(path);
+}
+
 std::vector<Path> list_folder(const Path& folder) {
   std::vector<Path> entries;
   std::error_code error;

@@ -46,6 +46,8 @@ class MappedFile {
 // These follow links and never throw.
 [[nodiscard]] bool is_present(const Path& path);
 [[nodiscard]] bool is_folder(const Path& path);
+// Whether anything is there but an empty folder.
+[[nodiscard]] bool is_occupied(const Path& path);
 // Sorted.
 [[nodiscard]] std::vector<Path> list_folder(const Path& folder);
 

@@ -222,6 +222,11 @@ std::vector<Field> Field::items() const {
   return fields;
 }
 
+std::vector<Field> Field::items_in(std::string_view key) const {
+  const auto member = find(key);
+  return member ? member->items() : std::vector<Field>();
+}
+
 std::vector<std::pair<std::string_view, Field>> Field::members() const {
   const auto* object = value_->get<Json::Object>();
   if (object == nullptr) reject("an object");

@@ -106,6 +106,8 @@ class Field {
   // A member that is null counts as absent.
   [[nodiscard]] std::optional<Field> find(std::string_view key) const;
   [[nodiscard]] std::vector<Field> items() const;
+  // Of a member that may be absent.
+  [[nodiscard]] std::vector<Field> items_in(std::string_view key) const;
   [[nodiscard]] std::vector<std::pair<std::string_view, Field>> members() const;
   void allow_only(std::initializer_list<std::string_view> keys) const;
   // Requires {"format": name, "version": 1 to newest}, and gives the version.

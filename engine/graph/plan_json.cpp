@@ -232,9 +232,7 @@ Json to_json(const Model& model) {
 }
 
 void read_description(const Field& root, Model& model) {
-  const auto labels = root.find("labels");
-  for (const Field& label : labels ? labels->items() : std::vector<Field>())
-    model.labels.push_back(label.string());
+  for (const Field& label : root.items_in("labels")) model.labels.push_back(label.string());
   const auto field = root.find("preprocessing");
   if (!field) return;
   field->allow_only({"shorter_side", "filter", "mean", "std"});

@@ -87,7 +87,7 @@ Scheme first_scheme(const Options& options, std::span<const Stage> steps, bool l
 
 int create(const Options& options, const Services& services) {
   if (options.steps) static_cast<void>(parse_steps(*options.steps));
-  if (is_present(options.path) && (!is_folder(options.path) || !list_folder(options.path).empty()))
+  if (is_occupied(options.path))
     refuse(Reason::kOutputExists,
            fmt::format("{} exists, and is not an empty folder", options.path.string()),
            "give a new folder, or edit the run.yaml that is there");

@@ -42,8 +42,7 @@ std::string name_for(const Path& folder) {
 }
 
 int new_target(const NewTargetOptions& options) {
-  if (is_present(options.folder) &&
-      (!is_folder(options.folder) || !list_folder(options.folder).empty())) {
+  if (is_occupied(options.folder)) {
     refuse(Reason::kOutputExists,
            fmt::format("{} exists, and is not an empty folder", options.folder.string()),
            "give a new or empty folder");

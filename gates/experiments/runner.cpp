@@ -82,8 +82,7 @@ class Run {
   void withdraw_results() const {
     const Path output = setup_.folder / "output";
     check_output(setup_.folder / kReportFile, kReportFormat);
-    if (is_present(output) && !std::filesystem::is_symlink(output) &&
-        !(is_folder(output) && list_folder(output).empty()))
+    if (!std::filesystem::is_symlink(output) && is_occupied(output))
       refuse(Reason::kOutputExists, output.string() + " is not the link that a run makes there",
              "move it away");
     std::filesystem::remove(setup_.folder / kReportFile);
@@ -107,7 +106,7 @@ class Run {
     const bool is_a_job =
         std::ranges::any_of(names("stamp", "job.json", "artifacts"),
                             [&](std::string_view name) { return is_present(job / name); });
-    if (is_present(job) && !is_a_job && !(is_folder(job) && list_folder(job).empty()))
+    if (!is_a_job && is_occupied(job))
       refuse(Reason::kOutputExists,
              job.string() + " is of no earlier run, and this one would replace it", "move it away");
     TempFolder staged(job);

@@ -40,8 +40,7 @@ Table checkpoints_table(const Field& report) {
 Table rewrites_table(const Field& report) {
   Table table{"Rewrites", {{"rewrite", "places", "SNR (dB)", "result"}}};
   for (const Field& checkpoint : report.at("checkpoints").items()) {
-    const auto rewrites = checkpoint.find("rewrites");
-    for (const Field& each : rewrites ? rewrites->items() : std::vector<Field>())
+    for (const Field& each : checkpoint.items_in("rewrites"))
       table.rows.push_back(
           {each.at("name").string(), std::to_string(each.at("places").size()),
            each.find("snr") || each.find("snr_is") ? show_figure(each, "snr") : "-",

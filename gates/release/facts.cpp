@@ -19,7 +19,7 @@ constexpr std::string_view kNotRecorded = "not recorded";
 std::string joined_texts(const Field& parent, std::string_view key,
                          std::string_view separator = ", ") {
   std::vector<std::string> texts;
-  for (const Field& item : items_in(parent, key)) texts.push_back(item.string());
+  for (const Field& item : parent.items_in(key)) texts.push_back(item.string());
   return join(texts, separator);
 }
 
@@ -39,7 +39,7 @@ FactSheet run_sheet(const Field& report) {
                   {{"plangate", report.string_or("program_version", kNotRecorded)},
                    {"date", report.string_or("date", kNotRecorded)}}};
   std::map<std::string, std::vector<std::size_t>> shards;  // By machine.
-  for (const Field& run : items_in(report, "runs")) {
+  for (const Field& run : report.items_in("runs")) {
     const Field machine = run.at("machine");
     auto& own = shards[fmt::format("{}: {}, {} cores, {}", machine.at("host").string(),
                                    machine.at("processor").string(), machine.at("cores").size(),
@@ -116,7 +116,7 @@ void add_gate_facts(const Field& subject, std::span<const Standing> own, std::ve
       remarks.push_back({"no baseline", each.gate + " only recorded its figures"});
     if (const auto day = each.result->find("resumed_from"))
       remarks.push_back({"resumed", fmt::format("{} ran on {}", each.gate, day->string())});
-    for (const Field& claim : items_in(*each.result, "claims")) {
+    for (const Field& claim : each.result->items_in("claims")) {
       const Fact fact{"its own word", claim.string()};
       if (std::ranges::count(remarks, fact) == 0) remarks.push_back(fact);
     }
@@ -201,11 +201,10 @@ FactSheet waiver_sheet(const Standing& waived) {
       {{"waived", fmt::format("{} ({}), until {}: {}", waived.job(), waived.status,
                               waiver.at("expires").string(), waiver.at("reason").string())},
        {"result", fmt::format("{} cases; {}", result.size_or("cases", 0), waived.remark)}}};
-  for (const Field& failure : items_in(result, "failures"))
+  for (const Field& failure : result.items_in("failures"))
     sheet.facts.push_back(
         {"failure", failure.at("place").string() + ": " + failure.at("message").string()});
-  for (const Field& note : items_in(result, "notes"))
-    sheet.facts.push_back({"note", note.string()});
+  for (const Field& note : result.items_in("notes")) sheet.facts.push_back({"note", note.string()});
   if (const auto figures = result.find("figures")) add_figures("", figures->json(), sheet.facts);
   return sheet;
 }

@@ -114,8 +114,7 @@ void take_model_options(const Field& recorded, ModelOptions& options) {
   if (const auto group = recorded.find("group"))
     options.group = group->size() == 0 ? kWholeRow : group->size();
   if (const auto tau = recorded.find("draft_tau")) options.draft_tau = tau->number();
-  const auto ops = recorded.find("on_host");
-  for (const Field& op : ops ? ops->items() : std::vector<Field>())
+  for (const Field& op : recorded.items_in("on_host"))
     options.on_host.push_back(op.choice<OpKind>());
 }
 

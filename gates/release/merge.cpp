@@ -79,7 +79,7 @@ class Merger {
       if (subject.find("opened")) take_target(subject, known["opened"]);
     }
     for (const Field& result : report.at("gates").items()) take_result(result, shard);
-    for (const Field& run : items_in(report, "runs")) {
+    for (const Field& run : report.items_in("runs")) {
       const auto own = run.find("shard");
       runs_.emplace(own ? own->at("index").size() : 0, run.json());
       date_ = std::max(date_, run.at("date").string());
@@ -175,15 +175,14 @@ std::string policy_text(std::span<const Path> shards, const Json& policy) {
 }  // namespace
 
 Json merge_reports(std::span<const Path> shards, const Path& folder) {
-  const bool is_occupied =
-      is_present(folder) && (!is_folder(folder) || !list_folder(folder).empty());
-  if (is_occupied && !is_present(folder / kReportFile)) refuse_occupied(folder);
+  const bool occupied = is_occupied(folder);
+  if (occupied && !is_present(folder / kReportFile)) refuse_occupied(folder);
   std::ranges::for_each(shards, require_finished);
   TempFolder staged(folder);
   Merger merger(shards.front());
   for (const Path& shard : shards) merger.add(shard);
   Json merged = merger.finish(staged.path(), folder);
-  if (is_occupied) {
+  if (occupied) {
     if (read_file(folder / kReportFile) != merged.dump()) refuse_occupied(folder);
     return merged;
   }

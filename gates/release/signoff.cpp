@@ -58,7 +58,7 @@ SignOff check_signoff(const Path& folder, const Required& required,
 // Older versions signed the partial files of killed commands, which any writer now removes.
 bool lists_partial_file(const JsonOrigin& origin) {
   const Json statement = read_json(origin.file);
-  return std::ranges::any_of(items_in(Field(statement, origin), "subject"), [](const Field& file) {
+  return std::ranges::any_of(Field(statement, origin).items_in("subject"), [](const Field& file) {
     const std::string name = Path(file.string_or("name", "")).filename();
     return name.starts_with('.') && name.find(".partial-") != std::string::npos;
   });

@@ -98,7 +98,7 @@ Tally::Tally(std::span<const Standing> all) {
       ++passed;
       ++passed_by[each.tests()];
     }
-    for (const Field& row : items_in(*each.result, "coverage")) {
+    for (const Field& row : each.result->items_in("coverage")) {
       cases += row.at("run").size();
       planned_cases += row.at("planned").size();
       if (row.string_or("tests", each.tests()) == "plangate")

@@ -71,11 +71,6 @@ struct Tally {
 // model and target, the keys that name them.
 void conclude(Json& report);
 
-// The items of an array that older reports lack.
-[[nodiscard]] inline std::vector<Field> items_in(const Field& parent, std::string_view key) {
-  const auto array = parent.find(key);
-  return array ? array->items() : std::vector<Field>();
-}
 [[nodiscard]] inline JsonOrigin report_origin(std::string file) {
   return {std::move(file), Reason::kReportInvalid, "run the gates again with --report"};
 }

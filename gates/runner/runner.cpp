@@ -23,11 +23,17 @@ void run_on_each_component(const Gate& gate, const Context& context, Result& res
   }
 }
 
-Result run_timed(const Gate& gate, const std::function<void(Result&)>& body) {
+}  // namespace
+
+Result run_witnessed(const Gate& gate, TargetOpener& open,
+                     const std::function<void(Result&)>& body) {
   Result result{.name = std::string(gate.name), .tests = gate.tests};
+  LaunchWitness witness;
+  open = witness.watching(open);
   const Stopwatch clock;
   try {
     body(result);
+    witness.attest(result);
   } catch (const Refusal& refusal) {
     if (is_own_shortage(refusal)) throw;
     result.fail(fmt::format("after {} cases", result.cases()), refusal);
@@ -40,14 +46,10 @@ Result run_timed(const Gate& gate, const std::function<void(Result&)>& body) {
   return result;
 }
 
-}  // namespace
-
 Result run_gate(const Gate& gate, const Context& context) {
-  LaunchWitness witness;
   Subject watched = context.subject;
-  watched.open_target = witness.watching(context.subject.open_target);
   const Context own{watched, context.options, context.pool};
-  return run_timed(gate, [&](Result& result) {
+  return run_witnessed(gate, watched.open_target, [&](Result& result) {
     if (gate.run == nullptr) {
       result.summary = "it is only for graphs";
     } else if (gate.by_component && own.plan().components_differ()) {
@@ -55,14 +57,6 @@ Result run_gate(const Gate& gate, const Context& context) {
     } else {
       gate.run(own, result);
     }
-    witness.attest(result);
-  });
-}
-
-Result run_graph_gate(const Gate& gate, const GraphContext& context) {
-  return run_timed(gate, [&](Result& result) {
-    if (gate.run_on_graph != nullptr) return gate.run_on_graph(context, result);
-    result.summary = "it is only for language models";
   });
 }
 

@@ -33,6 +33,9 @@ struct Gate {
 // A refusal inside the gate, such as a worker's crash, fails it. A gate that is not for that kind
 // of model is skipped.
 [[nodiscard]] Result run_gate(const Gate& gate, const Context& context);
-[[nodiscard]] Result run_graph_gate(const Gate& gate, const GraphContext& context);
+// What the gates of every kind of model share. It makes `open`, from which the body takes its
+// targets, count their launches.
+[[nodiscard]] Result run_witnessed(const Gate& gate, TargetOpener& open,
+                                   const std::function<void(Result&)>& body);
 
 }  // namespace plangate::gates

@@ -318,6 +318,13 @@ std::vector<Delivered> Session::run(std::span<const Floats> inputs) {
 
 std::vector<Floats> spans_of(const Tensors& tensors) { return {tensors.begin(), tensors.end()}; }
 
+Tensors copy_of(std::span<const Delivered> outputs) {
+  Tensors copies;
+  for (const Delivered& tensor : outputs)
+    copies.emplace_back(floats_in(tensor).begin(), floats_in(tensor).end());
+  return copies;
+}
+
 Floats floats_in(const Delivered& tensor) {
   return {reinterpret_cast<const float*>(tensor.bytes.data()), tensor.bytes.size() / sizeof(float)};
 }

@@ -76,7 +76,8 @@ class Session {
 };
 
 [[nodiscard]] std::vector<Floats> spans_of(const Tensors& tensors);
-// Requires float32.
+// These require float32.
 [[nodiscard]] Floats floats_in(const Delivered& tensor);
+[[nodiscard]] Tensors copy_of(std::span<const Delivered> outputs);
 
 }  // namespace plangate::graph

@@ -71,10 +71,8 @@ Manifest manifest_from(const Json& json, const Path& path) {
         std::ranges::count(manifest.files, name, &Manifest::File::name) != 0)
       file.at("file").reject("the name of a file in this folder, listed once");
     manifest.files.push_back({name, file.string_or("sha256", "")});
-    if (const auto serves = file.find("serves")) {
-      for (const Field& entry : serves->items())
-        manifest.entries.push_back(entry_from(entry, name));
-    }
+    for (const Field& entry : file.items_in("serves"))
+      manifest.entries.push_back(entry_from(entry, name));
   }
   if (manifest.files.empty()) root.at("files").reject("a list of at least one file");
   return manifest;

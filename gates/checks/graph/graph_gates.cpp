@@ -113,23 +113,66 @@ bool check_sample(const GraphContext& context, const graph::Component& component
   return telling && has_a_number(expected);
 }
 
-// Runs a gate on targets that count their launches.
-void witnessed(void (*gate)(const GraphContext&, Result&), const GraphContext& context,
-               Result& result) {
-  LaunchWitness witness;
-  GraphContext watched = context;
-  watched.open_target = witness.watching(context.open_target);
-  gate(watched, result);
-  witness.attest(result);
-}
-
 Tensors run_once(const graph::Component& component, Target& target, ThreadPool& pool,
                  std::size_t max_rows, const Tensors& inputs) {
   return copy_of(
       graph::Session(component, {}, target, pool, max_rows).run(graph::spans_of(inputs)));
 }
 
-void check_graph_forward(const GraphContext& context, Result& result) {
+}  // namespace
+
+std::unique_ptr<Target> GraphContext::target() const {
+  return with_guards(open_target({pool, nullptr, path / "kernels"}));
+}
+
+bool expect_equal(const std::string& place, const graph::Shape& shape, graph::Floats expected,
+                  graph::Floats actual, Result& result) {
+  if (expected.size() != actual.size()) {
+    result.fail(
+        place, fmt::format("it has {} values, and should have {}", actual.size(), expected.size()));
+    return false;
+  }
+  const auto found = compare_exactly("its result", Element::kF32, graph::last_extent(shape),
+                                     bytes_of(expected), bytes_of(actual));
+  if (found) result.fail(place, *found);
+  return !found;
+}
+
+void graph_plan_gate(const GraphContext& context, Result& result) {
+  const TempFolder folder;
+  const bool packed = graph::is_graph_pack(context.path);
+  if (!packed) write_graph_pack(context.model, {}, folder.path(), context.pool);
+  const Json plan = to_json(context.model);
+  const auto container =
+      std::make_shared<const Container>((packed ? context.path : folder.path()) / kContainerFile);
+  result.count("written and read back");
+  if (const auto difference = first_difference(
+          plan,
+          to_json(graph::model_from(Json::parse(plan.dump(), "the plan"), "the plan", container))))
+    result.fail("the plan, written and read back", *difference);
+  std::size_t on_target = 0;
+  std::size_t nodes = 0;
+  for (const graph::Component& component : context.model.components) {
+    result.count("components that the target can run");
+    const auto target = context.target();
+    const graph::Session session(component, {}, *target, context.pool, context.model.max_rows);
+    on_target += std::ranges::count_if(component.values, &graph::Value::is_quantised);
+    nodes += component.nodes.size();
+  }
+  result.summary = fmt::format("{} nodes, {} of them on the target", nodes, on_target);
+  if (on_target == 0)
+    result.notes.emplace_back("the graph is not quantised, so it runs in float on the host");
+}
+
+void graph_codec_gate(const GraphContext& context, Result& result) {
+  const TempFolder folder;
+  const bool packed = graph::is_graph_pack(context.path);
+  if (!packed) write_graph_pack(context.model, {}, folder.path(), context.pool);
+  check_container(Container((packed ? context.path : folder.path()) / kContainerFile), nullptr,
+                  context.pool, result);
+}
+
+void graph_forward_gate(const GraphContext& context, Result& result) {
   for (const graph::Component& component : context.model.components) {
     const auto samples = static_cast<std::size_t>(std::max(
         std::min(kOracleProducts / products_in(component), 4.0) * context.options.budget, 1.0));
@@ -147,7 +190,7 @@ void check_graph_forward(const GraphContext& context, Result& result) {
       fmt::format("{} samples: every node and output equals the oracle's", result.cases());
 }
 
-void check_graph_invariance(const GraphContext& context, Result& result) {
+void graph_invariance_gate(const GraphContext& context, Result& result) {
   const std::size_t max_rows = context.model.max_rows;
   for (const graph::Component& component : context.model.components) {
     const Tensors inputs = random_inputs(component, context.options.seed);
@@ -184,7 +227,7 @@ void check_graph_invariance(const GraphContext& context, Result& result) {
   result.summary = "the same bits in every way";
 }
 
-void check_graph_launches(const GraphContext& context, Result& result) {
+void graph_launches_gate(const GraphContext& context, Result& result) {
   std::size_t launches = 0;
   for (const graph::Component& component : context.model.components) {
     const auto target = context.target();
@@ -232,76 +275,11 @@ void check_graph_launches(const GraphContext& context, Result& result) {
   result.summary = fmt::format("{} launches, as planned", launches);
 }
 
-}  // namespace
-
-std::unique_ptr<Target> GraphContext::target() const {
-  return with_guards(open_target({pool, nullptr, path / "kernels"}));
-}
-
-bool expect_equal(const std::string& place, const graph::Shape& shape, graph::Floats expected,
-                  graph::Floats actual, Result& result) {
-  if (expected.size() != actual.size()) {
-    result.fail(
-        place, fmt::format("it has {} values, and should have {}", actual.size(), expected.size()));
-    return false;
-  }
-  const auto found = compare_exactly("its result", Element::kF32, graph::last_extent(shape),
-                                     bytes_of(expected), bytes_of(actual));
-  if (found) result.fail(place, *found);
-  return !found;
-}
-
-Tensors copy_of(std::span<const graph::Delivered> outputs) {
-  Tensors copies;
-  for (const graph::Delivered& tensor : outputs)
-    copies.emplace_back(floats_in(tensor).begin(), floats_in(tensor).end());
-  return copies;
-}
-
-void graph_plan_gate(const GraphContext& context, Result& result) {
-  const TempFolder folder;
-  const bool packed = graph::is_graph_pack(context.path);
-  if (!packed) write_graph_pack(context.model, {}, folder.path(), context.pool);
-  const Json plan = to_json(context.model);
-  const auto container =
-      std::make_shared<const Container>((packed ? context.path : folder.path()) / kContainerFile);
-  result.count("written and read back");
-  if (const auto difference = first_difference(
-          plan,
-          to_json(graph::model_from(Json::parse(plan.dump(), "the plan"), "the plan", container))))
-    result.fail("the plan, written and read back", *difference);
-  std::size_t on_target = 0;
-  std::size_t nodes = 0;
-  for (const graph::Component& component : context.model.components) {
-    result.count("components that the target can run");
-    const auto target = context.target();
-    const graph::Session session(component, {}, *target, context.pool, context.model.max_rows);
-    on_target += std::ranges::count_if(component.values, &graph::Value::is_quantised);
-    nodes += component.nodes.size();
-  }
-  result.summary = fmt::format("{} nodes, {} of them on the target", nodes, on_target);
-  if (on_target == 0)
-    result.notes.emplace_back("the graph is not quantised, so it runs in float on the host");
-}
-
-void graph_codec_gate(const GraphContext& context, Result& result) {
-  const TempFolder folder;
-  const bool packed = graph::is_graph_pack(context.path);
-  if (!packed) write_graph_pack(context.model, {}, folder.path(), context.pool);
-  check_container(Container((packed ? context.path : folder.path()) / kContainerFile), nullptr,
-                  context.pool, result);
-}
-
-void graph_forward_gate(const GraphContext& context, Result& result) {
-  witnessed(check_graph_forward, context, result);
-}
-
-void graph_invariance_gate(const GraphContext& context, Result& result) {
-  witnessed(check_graph_invariance, context, result);
-}
-
-void graph_launches_gate(const GraphContext& context, Result& result) {
-  witnessed(check_graph_launches, context, result);
+Result run_graph_gate(const Gate& gate, GraphContext context) {
+  return run_witnessed(gate, context.open_target, [&](Result& result) {
+    if (gate.run_on_graph != nullptr) return gate.run_on_graph(context, result);
+    result.summary = "it is only for language models";
+  });
 }
 
 }  // namespace plangate::gates

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "engine/graph/session/samples.h"
-#include "gates/runner/gate.h"
+#include "gates/runner/runner.h"
 
 namespace plangate::gates {
 
@@ -29,10 +29,12 @@ struct GraphContext {
   [[nodiscard]] std::unique_ptr<Target> target() const;
 };
 
+// As run_gate does for a language model.
+[[nodiscard]] Result run_graph_gate(const Gate& gate, GraphContext context);
+
 // Fails `place` unless the bits are equal.
 bool expect_equal(const std::string& place, const graph::Shape& shape, graph::Floats expected,
                   graph::Floats actual, Result& result);
-[[nodiscard]] graph::Tensors copy_of(std::span<const graph::Delivered> outputs);
 
 // A decoder of the kind that a user writes: float32 in the source's layout, from any delivered
 // form.

@@ -108,10 +108,7 @@ CpuGraph::CpuGraph(const graph::Component& own, ThreadPool& pool)
       session(own, {}, *target, pool, graph::Model().max_rows) {}
 
 graph::Tensors CpuGraph::run(const graph::Tensors& inputs) {
-  graph::Tensors outputs;
-  for (const graph::Delivered& tensor : session.run(graph::spans_of(inputs)))
-    outputs.emplace_back(floats_in(tensor).begin(), floats_in(tensor).end());
-  return outputs;
+  return copy_of(session.run(graph::spans_of(inputs)));
 }
 
 void compare_outputs(const graph::Component& component, const graph::Tensors& reference,
