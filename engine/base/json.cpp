@@ -286,10 +286,7 @@ std::size_t Field::size(std::size_t low, std::size_t high) const {
 std::vector<std::size_t> Field::sizes() const {
   const auto* array = value_->get<Json::Array>();
   if (array == nullptr) reject("a list");
-  std::vector<std::size_t> values;
-  values.reserve(array->size());
-  for (const Json& item : *array) values.push_back(Field(item, *origin_, path_).size());
-  return values;
+  return collect(*array, [&](const Json& item) { return Field(item, *origin_, path_).size(); });
 }
 
 double Field::number() const {

@@ -4,10 +4,13 @@
 
 #include <array>
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace plangate {
 
@@ -43,13 +46,25 @@ constexpr std::optional<Enum> parse_enum(std::string_view name) {
   return std::nullopt;
 }
 
+// convert(item) for each item, in order. `convert` may be a pointer to a member.
+template <class Range, class Convert>
+auto collect(const Range& items, const Convert& convert) {
+  std::vector<std::decay_t<decltype(std::invoke(convert, *items.begin()))>> all;
+  all.reserve(items.size());
+  for (const auto& item : items) all.push_back(std::invoke(convert, item));
+  return all;
+}
+
+// Of texts, numbers or enumerators.
 template <class Range>
 std::string join(const Range& items, std::string_view separator = ", ") {
   std::string text;
   bool first = true;
   for (const auto& item : items) {
     if (!std::exchange(first, false)) text += separator;
-    if constexpr (requires { std::to_string(item); }) {
+    if constexpr (requires { enum_names(item); }) {
+      text += name_of(item);
+    } else if constexpr (requires { std::to_string(item); }) {
       text += std::to_string(item);
     } else {
       text += item;

@@ -53,20 +53,16 @@ Setting Setting::operator[](std::string_view key) const {
 std::vector<Setting> Setting::items() const {
   if (!has_value()) return {};
   if (node_->kind != YamlNode::kList) return {*this};
-  std::vector<Setting> all;
-  all.reserve(node_->children.size());
-  for (const YamlNode& child : node_->children)
-    all.push_back({file_, &child, "an item of " + name_});
-  return all;
+  return collect(node_->children, [&](const YamlNode& child) {
+    return Setting(file_, &child, "an item of " + name_);
+  });
 }
 
 std::vector<std::pair<std::string, Setting>> Setting::members() const {
   if (!has_value()) return {};
   if (!is_map()) reject("a mapping of keys to values");
-  std::vector<std::pair<std::string, Setting>> all;
-  all.reserve(node_->children.size());
-  for (const YamlNode& child : node_->children) all.emplace_back(child.key, (*this)[child.key]);
-  return all;
+  return collect(node_->children,
+                 [&](const YamlNode& child) { return std::pair(child.key, (*this)[child.key]); });
 }
 
 std::string Setting::text() const {

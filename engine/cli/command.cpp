@@ -84,9 +84,7 @@ void Command::make_optional(const std::string& name) const {
 }
 
 std::vector<std::string> Command::given() const {
-  std::vector<std::string> all;
-  for (const CLI::Option* option : app_->parse_order()) all.push_back(option->get_name());
-  return all;
+  return collect(app_->parse_order(), [](const CLI::Option* option) { return option->get_name(); });
 }
 
 void Command::option(const std::string& names, const std::string& type, const std::string& help,

@@ -118,12 +118,7 @@ Container::Container(const Path& path, const std::function<bool(std::string_view
   for (const StoredTensor& tensor : tensors_) by_name_.emplace(tensor.info.name, by_name_.size());
 }
 
-std::vector<TensorInfo> Container::index() const {
-  std::vector<TensorInfo> infos;
-  infos.reserve(tensors_.size());
-  for (const StoredTensor& tensor : tensors_) infos.push_back(tensor.info);
-  return infos;
-}
+std::vector<TensorInfo> Container::index() const { return collect(tensors_, &StoredTensor::info); }
 
 const StoredTensor* Container::find(std::string_view name) const {
   const auto found = by_name_.find(name);

@@ -60,10 +60,7 @@ Quant Component::quant_of(std::string_view tensor) const {
 }
 
 std::vector<std::string> Model::component_names() const {
-  std::vector<std::string> all;
-  all.reserve(components.size());
-  for (const Component& each : components) all.push_back(each.name);
-  return all;
+  return collect(components, &Component::name);
 }
 
 const Component& Model::component(std::string_view name) const {

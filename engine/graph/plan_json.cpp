@@ -67,26 +67,22 @@ Json port_json(const Component& component, const Port& port) {
 }
 
 Json component_json(const Component& component) {
-  const auto list = [](const auto& items, const auto& convert) {
-    Json::Array converted;
-    for (const auto& item : items) converted.push_back(convert(item));
-    return converted;
-  };
   const auto port = [&](const Port& each) { return port_json(component, each); };
   return Json::object(
       {{"name", component.name},
-       {"inputs", list(component.inputs, port)},
-       {"outputs", list(component.outputs, port)},
-       {"input_edges", list(component.input_edges,
-                            [&](const Port& edge) { return edge_json(component, edge, true); })},
-       {"output_edges", list(component.output_edges,
-                             [&](const Port& edge) { return edge_json(component, edge, false); })},
-       {"values", list(component.values,
-                       [&](const Value& value) {
-                         return value_json(component, &value - component.values.data());
-                       })},
+       {"inputs", collect(component.inputs, port)},
+       {"outputs", collect(component.outputs, port)},
+       {"input_edges", collect(component.input_edges,
+                               [&](const Port& edge) { return edge_json(component, edge, true); })},
+       {"output_edges",
+        collect(component.output_edges,
+                [&](const Port& edge) { return edge_json(component, edge, false); })},
+       {"values", collect(component.values,
+                          [&](const Value& value) {
+                            return value_json(component, &value - component.values.data());
+                          })},
        {"nodes",
-        list(component.nodes, [&](const Node& node) { return node_json(component, node); })}});
+        collect(component.nodes, [&](const Node& node) { return node_json(component, node); })}});
 }
 
 Value value_from(const Field& field, const std::shared_ptr<const Container>& container) {

@@ -118,9 +118,7 @@ Json to_json(const Plan& plan) {
   if (!plan.policy.kv_rotation) json["kv"]["rotation"] = false;
   if (plan.policy.drafter != Drafting{}) json["drafter"] = to_json(plan.policy.drafter);
   if (plan.model.hadamard.block != 0) {
-    Json::Array signs;
-    for (const std::size_t width : rotated_widths(plan.model))
-      signs.emplace_back(signs_name(width));
+    const Json signs = Json::array(collect(rotated_widths(plan.model), signs_name));
     json["hadamard"] = Json::object({{"block", plan.model.hadamard.block}, {"signs", signs}});
   }
   return json;

@@ -114,10 +114,7 @@ std::vector<std::string> lease_queue(const Path& folder, const std::string& devi
   check_name(device);
   const Descriptor guard = lock_folder(folder);
   std::size_t unused = 0;
-  std::vector<std::string> holders;
-  for (const Ticket& ticket : live_tickets(folder, device, unused))
-    holders.push_back(ticket.holder);
-  return holders;
+  return collect(live_tickets(folder, device, unused), &Ticket::holder);
 }
 
 }  // namespace plangate

@@ -97,10 +97,7 @@ std::vector<Owned> load_tensors(Target& target, const std::uint8_t* base, int fd
   if (!tensors.empty())
     target.load_block({base, fd, static_cast<std::uint32_t>(tensors.size()), tensors.data()},
                       handles);
-  std::vector<Owned> owned;
-  owned.reserve(handles.size());
-  for (const pg_handle handle : handles) owned.emplace_back(target, handle);
-  return owned;
+  return collect(handles, [&](pg_handle handle) { return Owned(target, handle); });
 }
 
 void check_limit(const Target& target, std::string_view cap, std::size_t value, std::size_t limit,

@@ -83,10 +83,9 @@ constexpr std::array kGates{
 std::span<const Gate> all_gates() { return kGates; }
 
 std::vector<Gate> select_gates(const std::vector<std::string>& chosen) {
-  std::vector<std::string_view> known;
+  const auto known = collect(kGates, &Gate::name);
   std::vector<Gate> selected;
   for (const Gate& gate : kGates) {
-    known.push_back(gate.name);
     if (chosen.empty() ? gate.by_default : std::ranges::count(chosen, gate.name) != 0)
       selected.push_back(gate);
   }

@@ -130,8 +130,7 @@ void add_gate_command(const Command& program, const Services& services) {
   command.option("--shard", "I/N", "Run every Nth job, from the Ith; `merge` joins the reports",
                  [options](const std::string& given) { options->shard = parse_shard(given); });
   declare_drafting_options(command, *options);
-  std::vector<std::string_view> known;
-  for (const gates::Gate& each : gates::all_gates()) known.push_back(each.name);
+  const auto known = collect(gates::all_gates(), &gates::Gate::name);
   command.option("--only", "GATE,GATE", "Run only some of " + join(known),
                  [options](const std::string& given) {
                    options->only = split_list(given);

@@ -21,9 +21,8 @@ namespace {
 constexpr std::string_view kMetaFormat = "plangate.experiment";
 
 std::string step_text(const Facts& facts, Stage step, Algorithm algorithm, Scheme scheme) {
-  std::vector<std::string_view> schemes;
-  for (const Scheme each : facts.schemes) schemes.push_back(name_of(each));
-  const std::string choices = fmt::format("    # Target {} has {}.\n", facts.target, join(schemes));
+  const std::string choices =
+      fmt::format("    # Target {} has {}.\n", facts.target, join(facts.schemes));
   if (step == Stage::kGraphOptimize)
     return "# Rewrites that are checked to keep the output. It has no settings.\n- "
            "graph_optimize:\n";
@@ -75,7 +74,7 @@ Meta Meta::load(const Path& folder) {
   Meta meta{root.at("model").string(),           root.at("target").string(),
             root.at("language_model").boolean(), {},
             root.string_or("calibration", ""),   root.string_or("evaluation", "")};
-  for (const Field& name : root.at("components").items()) meta.components.push_back(name.string());
+  meta.components = collect(root.at("components").items(), &Field::string);
   if (meta.components.empty() || (meta.language_model && meta.components != Meta().components))
     root.at("components").reject("the model's components");
   return meta;

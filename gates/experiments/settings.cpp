@@ -53,7 +53,8 @@ class Reader {
     if (!settings_.steps.empty()) {
       for (const Setting& item : root["profile"].items())
         settings_.profile.push_back(checkpoint(item));
-      record_list("profile", settings_.profile, root["profile"]);
+      resolver_.record("profile", Json::array(collect(settings_.profile, &Checkpoint::name)),
+                       root["profile"]);
       read_evaluations(root["evaluate"]);
     } else {
       static_cast<void>(root["profile"].is_written() || root["evaluate"].is_written());
@@ -118,12 +119,10 @@ class Reader {
       settings_.steps.push_back(static_cast<Stage>(known - kSteps.begin() + 1));
       steps.emplace_back(item, members.empty() ? Setting() : members.front().second);
     }
-    std::vector<std::string_view> listed;
-    for (const Stage step : settings_.steps) listed.push_back(name_of(step));
     if (list.has_value() && !is_supported_sequence(settings_.steps))
-      list.refuse_here(fmt::format("the steps cannot be [{}]", join(listed)),
+      list.refuse_here(fmt::format("the steps cannot be [{}]", join(settings_.steps)),
                        fmt::format("use {}", kSupportedSequences));
-    resolver_.record("steps", Json::array(listed), list);
+    resolver_.record("steps", Json::array(settings_.steps), list);
     for (std::size_t i = 0; i < steps.size(); ++i)
       read_step(settings_.steps[i], steps[i].first, body_of(steps[i].second));
   }
@@ -166,9 +165,7 @@ class Reader {
   }
 
   [[nodiscard]] std::string served() const {
-    std::vector<std::string_view> list;
-    for (const Scheme scheme : facts_.schemes) list.push_back(name_of(scheme));
-    return list.empty() ? "none" : join(list);
+    return facts_.schemes.empty() ? "none" : join(facts_.schemes);
   }
 
   void require_served(Scheme scheme, const Setting& place) {
@@ -297,13 +294,6 @@ class Reader {
                                     kNames.at(index)),
                         "add the step, or use OUTPUT_MODEL");
     return {std::string(kNames.at(index)), stage};
-  }
-
-  void record_list(const std::string& key, std::span<const Checkpoint> checkpoints,
-                   const Setting& origin) {
-    Json::Array list;
-    for (const Checkpoint& each : checkpoints) list.emplace_back(each.name);
-    resolver_.record(key, list, origin);
   }
 
   void read_evaluations(const Setting& list) {

@@ -23,9 +23,7 @@ std::string plain(const Json& value) {
   if (const auto* text = value.get<std::string>()) return *text;
   const auto* list = value.get<Json::Array>();
   if (list == nullptr) return value.dump_compact();
-  std::vector<std::string> items;
-  for (const Json& item : *list) items.push_back(plain(item));
-  return "[" + join(items) + "]";
+  return "[" + join(collect(*list, plain)) + "]";
 }
 
 Table checkpoints_table(const Field& report) {

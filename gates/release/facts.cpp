@@ -18,9 +18,7 @@ constexpr std::string_view kNotRecorded = "not recorded";
 
 std::string joined_texts(const Field& parent, std::string_view key,
                          std::string_view separator = ", ") {
-  std::vector<std::string> texts;
-  for (const Field& item : parent.items_in(key)) texts.push_back(item.string());
-  return join(texts, separator);
+  return join(collect(parent.items_in(key), &Field::string), separator);
 }
 
 // An older report does not say, but only plangate's own targets are built in, or signed under

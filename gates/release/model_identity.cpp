@@ -14,8 +14,7 @@ namespace {
 using BytesByFormat = std::map<std::string, std::size_t>;
 
 Json largest_first(const BytesByFormat& bytes) {
-  std::vector<std::string> formats;
-  for (const auto& entry : bytes) formats.push_back(entry.first);
+  auto formats = collect(bytes, &BytesByFormat::value_type::first);
   std::stable_sort(formats.begin(), formats.end(),
                    [&](const auto& a, const auto& b) { return bytes.at(a) > bytes.at(b); });
   return Json::array(formats);

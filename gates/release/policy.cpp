@@ -109,8 +109,7 @@ class Reader {
   static std::vector<std::string> names_in(const Setting& list, std::span<const Entry> known,
                                            const char* what) {
     std::vector<std::string> all;
-    std::vector<std::string> listed;
-    for (const Entry& entry : known) listed.push_back(entry.name);
+    const auto listed = collect(known, &Entry::name);
     for (const Setting& item : list.items()) {
       if (std::ranges::count(listed, item.text()) == 0)
         item.refuse_here(fmt::format("the policy has no {} \"{}\"", what, item.text()),
@@ -121,8 +120,7 @@ class Reader {
   }
 
   static std::string gate_in(const Setting& place) {
-    std::vector<std::string_view> known;
-    for (const Gate& gate : all_gates()) known.push_back(gate.name);
+    const auto known = collect(all_gates(), &Gate::name);
     return std::string(known.at(place.index_in(known)));
   }
 

@@ -114,8 +114,7 @@ Rows exception_rows(const Field& report) {
       rows.push_back({each.model, each.target, each.gate, shown_status(each), remark_of(each)});
   }
   for (const Field& subject : report.at("subjects").items()) {
-    std::vector<std::string> gates;
-    for (const Field& gate : subject.at("not_covered").items()) gates.push_back(gate.string());
+    const auto gates = collect(subject.at("not_covered").items(), &Field::string);
     if (!gates.empty())
       rows.push_back(
           {subject.at("model").string(), subject.at("target").string(), join(gates), "not run",

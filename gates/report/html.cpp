@@ -113,10 +113,8 @@ Markup table(const std::vector<std::vector<Markup>>& rows) {
 }
 
 Markup table(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<std::vector<Markup>> escaped;
-  escaped.reserve(rows.size());
-  for (const std::vector<std::string>& row : rows) escaped.emplace_back(row.begin(), row.end());
-  return table(escaped);
+  return table(
+      collect(rows, [](const auto& row) { return std::vector<Markup>(row.begin(), row.end()); }));
 }
 
 Markup bar(double share, const Markup& label) {

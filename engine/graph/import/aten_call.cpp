@@ -82,9 +82,7 @@ Ints AtenCall::integers(std::string_view name) const {
   if (!has(name)) return {};
   const Argument& given = argument(name);
   if (given.kind == "as_int") return {limited(given.value)};
-  Ints all;
-  for (const Field& item : given.value.items()) all.push_back(limited(item));
-  return all;
+  return collect(given.value.items(), limited);
 }
 
 std::string AtenCall::text(std::string_view name) const {

@@ -125,16 +125,12 @@ Component Builder::finish() {
 }
 
 Shape Builder::shape(const Ref& x) const {
-  Shape result;
-  for (const std::size_t own : x.axes) result.push_back(component_.shape(x.id)[own]);
-  return result;
+  return collect(x.axes, [&](std::size_t own) { return component_.shape(x.id)[own]; });
 }
 
 Strides Builder::strides(const Ref& x) const {
   const Strides all = strides_of(component_.shape(x.id));
-  Strides result;
-  for (const std::size_t own : x.axes) result.push_back(all[own]);
-  return result;
+  return collect(x.axes, [&](std::size_t own) { return all[own]; });
 }
 
 Shape Builder::shape_from(const Ints& extents) const {
@@ -166,9 +162,7 @@ Data Builder::evaluate(std::size_t id) {
   }
   for (const std::size_t next : needed) {
     const Node& node = component_.nodes[makers_.at(next)];
-    std::vector<const float*> in;
-    in.reserve(node.inputs.size());
-    for (const std::size_t input : node.inputs) in.push_back(known(input)->data());
+    const auto in = collect(node.inputs, [&](std::size_t input) { return known(input)->data(); });
     std::vector<float> out(elements(component_.shape(next)));
     HostOps(host_kernels(best_isa()), pool_).run(component_, node, in, out.data());
     evaluated_[next] = std::make_shared<const std::vector<float>>(std::move(out));

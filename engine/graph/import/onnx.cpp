@@ -198,9 +198,7 @@ Component read_onnx(Bytes file, const Path& path, const std::string& name) {
 }
 
 std::vector<std::string> onnx_operators() {
-  std::vector<std::string> all;
-  for (const auto& entry : onnx_operator_table()) all.push_back(entry.first);
-  return all;
+  return collect(onnx_operator_table(), [](const auto& entry) { return entry.first; });
 }
 
 }  // namespace plangate::graph

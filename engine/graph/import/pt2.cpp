@@ -343,9 +343,7 @@ Component read_pt2(Bytes archive, const std::string& origin, const std::string& 
 }
 
 std::vector<std::string> pt2_operators() {
-  std::vector<std::string> all;
-  for (const auto& entry : aten_operators()) all.push_back(entry.first);
-  return all;
+  return collect(aten_operators(), [](const auto& entry) { return entry.first; });
 }
 
 }  // namespace plangate::graph

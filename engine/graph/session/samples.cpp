@@ -25,11 +25,9 @@ const SafeTensor& tensor_for(const SafetensorsFile& file, const std::string& com
        {fmt::format("{}.{}", component, name), name, i == 0 ? "input" : name}) {
     if (const SafeTensor* found = file.find(each)) return *found;
   }
-  std::vector<std::string> held;
-  for (const SafeTensor& tensor : file.tensors()) held.push_back(tensor.name);
   refuse(Reason::kTensorMissing,
          fmt::format("{} has no tensor {}{}; it has {}", file.file().path().string(), name,
-                     i == 0 ? " or input" : "", join(held)),
+                     i == 0 ? " or input" : "", join(collect(file.tensors(), &SafeTensor::name))),
          fmt::format("save one of {} under that name", show(inputs[i].second)));
 }
 

@@ -81,9 +81,7 @@ struct Session::Extra {
   void require_fit(const Path& path, std::span<const Port> own, const Component& other,
                    std::span<const Port> edges) const {
     const auto shapes = [](const Component& of, std::span<const Port> ports) {
-      std::vector<std::string> list;
-      for (const Port& port : ports) list.push_back(show(of.shape(port)));
-      return join(list, " and ");
+      return join(collect(ports, [&](const Port& port) { return show(of.shape(port)); }), " and ");
     };
     if (shapes(component, own) != shapes(other, edges))
       refuse(Reason::kInferenceInvalid,

@@ -61,9 +61,7 @@ void graph_math_gate(const GraphContext& context, Result& result) {
   for (const graph::Component& component : context.model.components) {
     const graph::Component& original = source.component(component.name);
     const auto output_shapes = [](const graph::Component& of) {
-      std::vector<graph::Shape> shapes;
-      for (const graph::Port& port : of.outputs) shapes.push_back(of.shape(port));
-      return shapes;
+      return collect(of.outputs, [&](const graph::Port& port) { return of.shape(port); });
     };
     if (inputs_of(original) != inputs_of(component) ||
         output_shapes(original) != output_shapes(component))

@@ -161,11 +161,10 @@ Covering::Tally Covering::tally(std::size_t size) const {
 }
 
 std::vector<std::string> Covering::lines() const {
-  std::vector<std::string> listed;
-  listed.reserve(dimensions_.size());
-  for (const Dimension& each : dimensions_)
-    listed.push_back(fmt::format("{}{} ({})", each.name, each.risk == Dimension::kRisky ? "*" : "",
-                                 each.levels.size()));
+  const auto listed = collect(dimensions_, [](const Dimension& each) {
+    return fmt::format("{}{} ({})", each.name, each.risk == Dimension::kRisky ? "*" : "",
+                       each.levels.size());
+  });
   const Tally pairs = tally(2);
   const Tally triples = tally(3);
   return {
@@ -179,8 +178,7 @@ std::vector<std::string> Covering::lines() const {
 Json Covering::to_json() const {
   Json::Array dimensions;
   for (const Dimension& each : dimensions_) {
-    Json::Array levels;
-    for (const Level& level : each.levels) levels.emplace_back(level_name(level));
+    const Json levels = Json::array(collect(each.levels, level_name));
     dimensions.push_back(Json::object(
         {{"name", each.name}, {"risky", each.risk == Dimension::kRisky}, {"levels", levels}}));
   }

@@ -246,21 +246,16 @@ void add_fused(Deck& deck) {
       }
     }
     if (bytes > deck.caps.max_resident_bytes) continue;
-    deck.cases.push_back({"fused launches and lists of ops", 1e6,
-                          [launches, most = deck.rows(20), exact = deck.exact_sums](
-                              Rng& rng, const Launch* /*previous*/) {
-                            std::vector<Launch> list;
-                            for (const std::vector<Layout>& layouts : launches) {
-                              std::vector<SharedTensor> matrices;
-                              matrices.reserve(layouts.size());
-                              for (const Layout& layout : layouts)
-                                matrices.push_back(make_matrix(layout, {}, rng));
-                              list.push_back(make_product(OpKind::kGemv, matrices,
-                                                          1 + rng.below(most), {}, rng,
-                                                          exact && rng.one_in(4)));
-                            }
-                            return list;
-                          }});
+    const auto make = [launches, most = deck.rows(20), exact = deck.exact_sums](
+                          Rng& rng, const Launch* /*previous*/) {
+      return collect(launches, [&](const std::vector<Layout>& layouts) {
+        const auto matrices =
+            collect(layouts, [&](const Layout& each) { return make_matrix(each, {}, rng); });
+        return make_product(OpKind::kGemv, matrices, 1 + rng.below(most), {}, rng,
+                            exact && rng.one_in(4));
+      });
+    };
+    deck.cases.push_back({"fused launches and lists of ops", 1e6, make});
   }
 }
 

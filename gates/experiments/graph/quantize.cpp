@@ -180,9 +180,7 @@ class MixedGraph final : public MixedModel {
   }
   [[nodiscard]] Samples outputs(const graph::Component& component, const Samples& inputs) const {
     CpuGraph cpu(component, pool_);
-    Samples all;
-    for (const graph::Tensors& sample : inputs) all.push_back(cpu.run(sample));
-    return all;
+    return collect(inputs, [&](const graph::Tensors& sample) { return cpu.run(sample); });
   }
   [[nodiscard]] Quality compare(const Samples& reference, const Samples& found) const {
     Comparison comparison;
