@@ -2,7 +2,6 @@
 // Faults of the draft head and of the int8 cache.
 #include <memory>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "engine/host/kernels.h"

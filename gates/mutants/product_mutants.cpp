@@ -20,10 +20,10 @@ namespace {
 // Leaves the steps alone.
 struct ProductFault : Tamperer {
   using Tamperer::Tamperer;
-  void launch(pg_op op, pg_receipt& receipt) final {
-    is_product(op) ? product(op, receipt) : static_cast<void>(inner().submit(op));
+  void launch(pg_op op, pg_receipt& /*receipt*/) final {
+    is_product(op) ? product(op) : static_cast<void>(inner().submit(op));
   }
-  virtual void product(pg_op op, pg_receipt& receipt) { Tamperer::launch(op, receipt); }
+  virtual void product(pg_op op) { fault_(*this, op); }
 };
 
 void saturating_sum(Tamperer& target, pg_op op) {
@@ -95,7 +95,7 @@ struct DamagedLastTile : Tamperer {
 // Changes what the real kernel wrote, knowing what was there before.
 struct OutputFault : ProductFault {
   using ProductFault::ProductFault;
-  void product(pg_op op, pg_receipt& /*receipt*/) final {
+  void product(pg_op op) final {
     const std::vector<OpArray> arrays = arrays_of(op);
     const OpArray& out = arrays[kFirstProduct];
     const Buffer before(out.data(), out.data() == nullptr ? nullptr : out.data() + out.bytes());
@@ -161,7 +161,7 @@ struct WrappingOffset : Tamperer {
 // Remembers the rows of the last launch on these weights and this input, and runs no more.
 struct ReplayedShape : ProductFault {
   using ProductFault::ProductFault;
-  void product(pg_op op, pg_receipt& /*receipt*/) override {
+  void product(pg_op op) override {
     const auto key = std::tuple(op.gemv.codes, op.gemv.matrices[0], op.gemv.cols);
     op.rows = std::min(op.rows, recorded.emplace(key, op.rows).first->second);
     inner().submit(op);

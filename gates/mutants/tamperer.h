@@ -26,9 +26,9 @@ struct GroupTerm {
 class Tamperer : public ForwardingTarget {
  public:
   // Runs one op in a faulty way. A fault that needs a memory is a subclass instead.
-  using Fault = void (*)(Tamperer& target, pg_op op);
+  using Launcher = void (*)(Tamperer& target, pg_op op);
 
-  explicit Tamperer(std::unique_ptr<Target> target, Fault fault = run_plainly)
+  explicit Tamperer(std::unique_ptr<Target> target, Launcher fault = run_plainly)
       : ForwardingTarget(std::move(target)), fault_(fault) {}
 
   void load_block(const pg_block& block, std::span<pg_handle> handles) override;
@@ -44,13 +44,12 @@ class Tamperer : public ForwardingTarget {
   // Runs one op, which it may change first.
   virtual void launch(pg_op op, pg_receipt& /*receipt*/) { fault_(*this, op); }
 
+  Launcher fault_;
   std::map<pg_handle, MatrixView> tensors_;
 
  private:
   static void run_plainly(Tamperer& target, pg_op op) { target.inner().submit(op); }
   void run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) final;
-
-  Fault fault_;
 };
 
 [[nodiscard]] std::int32_t plain_dot(const GroupTerm& term);
