@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <limits>
 
+#include "engine/base/names.h"
 #include "engine/base/utf8.h"
 
 namespace plangate::html {
