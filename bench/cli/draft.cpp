@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 // Times drafting against plain decoding, in turns.
-#include "bench/cli/draft.h"
-
 #include <fmt/core.h>
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "bench/cli/commands.h"
 #include "bench/statistics.h"
 #include "engine/base/escape.h"
 #include "engine/base/progress.h"

@@ -85,6 +85,11 @@ class Json {
 
 // Whom to blame for a bad field.
 struct JsonOrigin {
+  // These refuse with "file: problem".
+  [[noreturn]] void reject(std::string_view problem) const;
+  void require(bool holds, std::string_view problem) const;
+  void require_count(std::string_view what, std::size_t count, std::size_t most) const;
+
   std::string file;
   Reason reason;
   std::string remedy;
@@ -101,10 +106,14 @@ class Field {
   // A member that is null counts as absent.
   [[nodiscard]] std::optional<Field> find(std::string_view key) const;
   [[nodiscard]] std::vector<Field> items() const;
+  // Of a member that may be absent.
+  [[nodiscard]] std::vector<Field> items_in(std::string_view key) const;
   [[nodiscard]] std::vector<std::pair<std::string_view, Field>> members() const;
   void allow_only(std::initializer_list<std::string_view> keys) const;
   // Requires {"format": name, "version": 1 to newest}, and gives the version.
   std::size_t format_version(std::string_view name, std::size_t newest) const;
+  // Requires {"contract": own}.
+  void require_contract(std::size_t own, std::string remedy) const;
 
   // 256.0 is the integer 256.
   [[nodiscard]] std::int64_t integer(std::int64_t low, std::int64_t high) const;

@@ -67,26 +67,22 @@ Json port_json(const Component& component, const Port& port) {
 }
 
 Json component_json(const Component& component) {
-  const auto list = [](const auto& items, const auto& convert) {
-    Json::Array converted;
-    for (const auto& item : items) converted.push_back(convert(item));
-    return converted;
-  };
   const auto port = [&](const Port& each) { return port_json(component, each); };
   return Json::object(
       {{"name", component.name},
-       {"inputs", list(component.inputs, port)},
-       {"outputs", list(component.outputs, port)},
-       {"input_edges", list(component.input_edges,
-                            [&](const Port& edge) { return edge_json(component, edge, true); })},
-       {"output_edges", list(component.output_edges,
-                             [&](const Port& edge) { return edge_json(component, edge, false); })},
-       {"values", list(component.values,
-                       [&](const Value& value) {
-                         return value_json(component, &value - component.values.data());
-                       })},
+       {"inputs", collect(component.inputs, port)},
+       {"outputs", collect(component.outputs, port)},
+       {"input_edges", collect(component.input_edges,
+                               [&](const Port& edge) { return edge_json(component, edge, true); })},
+       {"output_edges",
+        collect(component.output_edges,
+                [&](const Port& edge) { return edge_json(component, edge, false); })},
+       {"values", collect(component.values,
+                          [&](const Value& value) {
+                            return value_json(component, &value - component.values.data());
+                          })},
        {"nodes",
-        list(component.nodes, [&](const Node& node) { return node_json(component, node); })}});
+        collect(component.nodes, [&](const Node& node) { return node_json(component, node); })}});
 }
 
 Value value_from(const Field& field, const std::shared_ptr<const Container>& container) {
@@ -232,9 +228,7 @@ Json to_json(const Model& model) {
 }
 
 void read_description(const Field& root, Model& model) {
-  const auto labels = root.find("labels");
-  for (const Field& label : labels ? labels->items() : std::vector<Field>())
-    model.labels.push_back(label.string());
+  for (const Field& label : root.items_in("labels")) model.labels.push_back(label.string());
   const auto field = root.find("preprocessing");
   if (!field) return;
   field->allow_only({"shorter_side", "filter", "mean", "std"});
@@ -260,11 +254,7 @@ Model model_from(const Json& json, const std::string& file,
       "only max_rows, inference and the edges' buffers may be edited; make the pack again"};
   const Field root(json, origin);
   root.format_version(kPlanFormat, 1);
-  if (root.at("contract").size() != contract::kVersion)
-    refuse(Reason::kVersionUnsupported,
-           fmt::format("{} is for contract {}; this build implements {}", file,
-                       root.at("contract").size(), contract::kVersion),
-           "use the plangate that wrote it");
+  root.require_contract(contract::kVersion, "use the plangate that wrote it");
   Model model{.max_rows = root.at("max_rows").size(1, kMaxPrefillRows),
               .inference = root.at("inference").json()};
   read_description(root, model);
@@ -283,8 +273,7 @@ Model model_from(const Json& json, const std::string& file,
       }
     }
   }
-  if (const auto difference = first_difference(expected, given))
-    refuse(origin.reason, fmt::format("{}: {}", file, *difference), origin.remedy);
+  if (const auto difference = first_difference(expected, given)) origin.reject(*difference);
   return model;
 }
 

@@ -1,6 +1,4 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "gates/cli/experiment.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -18,6 +16,7 @@
 #include "engine/base/inputs.h"
 #include "engine/base/output.h"
 #include "engine/base/progress.h"
+#include "gates/cli/commands.h"
 #include "gates/experiments/graph/extract.h"
 #include "gates/experiments/llm/texts.h"
 #include "gates/experiments/runner.h"
@@ -88,7 +87,7 @@ Scheme first_scheme(const Options& options, std::span<const Stage> steps, bool l
 
 int create(const Options& options, const Services& services) {
   if (options.steps) static_cast<void>(parse_steps(*options.steps));
-  if (is_present(options.path) && (!is_folder(options.path) || !list_folder(options.path).empty()))
+  if (is_occupied(options.path))
     refuse(Reason::kOutputExists,
            fmt::format("{} exists, and is not an empty folder", options.path.string()),
            "give a new folder, or edit the run.yaml that is there");

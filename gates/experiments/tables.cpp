@@ -13,13 +13,17 @@
 namespace plangate::experiments {
 namespace {
 
+// "inf" and "undefined" for what JSON cannot hold.
+std::string show_figure(const Field& object, std::string_view key) {
+  const double value = figure_in(object, key);
+  return std::isnan(value) ? "undefined" : fmt::format("{:.5g}", value);
+}
+
 std::string plain(const Json& value) {
   if (const auto* text = value.get<std::string>()) return *text;
   const auto* list = value.get<Json::Array>();
   if (list == nullptr) return value.dump_compact();
-  std::vector<std::string> items;
-  for (const Json& item : *list) items.push_back(plain(item));
-  return "[" + join(items) + "]";
+  return "[" + join(collect(*list, plain)) + "]";
 }
 
 Table checkpoints_table(const Field& report) {
@@ -34,8 +38,7 @@ Table checkpoints_table(const Field& report) {
 Table rewrites_table(const Field& report) {
   Table table{"Rewrites", {{"rewrite", "places", "SNR (dB)", "result"}}};
   for (const Field& checkpoint : report.at("checkpoints").items()) {
-    const auto rewrites = checkpoint.find("rewrites");
-    for (const Field& each : rewrites ? rewrites->items() : std::vector<Field>())
+    for (const Field& each : checkpoint.items_in("rewrites"))
       table.rows.push_back(
           {each.at("name").string(), std::to_string(each.at("places").size()),
            each.find("snr") || each.find("snr_is") ? show_figure(each, "snr") : "-",
@@ -97,11 +100,6 @@ Table profile_table(const Field& report) {
 }
 
 }  // namespace
-
-std::string show_figure(const Field& object, std::string_view key) {
-  const double value = figure_in(object, key);
-  return std::isnan(value) ? "undefined" : fmt::format("{:.5g}", value);
-}
 
 Table settings_table(const Field& settings) {
   Table table{"Settings", {{"setting", "value", "from"}}};

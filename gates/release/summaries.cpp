@@ -19,6 +19,12 @@
 namespace plangate::gates {
 namespace {
 
+std::string shown_status(const Standing& standing) {
+  return standing.waiver                         ? "waived"
+         : standing.status == "within_tolerance" ? "within tolerance"
+                                                 : standing.status;
+}
+
 std::string remark_of(const Standing& each) {
   if (!each.waiver) return each.remark;
   return fmt::format("{}: {}. Waived until {}: {}", each.status, each.remark,
@@ -75,12 +81,6 @@ std::string failures_text(const Field& result) {
 
 }  // namespace
 
-std::string shown_status(const Standing& standing) {
-  return standing.waiver                         ? "waived"
-         : standing.status == "within_tolerance" ? "within tolerance"
-                                                 : standing.status;
-}
-
 Rows matrix_rows(const Field& report) {
   const std::vector<Standing> all = standings(report);
   std::vector<std::string> heading{"model", "target", "really", "basis", "budget", "cases"};
@@ -114,8 +114,7 @@ Rows exception_rows(const Field& report) {
       rows.push_back({each.model, each.target, each.gate, shown_status(each), remark_of(each)});
   }
   for (const Field& subject : report.at("subjects").items()) {
-    std::vector<std::string> gates;
-    for (const Field& gate : subject.at("not_covered").items()) gates.push_back(gate.string());
+    const auto gates = collect(subject.at("not_covered").items(), &Field::string);
     if (!gates.empty())
       rows.push_back(
           {subject.at("model").string(), subject.at("target").string(), join(gates), "not run",

@@ -81,9 +81,7 @@ struct Session::Extra {
   void require_fit(const Path& path, std::span<const Port> own, const Component& other,
                    std::span<const Port> edges) const {
     const auto shapes = [](const Component& of, std::span<const Port> ports) {
-      std::vector<std::string> list;
-      for (const Port& port : ports) list.push_back(show(of.shape(port)));
-      return join(list, " and ");
+      return join(collect(ports, [&](const Port& port) { return show(of.shape(port)); }), " and ");
     };
     if (shapes(component, own) != shapes(other, edges))
       refuse(Reason::kInferenceInvalid,
@@ -317,6 +315,13 @@ std::vector<Delivered> Session::run(std::span<const Floats> inputs) {
 }
 
 std::vector<Floats> spans_of(const Tensors& tensors) { return {tensors.begin(), tensors.end()}; }
+
+Tensors copy_of(std::span<const Delivered> outputs) {
+  Tensors copies;
+  for (const Delivered& tensor : outputs)
+    copies.emplace_back(floats_in(tensor).begin(), floats_in(tensor).end());
+  return copies;
+}
 
 Floats floats_in(const Delivered& tensor) {
   return {reinterpret_cast<const float*>(tensor.bytes.data()), tensor.bytes.size() / sizeof(float)};

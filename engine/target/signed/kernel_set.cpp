@@ -61,11 +61,7 @@ Manifest manifest_from(const Json& json, const Path& path) {
   const Field root(json, origin);
   root.format_version(kManifestFormat, kManifestVersion);
   root.allow_only({"format", "version", "contract", "target", "files"});
-  if (const std::size_t version = root.at("contract").size(); version != contract::kVersion)
-    refuse(Reason::kVersionUnsupported,
-           fmt::format("{} is for contract {}; this build implements contract {}", origin.file,
-                       version, contract::kVersion),
-           "use the plangate that those kernels were built for");
+  root.require_contract(contract::kVersion, "use the plangate that those kernels were built for");
   Manifest manifest{root.string_or("target", "")};
   for (const Field& file : root.at("files").items()) {
     file.allow_only({"file", "sha256", "serves"});
@@ -75,10 +71,8 @@ Manifest manifest_from(const Json& json, const Path& path) {
         std::ranges::count(manifest.files, name, &Manifest::File::name) != 0)
       file.at("file").reject("the name of a file in this folder, listed once");
     manifest.files.push_back({name, file.string_or("sha256", "")});
-    if (const auto serves = file.find("serves")) {
-      for (const Field& entry : serves->items())
-        manifest.entries.push_back(entry_from(entry, name));
-    }
+    for (const Field& entry : file.items_in("serves"))
+      manifest.entries.push_back(entry_from(entry, name));
   }
   if (manifest.files.empty()) root.at("files").reject("a list of at least one file");
   return manifest;
