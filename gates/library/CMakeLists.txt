@@ -10,7 +10,10 @@ target_include_directories(plangate_api INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/engine/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(plangate_api PRIVATE plangate_gates)
 target_link_options(plangate_api PRIVATE LINKER:--exclude-libs,ALL)
-add_dependencies(plangate_api plangate)
+# The library starts the programs. Its unit tests do not, and those are slow to build with sanitizers.
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  add_dependencies(plangate_api plangate)
+endif()
 add_dependencies(product plangate_api)
 
 if(PLANGATE_TESTS)
