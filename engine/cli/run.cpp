@@ -9,6 +9,8 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/base/output.h"
@@ -17,6 +19,7 @@
 #include "engine/cli/commands.h"
 #include "engine/cli/prompt_options.h"
 #include "engine/draft/draft_loop.h"
+#include "engine/text/sampling_defaults.h"
 
 namespace plangate {
 namespace {
@@ -25,6 +28,8 @@ struct RunOptions : PromptOptions {
   std::optional<std::vector<Token>> ids;
   std::optional<std::size_t> count;
   Sampling sampling;
+  double repetition_penalty = 1;
+  bool model_sampling = false;
   bool ignore_eos = false;
   std::optional<Path> logits;
 };
@@ -53,7 +58,29 @@ std::vector<Token> decode(const Runner& runner, const Plan& plan, std::span<cons
   return ids;
 }
 
-int run(const RunOptions& options, const Services& services) {
+// A flag that was given overrides the model's default.
+GenerateOptions sampling_of(const RunOptions& options, const std::vector<std::string>& given,
+                            Json::Object defaults) {
+  GenerateOptions settings{.sampling = options.sampling,
+                           .repetition_penalty = options.repetition_penalty};
+  settings.sampling.seed = options.seed;
+  if (!options.model_sampling) return settings;
+  Json merged(std::move(defaults));
+  const auto override = [&](std::string_view flag, std::string_view key, const Json& value) {
+    if (std::ranges::count(given, flag) != 0) merged[key] = value;
+  };
+  override("--temperature", "do_sample", true);
+  override("--temperature", "temperature", options.sampling.temperature);
+  override("--top-k", "top_k", options.sampling.top_k);
+  override("--top-p", "top_p", options.sampling.top_p);
+  override("--min-p", "min_p", options.sampling.min_p);
+  override("--repetition-penalty", "repetition_penalty", options.repetition_penalty);
+  apply_sampling_defaults(merged.members(), options.model, settings);
+  return settings;
+}
+
+int run(const RunOptions& options, const std::vector<std::string>& given,
+        const Services& services) {
   options.require_one_prompt("--prompt, --prompt-file and --ids", options.ids.has_value());
   if (options.logits) check_output(*options.logits, formats::kUnmarked);
   ThreadPool pool(options.threads);
@@ -66,8 +93,13 @@ int run(const RunOptions& options, const Services& services) {
       options.count.value_or(std::min(kDefaultTokens, model.context - prompt.size() + 1));
   const Runner runner(options, services, pack, pool, positions_needed(prompt.size(), count));
 
-  GenerateOptions settings{.max_tokens = count, .sampling = options.sampling};
-  settings.sampling.seed = options.seed;
+  const Json::Object defaults = load_sampling_defaults(pack.folder);
+  GenerateOptions settings = sampling_of(options, given, defaults);
+  if (!defaults.empty() && !options.model_sampling && !options.json)
+    notice(fmt::format("the model suggests {}, which --model-sampling applies",
+                       Json(defaults).dump_compact()));
+  settings.max_tokens = count;
+  settings.history = prompt;
   if (!options.ignore_eos) settings.stop_tokens = model.stop_tokens;
   std::optional<OutputFile> logits;
   if (options.logits) {
@@ -84,7 +116,7 @@ int run(const RunOptions& options, const Services& services) {
   std::optional<double> first_token_seconds;
   settings.on_token = [&](Token token) {
     if (!first_token_seconds) first_token_seconds = clock.seconds();
-    if (tokenizer) emit(stream.push(tokenizer->decode(token)));
+    if (tokenizer && !settings.stops_at(token)) emit(stream.push(tokenizer->decode(token)));
   };
   std::optional<DraftCounts> drafts;
   const std::vector<Token> ids = decode(runner, pack.plan, prompt, settings, drafts);
@@ -92,12 +124,15 @@ int run(const RunOptions& options, const Services& services) {
   emit(stream.finish());
   if (logits) logits->commit();
 
-  const bool stopped = !ids.empty() && std::ranges::count(settings.stop_tokens, ids.back()) != 0;
+  const bool stopped = !ids.empty() && settings.stops_at(ids.back());
   Json json = Json::object({{"prompt_ids", Json::array(prompt)},
                             {"ids", Json::array(ids)},
                             {"text", text},
                             {"stop", stopped ? "eos" : "length"},
                             {"target", runner.target_name()}});
+  if (!defaults.empty())
+    json["model_sampling"] =
+        Json::object({{"defaults", defaults}, {"applied", options.model_sampling}});
   if (drafts) json["draft"] = drafts->to_json();
   print(options.json ? json.dump() : (tokenizer ? "" : join(ids, ",")) + "\n");
   if (!options.json && ids.size() > 1) {
@@ -137,11 +172,21 @@ void add_run_command(const Command& program, const Services& services) {
                options->sampling.top_k);
   command.real("--top-p", "Sample among the likeliest tokens that add up to p (default 1)",
                options->sampling.top_p, 0, 1);
+  command.real("--min-p",
+               "Sample among the tokens at least p times as likely as the best (default 0)",
+               options->sampling.min_p, 0, 1);
+  command.real("--repetition-penalty",
+               "Lower the logits of tokens already seen by this factor (default 1)",
+               options->repetition_penalty, 0.01, 100);
+  command.flag("--model-sampling",
+               "Apply the model's own sampling defaults, where no flag is given",
+               options->model_sampling);
   command.flag("--ignore-eos", "Go on past a stop token", options->ignore_eos);
   command.text("--logits", "FILE", "Write raw float32 logits, a row for each prompt position",
                options->logits);
 
-  command.on_run([options, &services] { return run(*options, services); });
+  command.on_run(
+      [command, options, &services] { return run(*options, command.given(), services); });
 }
 
 }  // namespace plangate

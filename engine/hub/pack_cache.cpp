@@ -21,6 +21,7 @@
 #include "engine/base/staging.h"
 #include "engine/import/open.h"
 #include "engine/plan/pack.h"
+#include "engine/text/sampling_defaults.h"
 #include "engine/text/tokenizer.h"
 
 namespace plangate {
@@ -43,7 +44,7 @@ std::string folder_name(const SourceRef& source, const Recipe& recipe) {
 // each time, so it has only what shows that it has been written to.
 Json contents_of(const Path& folder) {
   Json hashes = Json::object();
-  for (const std::string_view name : {kConfigFile, kPlanFile, kTokenizerFile})
+  for (const std::string_view name : {kConfigFile, kPlanFile, kTokenizerFile, kSamplingFile})
     hashes[name] = to_hex(hash_bytes(peek_file(folder / name).bytes()));
   struct stat status {};
   stat((folder / kContainerFile).c_str(), &status);

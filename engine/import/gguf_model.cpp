@@ -14,6 +14,8 @@
 #include "engine/import/gguf_names.h"
 #include "engine/import/gguf_rotation.h"
 #include "engine/import/pb16i.h"
+#include "engine/import/sampling.h"
+#include "engine/import/stops.h"
 
 namespace plangate {
 namespace {
@@ -129,7 +131,7 @@ class Reader {
     attention.output_gate = family_.output_gate.value;
     if (config_.has(Mixer::kGdn)) read_gdn();
     read_rope();
-    read_stop_tokens();
+    config_.stop_tokens = gguf_stop_tokens(file_, config_.vocabulary);
     validate(config_,
              {file_.origin(), Reason::kConfigInvalid, "download or convert the file again"});
     config_.draft_head = family_.has_draft_head() && draft_blocks != 0;
@@ -169,15 +171,6 @@ class Reader {
     rope_.beta_slow = number("rope.scaling.yarn_beta_slow", rope_.beta_slow);
     const double gain = rope_.scaling == RopeScaling::kYarn ? yarn_gain(rope_.factor) : 1;
     config_.attention.rope_gain = static_cast<float>(gain * number("rope.scaling.attn_factor", 1));
-  }
-
-  void read_stop_tokens() {
-    for (const std::string_view name : {"eos", "eot", "eom"}) {
-      const std::size_t id =
-          file_.size(fmt::format("tokenizer.ggml.{}_token_id", name), config_.vocabulary);
-      if (id < config_.vocabulary && std::ranges::count(config_.stop_tokens, id) == 0)
-        config_.stop_tokens.push_back(id);
-    }
   }
 
   SourceTensor frequencies(const TensorSpec& spec) {
@@ -234,6 +227,7 @@ Source read_gguf_model(const Path& path, const SourceOptions& options) {
   TensorFiles tensors = file->tensors();
   if (!options.pb16i.empty()) use_pb16i_side_files(options.pb16i, tensors);
   Source source = Reader(*file, tensors).read();
+  source.sampling = gguf_sampling_defaults(*file);
   source.tokenizer = [file] { return read_gguf_tokenizer(*file); };
   return source;
 }

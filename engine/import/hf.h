@@ -4,8 +4,6 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "engine/import/families/table.h"
@@ -26,24 +24,12 @@ struct HfConfig {
 [[nodiscard]] TensorFiles read_hf_tensors(const Path& folder);
 // The shard files that an index names. Refuses a name that leads out of its folder.
 [[nodiscard]] std::vector<std::string> shards_of(const Path& index);
-// From tokenizer.json, or else SentencePiece's tokenizer.model. Nothing if there is neither.
+// As transformers' AutoTokenizer reads the folder. Nothing if it has no vocabulary.
 [[nodiscard]] std::optional<TokenizerSpec> read_hf_tokenizer(const Path& folder);
-[[nodiscard]] TokenizerSpec read_sentencepiece(const Path& file);
 
 [[nodiscard]] Source read_hf_model(const Path& folder);
 // Sets the source's draft head from the files' mtp tensors. A refusal leaves the source as it was.
 // Requires a family that has one.
 void read_hf_draft_head(const TensorFiles& files, Source& source);
-
-inline constexpr std::string_view kGpt2Split =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
-// Fills spec.merges from pairs of pieces as a file writes them. Refuses a piece that is not among
-// `ids`.
-void add_merge(TokenizerSpec& spec, const std::unordered_map<std::string_view, Token>& ids,
-               std::string_view left, std::string_view right, std::string_view origin);
-// The same, for "left right".
-void add_merge(TokenizerSpec& spec, const std::unordered_map<std::string_view, Token>& ids,
-               std::string_view both, std::string_view origin);
 
 }  // namespace plangate

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/import/hf.h"
+#include "engine/import/stops.h"
 
 namespace plangate {
 namespace {
@@ -158,16 +159,6 @@ void read_rope(const Field& text, HfConfig& config) {
   }
 }
 
-void add_stop_tokens(const Field& settings, ModelConfig& model) {
-  const auto eos = settings.find("eos_token_id");
-  if (!eos) return;
-  for (const Field& item :
-       eos->json().get<Json::Array>() != nullptr ? eos->items() : std::vector{*eos}) {
-    const std::int64_t id = item.integer(-1, kMaxVocabulary);
-    if (id >= 0 && std::ranges::count(model.stop_tokens, id) == 0) model.stop_tokens.push_back(id);
-  }
-}
-
 }  // namespace
 
 HfConfig read_hf_config(const Path& folder) {
@@ -217,12 +208,7 @@ HfConfig read_hf_config(const Path& folder) {
                  .conv_taps = text.size_or("linear_conv_kernel_dim", 4)};
   }
 
-  add_stop_tokens(text, model);
-  if (const Path generation = folder / "generation_config.json"; is_present(generation)) {
-    const Json settings = read_json(generation);
-    const JsonOrigin blame{generation.string(), Reason::kConfigInvalid, "mend or remove that file"};
-    add_stop_tokens(Field(settings, blame), model);
-  }
+  model.stop_tokens = hf_stop_tokens(folder, root);
   validate(model, origin);
   return config;
 }

@@ -1,203 +1,272 @@
 // SPDX-License-Identifier: Apache-2.0
-// Reads the `tokenizers` library's tokenizer.json. A step that is not reproduced exactly is
-// refused.
+// Puts a folder's tokenizer together as transformers does: a class, a vocabulary and added tokens.
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstddef>
+#include <limits>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "engine/base/progress.h"
+#include "engine/base/text_file.h"
 #include "engine/import/hf.h"
+#include "engine/import/tokenizer_settings.h"
+#include "engine/import/vocabulary.h"
 
 namespace plangate {
 namespace {
 
-using Ids = std::unordered_map<std::string_view, Token>;
-
-[[noreturn]] void refuse_step(const Field& step, std::string_view stage) {
-  refuse(Reason::kFeatureUnsupported,
-         fmt::format("{}: the {} {} is not supported", step.file(), stage,
-                     step.json().dump_compact().substr(0, 120)),
-         "tokenize with another tool, and give --ids");
+bool is_byte_level(TokenizerClass kind) {
+  return kind == TokenizerClass::kGpt2 || kind == TokenizerClass::kGptNeoX ||
+         kind == TokenizerClass::kQwen2 || kind == TokenizerClass::kQwen35;
 }
 
-// A stage's steps in order, with sequences flattened.
-std::vector<Field> steps_of(const std::optional<Field>& stage, std::string_view list) {
-  if (!stage) return {};
-  if (stage->at("type").string() != "Sequence") return {*stage};
-  std::vector<Field> steps;
-  for (const Field& item : stage->at(list).items())
-    std::ranges::copy(steps_of(item, list), std::back_inserter(steps));
-  return steps;
-}
-
-void read_normalizer(const Field& step, TokenizerSpec& spec) {
-  const std::string& type = step.at("type").string();
-  if (type == "NFC") {
-    spec.nfc = true;
-  } else if (type == "Prepend" && step.at("prepend").string() == kSpaceMark) {
-    spec.space_prefix = SpacePrefix::kEveryRun;
-    spec.prefix_even_after_space = true;
-  } else if (type != "Replace" || step.at("pattern").string_or("String", "") != " " ||
-             step.at("content").string() != kSpaceMark) {
-    refuse_step(step, "normalizer");
+// The tokens that a class has where the files name none.
+Json usual_tokens(TokenizerClass kind) {
+  const char* const end = "<|endoftext|>";
+  switch (kind) {
+    case TokenizerClass::kAsWritten:
+      break;
+    case TokenizerClass::kLlama:
+      return Json::object({{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}});
+    case TokenizerClass::kCodeLlama:
+      return Json::object({{"bos_token", "<s>"},
+                           {"eos_token", "</s>"},
+                           {"unk_token", "<unk>"},
+                           {"prefix_token", "▁<PRE>"},
+                           {"middle_token", "▁<MID>"},
+                           {"suffix_token", "▁<SUF>"},
+                           {"eot_token", "▁<EOT>"},
+                           {"fill_token", "<FILL_ME>"}});
+    case TokenizerClass::kGemma:
+      return Json::object({{"bos_token", "<bos>"},
+                           {"eos_token", "<eos>"},
+                           {"unk_token", "<unk>"},
+                           {"pad_token", "<pad>"},
+                           {"mask_token", "<mask>"}});
+    case TokenizerClass::kGpt2:
+      return Json::object({{"bos_token", end}, {"eos_token", end}, {"unk_token", end}});
+    case TokenizerClass::kGptNeoX:
+      return Json::object({{"bos_token", end},
+                           {"eos_token", end},
+                           {"unk_token", end},
+                           {"pad_token", "<|padding|>"}});
+    case TokenizerClass::kQwen2:
+    case TokenizerClass::kQwen35:
+      return Json::object({{"eos_token", end}, {"unk_token", end}, {"pad_token", end}});
   }
+  return Json::object();
 }
 
-void read_pre_tokenizer(const Field& step, TokenizerSpec& spec) {
-  const std::string& type = step.at("type").string();
-  if (spec.alphabet == Alphabet::kBytes) refuse_step(step, "pre-tokenizer after ByteLevel,");
-  if (type == "ByteLevel" && (spec.splits.empty() || !step.boolean_or("add_prefix_space", false))) {
-    spec.alphabet = Alphabet::kBytes;
-    if (step.boolean_or("add_prefix_space", false)) spec.space_prefix = SpacePrefix::kEveryRun;
-    if (step.boolean_or("use_regex", true)) spec.splits.emplace_back(kGpt2Split);
-  } else if (type == "Split" && step.at("pattern").find("Regex") &&
-             step.at("behavior").string() == "Isolated") {
-    spec.splits.push_back(step.at("pattern").at("Regex").string());
-  } else if (type == "Digits") {
-    spec.splits.emplace_back(step.boolean_or("individual_digits", false) ? R"(\p{N})"
-                                                                         : R"(\p{N}+)");
-  } else if (type == "Metaspace" && spec.splits.empty() &&
-             step.at("replacement").string() == kSpaceMark) {
-    const std::string scheme = step.string_or(
-        "prepend_scheme", step.boolean_or("add_prefix_space", true) ? "always" : "never");
-    if (scheme != "never")
-      spec.space_prefix = scheme == "first" ? SpacePrefix::kFirstRun : SpacePrefix::kEveryRun;
-    if (step.boolean_or("split", true))
-      spec.splits.push_back(fmt::format("{0}[^{0}]*", kSpaceMark));
-  } else {
-    refuse_step(step, "pre-tokenizer");
+// Requires a class that has steps of its own.
+TokenizerSpec steps_of_class(TokenizerClass kind, const Field& settings) {
+  const bool prefix = settings.boolean_or("add_prefix_space", !is_byte_level(kind));
+  if (is_byte_level(kind)) {
+    const bool qwen = kind == TokenizerClass::kQwen2 || kind == TokenizerClass::kQwen35;
+    const SpacePrefix where = qwen ? SpacePrefix::kEveryWord : SpacePrefix::kEveryRun;
+    return {.splits = {{std::string(kind == TokenizerClass::kQwen2 ? kQwen2Split
+                                    : qwen                         ? kQwen35Split
+                                                                   : kGpt2Split)}},
+            .nfc = kind != TokenizerClass::kGpt2,
+            .space_prefix = prefix ? where : SpacePrefix::kNone};
   }
-}
-
-void read_post_processor(const Field& step, TokenizerSpec& spec) {
-  const std::string& type = step.at("type").string();
-  if (type == "ByteLevel") return;
-  if (type != "TemplateProcessing") refuse_step(step, "post-processor");
-  std::vector<Token>* side = &spec.before;
-  for (const Field& part : step.at("single").items()) {
-    const auto special = part.find("SpecialToken");
-    if (!special) {
-      side = &spec.after;
-      continue;
-    }
-    for (const Field& id :
-         step.at("special_tokens").at(special->at("id").string()).at("ids").items())
-      side->push_back(id.size(0, spec.pieces.size() - 1));
+  TokenizerSpec spec{.alphabet = Alphabet::kCharacters,
+                     .strays = Strays{.as_bytes = true, .fused = true}};
+  if (kind == TokenizerClass::kGemma) {
+    spec.space_marking = SpaceMarking::kInNormalizing;
+  } else if (prefix) {
+    const bool legacy = kind == TokenizerClass::kLlama && settings.boolean_or("legacy", false);
+    spec.space_prefix = legacy ? SpacePrefix::kEveryRun : SpacePrefix::kFirstRun;
   }
-}
-
-void set_piece(TokenizerSpec& spec, std::size_t id, std::string piece) {
-  if (id >= spec.pieces.size()) spec.pieces.resize(id + 1);
-  spec.pieces[id] = std::move(piece);
-}
-
-void read_model(const Field& model, TokenizerSpec& spec) {
-  const bool plain = model.string_or("continuing_subword_prefix", "").empty() &&
-                     model.string_or("end_of_word_suffix", "").empty() &&
-                     model.number_or("dropout", 0) == 0;
-  if (model.string_or("type", "BPE") != "BPE" || !plain) refuse_step(model, "model");
-  Ids ids;
-  for (const auto& [piece, field] : model.at("vocab").members()) {
-    const std::size_t id = field.size(0, kMaxVocabulary - 1);
-    ids.emplace(piece, id);
-    set_piece(spec, id,
-              spec.alphabet == Alphabet::kBytes ? from_printable(piece) : std::string(piece));
-  }
-  if (ids.empty()) model.at("vocab").reject("a vocabulary");
-  for (const Field& merge : model.at("merges").items()) {
-    if (merge.json().get<std::string>() != nullptr) {
-      add_merge(spec, ids, merge.string(), model.file());
-    } else {
-      const std::vector<Field> pair = merge.items();
-      if (pair.size() != 2) merge.reject("a pair");
-      add_merge(spec, ids, pair[0].string(), pair[1].string(), model.file());
-    }
-  }
-  spec.whole_words = model.boolean_or("ignore_merges", false);
-  if (const auto unknown = ids.find(model.string_or("unk_token", "")); unknown != ids.end())
-    spec.unknown = unknown->second;
-}
-
-void add_token(TokenizerSpec& spec, std::size_t id, const Field& token) {
-  if (token.boolean_or("single_word", false)) refuse_step(token, "added token");
-  if (std::ranges::count(spec.added, id, &AddedToken::id) != 0) return;
-  set_piece(spec, id, token.at("content").string());
-  spec.added.push_back({static_cast<Token>(id), token.boolean_or("special", false),
-                        token.boolean_or("lstrip", false), token.boolean_or("rstrip", false)});
-}
-
-TokenizerSpec read_tokenizer_json(const Path& path) {
-  const Json json = read_json(path);
-  const JsonOrigin origin{path.string(), Reason::kTokenizerInvalid, "get tokenizer.json again"};
-  const Field root(json, origin);
-  TokenizerSpec spec{.alphabet = Alphabet::kCharacters};
-  for (const Field& step : steps_of(root.find("normalizer"), "normalizers"))
-    read_normalizer(step, spec);
-  for (const Field& step : steps_of(root.find("pre_tokenizer"), "pretokenizers"))
-    read_pre_tokenizer(step, spec);
-  read_model(root.at("model"), spec);
-  if (const auto added = root.find("added_tokens")) {
-    for (const Field& token : added->items())
-      add_token(spec, token.at("id").size(0, kMaxVocabulary - 1), token);
-  }
-  for (const Field& step : steps_of(root.find("post_processor"), "processors"))
-    read_post_processor(step, spec);
   return spec;
 }
 
-// transformers adds these tokens to the ones in the tokenizer's own file.
-void apply_tokenizer_config(const Path& path, bool sentencepiece, TokenizerSpec& spec) {
-  const Json json = read_json(path);
-  const JsonOrigin origin{path.string(), Reason::kTokenizerInvalid, "mend or remove that file"};
-  const Field root(json, origin);
-  if (sentencepiece && !root.boolean_or("add_bos_token", true)) spec.before.clear();
-  const auto added = root.find("added_tokens_decoder");
-  if (!added) return;
-  for (const auto& [key, token] : added->members()) {
-    std::size_t id = kMaxVocabulary;
-    std::from_chars(key.data(), key.data() + key.size(), id);
-    if (id >= kMaxVocabulary) token.reject("keyed by a token id");
-    add_token(spec, id, token);
+class FolderTokenizer {
+ public:
+  explicit FolderTokenizer(const Path& folder)
+      : folder_(folder),
+        json_(folder / "tokenizer.json"),
+        settings_(folder / "tokenizer_config.json"),
+        config_(folder / "config.json"),
+        kind_(tokenizer_class_of(settings_.root(), config_.root())),
+        vocabulary_(spec_, folder.string()) {}
+
+  TokenizerSpec read() && {
+    if (json_.exists() && kind_ != TokenizerClass::kAsWritten &&
+        has_byte_level_step(json_.root()) != is_byte_level(kind_)) {
+      // DeepSeek's models are like this, and transformers excepts them by name.
+      notice(fmt::format(
+          "warning: {} cannot use the vocabulary of {}, so that file's own steps are used",
+          name_of(kind_), json_.root().file()));
+      kind_ = TokenizerClass::kAsWritten;
+    }
+    if (kind_ != TokenizerClass::kAsWritten) spec_ = steps_of_class(kind_, settings_.root());
+    listed_ = listed_tokens(folder_, settings_.root(), json_.root(), usual_tokens(kind_));
+    if (json_.exists()) {
+      read_tokenizer_json();
+    } else if (is_byte_level(kind_) && is_present(folder_ / "vocab.json")) {
+      read_vocab_and_merges();
+    } else if (!is_byte_level(kind_) && is_present(folder_ / "tokenizer.model")) {
+      read_sentencepiece_pieces();
+    } else {
+      refuse(
+          Reason::kFeatureUnsupported,
+          fmt::format("{} has no vocabulary that its class, {}, reads", folder_.string(),
+                      name_of(kind_)),
+          "put tokenizer.json there, or name the right tokenizer_class in tokenizer_config.json");
+    }
+    review_tokenizer_settings(settings_.root(), config_.root(), spec_.pieces.size());
+    if (const WrittenToken* unknown = listed_.in_role("unk_token");
+        unknown != nullptr &&
+        (kind_ == TokenizerClass::kGemma || kind_ == TokenizerClass::kCodeLlama))
+      spec_.unknown = vocabulary_.id_of(unknown->content);
+    add_listed_tokens();
+    add_ends();
+    if (!spec_.scores.empty())
+      spec_.scores.resize(spec_.pieces.size(), std::numeric_limits<float>::lowest());
+    spec_.overlaps = Overlaps::kLeftmostOfAll;
+    spec_.find_special = !settings_.root().boolean_or("split_special_tokens", false);
+    return std::move(spec_);
   }
+
+ private:
+  void read_tokenizer_json() {
+    const Field root = json_.root();
+    if (kind_ == TokenizerClass::kAsWritten) read_text_steps(root, spec_);
+    read_pieces_and_merges(root.at("model"), vocabulary_);
+    if (kind_ != TokenizerClass::kAsWritten) return;
+    read_model_options(root.at("model"), vocabulary_, spec_);
+    if (const auto added = root.find("added_tokens")) {
+      for (const Field& token : added->items())
+        vocabulary_.add_token(written_token(token), token.at("id").size());
+    }
+  }
+
+  void read_vocab_and_merges() {
+    const TokenizerFile pieces(folder_ / "vocab.json");
+    vocabulary_.add_pieces(pieces.root());
+    if (!is_present(folder_ / "merges.txt"))
+      refuse(Reason::kFeatureUnsupported, folder_.string() + " has vocab.json, but no merges.txt",
+             "get that file too");
+    std::istringstream lines(read_text(folder_ / "merges.txt"));
+    for (std::string line; std::getline(lines, line);) {
+      if (line.ends_with('\r')) line.pop_back();
+      if (!line.empty() && !line.starts_with("#version")) vocabulary_.add_merge(line);
+    }
+  }
+
+  // transformers makes merges from the pieces' order. The scores are kept for export.
+  void read_sentencepiece_pieces() {
+    SentencePieceModel model = read_sentencepiece(folder_ / "tokenizer.model");
+    if (kind_ == TokenizerClass::kAsWritten) take_steps_and_roles(model);
+    for (std::size_t id = 0; id < model.spec.pieces.size(); ++id)
+      vocabulary_.add_piece(model.spec.pieces[id], id);
+    vocabulary_.add_every_merge();
+    if (!spec_.merges.empty()) spec_.scores = std::move(model.spec.scores);
+    if (listed_.extra_is_final) return;
+    listed_.extra.clear();
+    for (const AddedToken& token : model.spec.added) {
+      if (token.id != model.spec.unknown)
+        listed_.extra.push_back({.content = model.spec.pieces[token.id],
+                                 .special = token.special,
+                                 .normalized = false});
+    }
+  }
+
+  // With no class, a listed token takes the place of the piece that has its id.
+  void take_steps_and_roles(SentencePieceModel& model) {
+    std::vector<std::string>& pieces = model.spec.pieces;
+    spec_ = {.alphabet = Alphabet::kCharacters,
+             .unknown = model.spec.unknown,
+             .space_marking = SpaceMarking::kInNormalizing,
+             .strays = Strays{.as_bytes = model.byte_fallback, .fused = true}};
+    Json usual = Json::object();
+    if (!model.spec.before.empty()) usual["bos_token"] = pieces[model.spec.before.front()];
+    if (model.eos) usual["eos_token"] = pieces[*model.eos];
+    if (model.spec.unknown) usual["unk_token"] = pieces[*model.spec.unknown];
+    listed_ = listed_tokens(folder_, settings_.root(), json_.root(), usual);
+    for (const auto& [id, token] : listed_.numbered) {
+      if (id < pieces.size() && std::ranges::count(pieces, token.content) == 0)
+        pieces[id] = token.content;
+    }
+  }
+
+  void add_listed_tokens() {
+    const auto add = [&](WrittenToken token, std::optional<std::size_t> id) {
+      token.special = token.special || std::ranges::any_of(listed_.roles, [&](const auto& role) {
+                        return role.second && role.second->content == token.content;
+                      });
+      vocabulary_.add_token(token, id);
+    };
+    for (const auto& [id, token] : listed_.numbered) add(token, id);
+    std::vector<WrittenToken> special;
+    for (const auto& [role, token] : listed_.roles) {
+      if (token) special.push_back(*token);
+    }
+    special.insert(special.end(), listed_.extra.begin(), listed_.extra.end());
+    // A listed token keeps its properties. Of others with the same text, the last gives them.
+    std::vector<WrittenToken> unlisted;
+    for (const WrittenToken& token : special) {
+      if (!vocabulary_.is_added(token.content) && std::ranges::count(unlisted, token) == 0)
+        unlisted.push_back(token);
+    }
+    for (const WrittenToken& token : unlisted) add(token, std::nullopt);
+    if (kind_ != TokenizerClass::kQwen2) return;
+    for (const WrittenToken& token : special)
+      vocabulary_.add_token({.content = token.content, .special = true});
+  }
+
+  // Beside tokenizer.json, add_bos_token and add_eos_token count for nothing.
+  void add_ends() {
+    if (json_.exists() && kind_ != TokenizerClass::kGptNeoX && kind_ != TokenizerClass::kCodeLlama)
+      return read_post_processor(json_.root(), spec_);
+    const auto end = [&](std::string_view role, bool usual) {
+      const WrittenToken* token = listed_.in_role(role);
+      const bool wanted =
+          json_.exists() ? usual : settings_.root().boolean_or(fmt::format("add_{}", role), usual);
+      const auto id = token != nullptr && wanted ? vocabulary_.id_of(token->content) : std::nullopt;
+      return id ? std::vector{*id} : std::vector<Token>();
+    };
+    spec_.before = end("bos_token", kind_ == TokenizerClass::kCodeLlama);
+    spec_.after = end("eos_token", false);
+  }
+
+  Path folder_;
+  TokenizerFile json_;
+  TokenizerFile settings_;
+  TokenizerFile config_;
+  TokenizerClass kind_;
+  TokenizerSpec spec_;
+  Vocabulary vocabulary_;
+  ListedTokens listed_;
+};
+
+TokenizerSpec read_sentencepiece_alone(const Path& file) {
+  SentencePieceModel model = read_sentencepiece(file);
+  if (model.trims_spaces)
+    refuse(Reason::kFeatureUnsupported,
+           file.string() + " sets remove_extra_whitespaces, which is not supported",
+           "put the model's tokenizer_config.json beside it, or tokenize with another tool and "
+           "give --ids");
+  return std::move(model.spec);
 }
 
 }  // namespace
 
-void add_merge(TokenizerSpec& spec, const Ids& ids, std::string_view left, std::string_view right,
-               std::string_view origin) {
-  const auto first = ids.find(left);
-  const auto second = ids.find(right);
-  if (first == ids.end() || second == ids.end()) {
-    refuse(Reason::kTokenizerInvalid,
-           fmt::format("{}: merge {} joins \"{}\" and \"{}\", which are not both in the vocabulary",
-                       origin, spec.merges.size(), left, right),
-           "get the file again");
-  }
-  spec.merges.push_back({first->second, second->second});
-}
-
-void add_merge(TokenizerSpec& spec, const Ids& ids, std::string_view both,
-               std::string_view origin) {
-  const std::size_t space = both.find(' ', 1);
-  add_merge(spec, ids, both.substr(0, space),
-            space == std::string_view::npos ? "" : both.substr(space + 1), origin);
-}
-
 std::optional<TokenizerSpec> read_hf_tokenizer(const Path& folder) {
-  const bool sentencepiece = !is_present(folder / "tokenizer.json");
-  if (sentencepiece && !is_present(folder / "tokenizer.model")) return std::nullopt;
-  TokenizerSpec spec = sentencepiece ? read_sentencepiece(folder / "tokenizer.model")
-                                     : read_tokenizer_json(folder / "tokenizer.json");
-  if (is_present(folder / "tokenizer_config.json"))
-    apply_tokenizer_config(folder / "tokenizer_config.json", sentencepiece, spec);
-  return spec;
+  const auto has = [&](std::string_view name) { return is_present(folder / name); };
+  if (std::ranges::none_of(names("tokenizer.json", "tokenizer.model", "vocab.json"), has))
+    return std::nullopt;
+  if (std::ranges::none_of(names("tokenizer.json", "vocab.json", "tokenizer_config.json",
+                                 "added_tokens.json", "special_tokens_map.json"),
+                           has))
+    return read_sentencepiece_alone(folder / "tokenizer.model");
+  return FolderTokenizer(folder).read();
 }
 
 }  // namespace plangate

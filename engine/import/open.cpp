@@ -25,8 +25,10 @@
 #include "engine/import/hf.h"
 #include "engine/import/pb16i.h"
 #include "engine/import/q4nx.h"
+#include "engine/import/sampling.h"
 #include "engine/plan/pack.h"
 #include "engine/plan/tensor_table.h"
+#include "engine/text/sampling_defaults.h"
 
 namespace plangate {
 namespace {
@@ -130,9 +132,11 @@ Source read_model(const Path& path, const SourceOptions& options) {
   if (!options.pb16i.empty())
     refuse(Reason::kUsage, "pb16i side files belong to a GGUF file, and MODEL is a folder",
            "give the GGUF file that they were made from");
-  return is_pack(root)      ? read_pack(root)
-         : means_q4nx(root) ? read_q4nx_model(root, options)
-                            : read_hf_model(root);
+  Source source = is_pack(root)      ? read_pack(root)
+                  : means_q4nx(root) ? read_q4nx_model(root, options)
+                                     : read_hf_model(root);
+  source.sampling = is_pack(root) ? load_sampling_defaults(root) : hf_sampling_defaults(root);
+  return source;
 }
 
 void graft_draft_head(const Path& path, Source& source) {

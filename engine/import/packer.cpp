@@ -17,6 +17,7 @@
 #include "engine/base/progress.h"
 #include "engine/import/tensor_encoder.h"
 #include "engine/plan/pack.h"
+#include "engine/text/sampling_defaults.h"
 #include "engine/text/tokenizer.h"
 
 namespace plangate {
@@ -93,7 +94,7 @@ void check_replaceable(const Path& destination) {
   for (const Path& entry : list_folder(destination)) {
     const std::string name = entry.filename();
     const bool ours = name == kConfigFile || name == kContainerFile || name == kPlanFile ||
-                      name == kTokenizerFile;
+                      name == kTokenizerFile || name == kSamplingFile;
     if (!pack || !ours) refuse_for(fmt::format("holds {}, which packing would remove", name));
   }
   check_output_folder(destination);
@@ -114,6 +115,7 @@ void write_pack(const Source& source, const Recipe& recipe, const PlanEdit& edit
 void write_entries(const Source& source, std::vector<PackEntry> entries, std::string_view recipe,
                    const PlanEdit& edit, const Path& folder, ThreadPool& pool) {
   write_tokenizer(source, folder);
+  write_sampling_defaults(source.sampling, folder);
   std::stable_partition(entries.begin(), entries.end(),
                         [](const PackEntry& entry) { return entry.spec.use != Use::kParameter; });
   std::vector<std::string> tensor_names;

@@ -5,9 +5,12 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
+#include <utility>
 #include <vector>
 
-#include "engine/import/hf.h"
+#include "engine/base/utf8.h"
+#include "engine/import/vocabulary.h"
 
 namespace plangate {
 namespace {
@@ -43,7 +46,7 @@ protozero::data_view view_of(const protozero::pbf_reader& message, std::uint32_t
 
 }  // namespace
 
-TokenizerSpec read_sentencepiece(const Path& file) try {
+SentencePieceModel read_sentencepiece(const Path& file) try {
   const MappedFile mapped(file);
   mapped.refuse_stand_ins();
   const protozero::pbf_reader model(text_of(mapped.bytes()).data(), mapped.bytes().size());
@@ -52,7 +55,8 @@ TokenizerSpec read_sentencepiece(const Path& file) try {
   auto pieces = values_of(model, 1, WireType::length_delimited);
   if (pieces.empty()) refuse_sentencepiece(file);
   const bool bpe = number_of(trainer, 3, 1) == 2;
-  const bool changes_text = !view_of(normalizer, 2).empty() || number_of(normalizer, 4, 1) != 0;
+  const bool changes_text = !view_of(normalizer, 2).empty() || number_of(normalizer, 5, 1) == 0 ||
+                            number_of(trainer, 24, 0) != 0;
   if (!bpe || changes_text) {
     refuse(Reason::kFeatureUnsupported,
            fmt::format("{} is not a BPE model that leaves text as it is, the only kind supported",
@@ -70,14 +74,21 @@ TokenizerSpec read_sentencepiece(const Path& file) try {
     auto scores = values_of(piece, 2, WireType::fixed32);
     spec.pieces.push_back(view_of(piece, 1).to_string());
     spec.scores.push_back(scores.empty() ? 0 : scores.back().get_float());
-    if (!std::isfinite(spec.scores.back())) refuse_sentencepiece(file);
+    if (!std::isfinite(spec.scores.back()) ||
+        valid_utf8_prefix(spec.pieces.back()) != spec.pieces.back().size())
+      refuse_sentencepiece(file);
     if (type == kUnknownPiece) spec.unknown = id;
     if (type == kUnknownPiece || type == kControlPiece || type == kUserPiece)
       spec.added.push_back({id, type != kUserPiece});
   }
   if (const std::uint64_t bos = number_of(trainer, 41, 1); bos < spec.pieces.size())
     spec.before = {static_cast<Token>(bos)};
-  return spec;
+  const std::uint64_t eos = number_of(trainer, 42, 2);
+  const bool has_eos = eos < spec.pieces.size();
+  return {.spec = std::move(spec),
+          .trims_spaces = number_of(normalizer, 4, 1) != 0,
+          .byte_fallback = number_of(trainer, 35, 0) != 0,
+          .eos = has_eos ? std::optional<Token>(eos) : std::nullopt};
 } catch (const protozero::exception&) {
   refuse_sentencepiece(file);
 }

@@ -123,6 +123,7 @@ struct Source {
   std::map<std::string, SourceTensor, std::less<>> tensors;  // Just those of tensor_table.
   std::function<std::optional<TokenizerSpec>()> tokenizer;
   std::vector<std::shared_ptr<const MappedFile>> files;
+  Json::Object sampling;  // The publisher's defaults.
 };
 
 }  // namespace plangate

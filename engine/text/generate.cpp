@@ -29,7 +29,7 @@ Token sample(std::span<const float> logits, const Sampling& sampling, std::size_
       kept.push_back(id);
   }
   if (!std::isfinite(top)) return kept.empty() ? 0 : kept.front();
-  if (sampling.top_k != 0 || sampling.top_p < 1) {
+  if (sampling.top_k != 0 || sampling.top_p < 1 || sampling.min_p > 0) {
     const auto likelier = [&](Token a, Token b) {
       return logits[a] != logits[b] ? logits[a] > logits[b] : a < b;
     };
@@ -45,10 +45,14 @@ Token sample(std::span<const float> logits, const Sampling& sampling, std::size_
   double total = 0;
   for (const Token id : kept)
     cumulative.push_back(total += portable_exp((logits[id] - top) / sampling.temperature));
-  const auto last =
-      std::lower_bound(cumulative.begin(), cumulative.end() - 1, sampling.top_p * total);
+  auto last = std::lower_bound(cumulative.begin(), cumulative.end() - 1, sampling.top_p * total);
+  while (last != cumulative.begin() && *last - last[-1] < sampling.min_p) --last;
   const double draw = Rng(sampling.seed, position).unit() * *last;
   return kept[std::upper_bound(cumulative.begin(), last, draw) - cumulative.begin()];
+}
+
+bool GenerateOptions::stops_at(Token token) const {
+  return std::ranges::count(stop_tokens, token) != 0;
 }
 
 Prediction feed_prompt(Forward& forward, std::span<const Token> prompt,
@@ -65,7 +69,23 @@ Prediction feed_prompt(Forward& forward, std::span<const Token> prompt,
 
 // NaN logits make token 0 the best, and stay in the state, so after a 0 they are worth a look.
 bool TokenChooser::needs_logits_after(Token token) const {
-  return options_.sampling.temperature != 0 || token == 0 || options_.on_logits;
+  return options_.sampling.temperature != 0 || options_.repetition_penalty != 1 || token == 0 ||
+         options_.on_logits;
+}
+
+Token TokenChooser::pick(std::span<const float> logits, Token best, std::size_t position) const {
+  std::vector<float> lowered;
+  if (options_.repetition_penalty != 1) {
+    const auto penalty = static_cast<float>(options_.repetition_penalty);
+    lowered.assign(logits.begin(), logits.end());
+    for (const std::span<const Token> seen : {options_.history, std::span<const Token>(tokens_)}) {
+      for (const Token id : seen)
+        lowered[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+    }
+    logits = lowered;
+    best = static_cast<Token>(std::ranges::max_element(lowered) - lowered.begin());
+  }
+  return options_.sampling.temperature == 0 ? best : sample(logits, options_.sampling, position);
 }
 
 Token TokenChooser::choose(const Prediction& prediction, std::size_t row, std::size_t position) {
@@ -79,8 +99,7 @@ Token TokenChooser::choose(const Prediction& prediction, std::size_t row, std::s
            "`plangate gate` will show that the target is wrong");
   }
   if (options_.on_logits) options_.on_logits(logits);
-  tokens_.push_back(
-      options_.sampling.temperature == 0 ? best : sample(logits, options_.sampling, position));
+  tokens_.push_back(pick(logits, best, position));
   if (options_.on_token) options_.on_token(tokens_.back());
   return tokens_.back();
 }
@@ -88,7 +107,7 @@ Token TokenChooser::choose(const Prediction& prediction, std::size_t row, std::s
 bool TokenChooser::done() const {
   return tokens_.size() == options_.max_tokens ||
          (options_.is_cancelled && options_.is_cancelled()) ||
-         (!tokens_.empty() && std::ranges::count(options_.stop_tokens, tokens_.back()) != 0);
+         (!tokens_.empty() && options_.stops_at(tokens_.back()));
 }
 
 std::vector<Token> generate(Forward& forward, std::span<const Token> prompt,

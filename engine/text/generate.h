@@ -16,6 +16,7 @@ struct Sampling {
   std::size_t top_k = 0;   // 0 keeps all.
   double top_p = 1;
   std::uint64_t seed = 0;
+  double min_p = 0;  // Keeps the tokens that are at least this share as likely as the best.
 };
 
 // Depends only on its arguments: the draw is a function of the seed and the position, so neither
@@ -27,6 +28,9 @@ struct GenerateOptions {
   std::size_t max_tokens = 0;
   Sampling sampling;
   std::span<const Token> stop_tokens;
+  // Lowers the logit of each token that is new or is in `history`, by this factor.
+  double repetition_penalty = 1;
+  std::span<const Token> history;
   // If set, gets the logits of every prompt position, in order, some rows at a time.
   std::function<void(std::span<const float>)> on_prompt_logits;
   std::function<void(Token)> on_token;
@@ -34,6 +38,9 @@ struct GenerateOptions {
   std::function<bool()> is_cancelled;
   // If set, gets the row that each new token is chosen from.
   std::function<void(std::span<const float>)> on_logits;
+
+  // Such a token is among the new ids, and not in their text.
+  [[nodiscard]] bool stops_at(Token token) const;
 };
 
 // The positions that generating needs: the last new token is never fed.
@@ -59,6 +66,8 @@ class TokenChooser {
   [[nodiscard]] const std::vector<Token>& tokens() const { return tokens_; }
 
  private:
+  [[nodiscard]] Token pick(std::span<const float> logits, Token best, std::size_t position) const;
+
   const GenerateOptions& options_;
   std::vector<Token> tokens_;
 };

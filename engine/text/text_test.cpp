@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <cstddef>
+#include <cstdlib>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -11,7 +13,9 @@
 #include "engine/import/hf.h"
 #include "engine/import/open.h"
 #include "engine/text/generate.h"
+#include "engine/text/splitter.h"
 #include "engine/text/tokenizer.h"
+#include "engine/text/unicode.h"
 #include "fixtures/testing.h"
 
 namespace plangate {
@@ -37,6 +41,7 @@ TEST(Sampling, FollowsTheSoftmax) {
 TEST(Sampling, CutsOffTheTail) {
   EXPECT_EQ(draws({.temperature = 1, .top_k = 1})[1], 10'000);
   EXPECT_EQ(draws({.temperature = 1, .top_p = 0.8})[0], 0);
+  EXPECT_EQ(draws({.temperature = 1, .min_p = 0.4}), draws({.temperature = 1, .top_p = 0.8}));
   EXPECT_NEAR(draws({.temperature = 1, .top_p = 0.8})[3], 3333, 200);
 }
 
@@ -51,7 +56,7 @@ TEST(Tokenizer, ReadsASentencePieceStyleJson) {
   write_file(folder.path() / "tokenizer.json", R"({
     "added_tokens": [{"id": 0, "content": "<s>", "special": true}, {"id": 7, "content": "<m>", "lstrip": true}],
     "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false},
-    "model": {"type": "BPE", "vocab": {"<s>": 0, "<0x21>": 1, "▁": 2, "a": 3, "b": 4, "ab": 5, "▁ab": 6}, "merges": ["a b", "▁ ab"]}})");
+    "model": {"type": "BPE", "vocab": {"<s>": 0, "<0x21>": 1, "▁": 2, "a": 3, "b": 4, "ab": 5, "▁ab": 6}, "merges": ["a b", "▁ ab"], "byte_fallback": true}})");
   const Tokenizer tokenizer(
       tokenizer_spec_from(to_json(open_tokenizer(folder.path()).value()), "spec"));
   EXPECT_EQ(tokenizer.encode("ab b!<s>ab  <m>"), (std::vector<Token>{6, 2, 4, 1, 0, 5, 7}));
@@ -78,25 +83,105 @@ TEST(Tokenizer, RefusesASentencePieceModelThatIsCutShort) {
   EXPECT_REFUSED(static_cast<void>(read_hf_tokenizer(folder.path())), "tokenizer-invalid");
 }
 
+Tokenizer as_packed(const TokenizerSpec& spec) {
+  return Tokenizer(tokenizer_spec_from(Json::parse(to_json(spec).dump_compact(), "spec"), "spec"));
+}
+
+// From `scripts/compare_tokenizers.py --count 40 --goldens`, so the ids are transformers'.
+TEST(Tokenizer, DrawnFoldersGiveTheIdsOfTransformers) {
+  const JsonOrigin origin{"drawn.jsonl", Reason::kFileCorrupt, ""};
+  std::istringstream lines(read_file(testing::fixture_path("tokenizers/drawn.jsonl")));
+  std::size_t folders = 0;
+  for (std::string line; std::getline(lines, line); ++folders) {
+    const Json json = Json::parse(line, origin.file);
+    const Field drawn(json, origin);
+    const TempFolder folder;
+    for (const auto& [name, bytes] : drawn.at("files").members())
+      write_file(folder.path() / name, from_printable(bytes.string()));
+    const Tokenizer tokenizer = as_packed(read_hf_tokenizer(folder.path()).value());
+    for (const Field& trial : drawn.at("trials").items()) {
+      EXPECT_EQ(join(tokenizer.encode(trial.at("text").string(), {!trial.at("plain").boolean()})),
+                join(trial.at("ids").sizes()))
+          << "seed " << drawn.at("seed").size();
+    }
+  }
+  EXPECT_GE(folders, 30U);
+}
+
+TEST(TokenizerSpec, IsWrittenInTheOldestVersionThatHoldsIt) {
+  TokenizerSpec spec{.pieces = {"a", "<s>", "<t>"},
+                     .added = {{.id = 1, .special = true, .mergeable = true}, {.id = 2}},
+                     .overlaps = Overlaps::kLeftmostOfAll};
+  EXPECT_EQ(to_json(spec)["version"], Json(1));
+  spec.pieces[2] = "s>";
+  EXPECT_EQ(to_json(spec)["version"], Json(2));
+}
+
+TEST(TokenizerSpec, TheStoredSampleOfVersion2GivesItsIds) {
+  const Path folder = testing::fixture_path("packs/v2-tokenizer");
+  const Json stored = read_json(folder / kTokenizerFile);
+  EXPECT_EQ(to_json(tokenizer_spec_from(stored, "the sample")), stored);
+  EXPECT_EQ(join(load_tokenizer(folder).value().encode("ab <m>.b 港口<m> <w> a<w>"), " "),
+            "6 7 4 2 0 2 8 2 2 3 0");
+}
+
+TEST(Tokenizer, TakesOverlappingTokensAsEachPeerDoes) {
+  const auto ids = [](Overlaps overlaps, bool find_special) {
+    return join(as_packed({.pieces = {"a", "b", "c", "d", "ab", "bcd"},
+                           .added = {{.id = 4, .special = true}, {.id = 5}},
+                           .overlaps = overlaps})
+                    .encode("abcd", {find_special}));
+  };
+  EXPECT_EQ(ids(Overlaps::kLeftmost, true), "4, 2, 3");
+  EXPECT_EQ(ids(Overlaps::kLeftmost, false), "0, 5");
+  EXPECT_EQ(ids(Overlaps::kLeftmostOfAll, false), "0, 1, 2, 3");
+  EXPECT_EQ(ids(Overlaps::kLongestAnywhere, true), "0, 5");
+}
+
+TEST(Splitter, HasOnigurumasDialectAndUnicode16) {
+  const auto words = [](const std::string& pattern, std::string_view text) {
+    std::vector<std::string_view> found;
+    Splitter({pattern}).split(text, found);
+    return join(found, "|");
+  };
+  EXPECT_EQ(words(R"(\h+)", "x1f y"), "x|1f| y");
+  EXPECT_EQ(words(R"(\d{1,3}+)", "12345"), "12345");
+  EXPECT_EQ(words(R"((?=b))", "abab"), "a|ba|b");
+  EXPECT_EQ(words(R"(\p{L}+)", "1a\U000105C0!"), "1|a\U000105C0|!");
+  EXPECT_REFUSED(words("(", ""), "tokenizer-invalid");
+}
+
+void expect_llama_cpps_ids(const std::string& path) {
+  TokenizerSpec spec = open_tokenizer(path).value();
+  spec.nfc = false;  // llama.cpp leaves out this step of Qwen's tokenizers.
+  const Tokenizer tokenizer = as_packed(spec);
+  const std::string texts = read_file(path + ".inp");
+  const std::string_view separator = "\n__ggml_vocab_test__\n";
+  std::istringstream lines(read_file(path + ".out"));
+  std::size_t cases = 0;
+  std::size_t start = 0;
+  for (std::string line; std::getline(lines, line); ++cases) {
+    const std::string text = texts.substr(start, texts.find(separator, start) - start);
+    start += text.size() + separator.size();
+    EXPECT_EQ(join(tokenizer.encode(text, {false, false}), " "), strip_left(line))
+        << path << ": " << text;
+  }
+  EXPECT_GE(cases, 46U);
+}
+
 TEST(TokenizerGolden, RealVocabulariesGiveTheirIds) {
   SKIP_WITHOUT_GOLDENS();
-  for (const std::string name : {"gpt-2", "llama-spm"}) {
-    const std::string path = testing::golden_path("tokenizers/ggml-vocab-" + name + ".gguf");
-    const Tokenizer tokenizer(tokenizer_spec_from(
-        Json::parse(to_json(open_tokenizer(path).value()).dump_compact(), name), name));
-    const std::string texts = read_file(path + ".inp");
-    const std::string_view separator = "\n__ggml_vocab_test__\n";
-    std::istringstream lines(read_file(path + ".out"));
-    std::size_t cases = 0;
-    std::size_t start = 0;
-    for (std::string line; std::getline(lines, line); ++cases) {
-      const std::string text = texts.substr(start, texts.find(separator, start) - start);
-      start += text.size() + separator.size();
-      EXPECT_EQ(join(tokenizer.encode(text, {false, false}), " "), strip_left(line))
-          << name << ": " << text;
-    }
-    EXPECT_EQ(cases, 46U);
-  }
+  for (const std::string name : {"gpt-2", "llama-spm"})
+    expect_llama_cpps_ids(testing::golden_path("tokenizers/ggml-vocab-" + name + ".gguf"));
+}
+
+TEST(TokenizerGolden, LlamaCppsOtherVocabulariesGiveTheirIds) {
+  const char* models = std::getenv("LLAMA_CPP_MODELS");
+  if (models == nullptr) GTEST_SKIP() << "LLAMA_CPP_MODELS does not name llama.cpp's models folder";
+  for (const std::string_view name :
+       {"command-r", "deepseek-coder", "deepseek-llm", "falcon", "llama-bpe", "mpt", "phi-3",
+        "qwen2", "qwen35", "refact", "starcoder"})
+    expect_llama_cpps_ids(fmt::format("{}/ggml-vocab-{}.gguf", models, name));
 }
 
 }  // namespace

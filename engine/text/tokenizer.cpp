@@ -11,6 +11,7 @@
 
 #include "engine/base/utf8.h"
 #include "engine/plan/pack.h"
+#include "engine/text/unicode.h"
 
 namespace plangate {
 namespace {
@@ -23,25 +24,25 @@ std::uint64_t pair_key(Token left, Token right) { return std::uint64_t{left} << 
 
 }  // namespace
 
-Tokenizer::Tokenizer(TokenizerSpec spec) : spec_(std::move(spec)) {
+Tokenizer::Tokenizer(TokenizerSpec spec)
+    : spec_(std::move(spec)), in_raw_text_(spec_.overlaps), in_normalized_text_(spec_.overlaps) {
   const std::vector<std::string>& pieces = spec_.pieces;
   if (!spec_.scores.empty() && spec_.scores.size() != pieces.size())
     refuse_spec(fmt::format("has {} scores for {} pieces", spec_.scores.size(), pieces.size()));
   for (const AddedToken& token : spec_.added) {
     added_by_id_[token.id] = &token;
-    const std::string& piece = pieces[token.id];
-    if (!piece.empty() && valid_utf8_prefix(piece) == piece.size())
-      added_by_first_byte_[static_cast<unsigned char>(piece[0])].push_back(&token);
-  }
-  for (auto& tokens : added_by_first_byte_) {
-    std::stable_sort(tokens.begin(), tokens.end(), [&](const AddedToken* a, const AddedToken* b) {
-      return pieces[a->id].size() > pieces[b->id].size();
-    });
+    const std::string& text = spec_.text_of(token);
+    if (!token.normalized) {
+      in_raw_text_.add(token, text);
+    } else if (valid_utf8_prefix(text) == text.size()) {
+      in_normalized_text_.add(token, normalized(text));
+    }
   }
   ids_.reserve(pieces.size());
   for (Token id = 0; id < pieces.size(); ++id) {
     const auto added = added_by_id_.find(id);
-    if (added == added_by_id_.end() || !added->second->special) ids_.emplace(pieces[id], id);
+    if (added == added_by_id_.end() || added->second->mergeable.value_or(!added->second->special))
+      ids_.emplace(pieces[id], id);
   }
   merges_.reserve(spec_.merges.size());
   for (std::size_t rank = 0; rank < spec_.merges.size(); ++rank) {
@@ -50,8 +51,9 @@ Tokenizer::Tokenizer(TokenizerSpec spec) : spec_(std::move(spec)) {
     if (result != kNone) merges_[pair_key(left, right)] = {static_cast<double>(rank), result};
   }
   for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte)
-    byte_tokens_[byte] = id_of(fmt::format("<0x{:02X}>", byte));
-  for (const std::string& pattern : spec_.splits) splitters_.emplace_back(pattern);
+    byte_tokens_[byte] = id_of(byte_piece(byte));
+  splitters_.reserve(spec_.splits.size());
+  for (const Split& split : spec_.splits) splitters_.emplace_back(split);
 }
 
 Token Tokenizer::id_of(std::string_view piece) const {
@@ -59,12 +61,14 @@ Token Tokenizer::id_of(std::string_view piece) const {
   return found == ids_.end() ? kNone : found->second;
 }
 
-const AddedToken* Tokenizer::added_at(std::string_view text, bool find_special) const {
-  for (const AddedToken* token : added_by_first_byte_[static_cast<unsigned char>(text[0])]) {
-    if ((find_special || !token->special) && text.starts_with(spec_.pieces[token->id]))
-      return token;
-  }
-  return nullptr;
+std::string Tokenizer::normalized(std::string_view text) const {
+  std::string result = spec_.nfc ? to_nfc(text) : std::string(text);
+  if (spec_.space_marking == SpaceMarking::kInNormalizing)
+    result = replace_all(result, " ", kSpaceMark);
+  if (spec_.prefix_even_after_space && spec_.space_prefix == SpacePrefix::kEveryRun &&
+      !text.empty())
+    result.insert(0, spec_.alphabet == Alphabet::kCharacters ? kSpaceMark : " ");
+  return result;
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
@@ -75,32 +79,30 @@ std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions&
            "convert it, for example with `iconv -t UTF-8`");
   }
   std::vector<Token> ids = options.add_special ? spec_.before : std::vector<Token>();
-  std::size_t start = 0;
-  for (std::size_t at = 0; at < text.size();) {
-    const AddedToken* token = added_at(text.substr(at), options.find_special);
-    if (token == nullptr) {
-      ++at;
-      continue;
+  const bool find_special = options.find_special && spec_.find_special;
+  bool first = true;
+  for (const auto& [raw, raw_token] : in_raw_text_.cut(text, find_special)) {
+    const std::string normal = normalized(raw);
+    for (const auto& [run, token] : in_normalized_text_.cut(normal, find_special)) {
+      encode_run(run, std::exchange(first, false), ids);
+      if (token != nullptr) ids.push_back(token->id);
     }
-    const std::string_view run = text.substr(start, at - start);
-    encode_run(token->strip_left ? strip_right(run) : run, start == 0, ids);
-    ids.push_back(token->id);
-    at += spec_.pieces[token->id].size();
-    if (token->strip_right) at = text.size() - strip_left(text.substr(at)).size();
-    start = at;
+    if (raw_token != nullptr) ids.push_back(raw_token->id);
   }
-  encode_run(text.substr(start), start == 0, ids);
   if (options.add_special) ids.insert(ids.end(), spec_.after.begin(), spec_.after.end());
   return ids;
 }
 
 void Tokenizer::encode_run(std::string_view run, bool first, std::vector<Token>& ids) const {
   if (run.empty()) return;
-  std::string text = spec_.nfc ? to_nfc(run) : std::string(run);
-  const std::string_view space = spec_.alphabet == Alphabet::kCharacters ? kSpaceMark : " ";
-  if (spec_.alphabet == Alphabet::kCharacters) text = replace_all(text, " ", space);
-  const bool prefixed = spec_.space_prefix == SpacePrefix::kEveryRun ||
-                        (first && spec_.space_prefix == SpacePrefix::kFirstRun);
+  const bool characters = spec_.alphabet == Alphabet::kCharacters;
+  const std::string_view space = characters ? kSpaceMark : " ";
+  std::string text = characters && spec_.space_marking == SpaceMarking::kBeforeSplitting
+                         ? replace_all(run, " ", space)
+                         : std::string(run);
+  const bool prefixed = spec_.space_prefix == SpacePrefix::kEveryRun
+                            ? !spec_.prefix_even_after_space
+                            : first && spec_.space_prefix == SpacePrefix::kFirstRun;
   if (prefixed && (spec_.prefix_even_after_space || !text.starts_with(space)))
     text.insert(0, space);
 
@@ -108,89 +110,123 @@ void Tokenizer::encode_run(std::string_view run, bool first, std::vector<Token>&
   for (const Splitter& splitter : splitters_) {
     for (const std::string_view word : std::exchange(words, {})) splitter.split(word, words);
   }
-  for (const std::string_view word : words) encode_word(word, ids);
+  for (const std::string_view word : words) {
+    if (spec_.space_prefix == SpacePrefix::kEveryWord && !word.starts_with(space)) {
+      encode_word(std::string(space).append(word), ids);
+    } else {
+      encode_word(word, ids);
+    }
+  }
 }
 
-std::optional<Tokenizer::Merge> Tokenizer::merge_of(Token left, Token right,
-                                                    std::string_view joined) const {
-  if (spec_.scores.empty()) {
-    const auto found = merges_.find(pair_key(left, right));
+std::vector<Token> Tokenizer::byte_tokens_of(std::string_view bytes) const {
+  std::vector<Token> tokens;
+  tokens.reserve(bytes.size());
+  for (const unsigned char byte : bytes) tokens.push_back(byte_tokens_[byte]);
+  if (std::ranges::count(tokens, kNone) != 0) tokens.clear();
+  return tokens;
+}
+
+std::vector<Tokenizer::Symbol> Tokenizer::symbols_of(std::string_view word) const {
+  const bool bytes = spec_.alphabet == Alphabet::kBytes;
+  std::vector<Symbol> symbols;
+  symbols.reserve(word.size());
+  // `tokenizers` holds an unknown token back until the next known character, even past byte tokens.
+  std::optional<Symbol> held;
+  const auto release = [&] {
+    if (held) symbols.push_back(*held);
+    held.reset();
+  };
+  for (std::size_t at = 0; at < word.size();) {
+    const std::string_view character = word.substr(at, bytes ? 1 : utf8_length(word[at]));
+    const Symbol symbol{.id = id_of(character), .begin = at, .length = character.size()};
+    at += character.size();
+    if (symbol.id != kNone || (!spec_.strays && (!bytes || spec_.unknown))) {
+      release();
+      symbols.push_back(symbol);
+    } else if (spec_.strays) {
+      const std::vector<Token> spelled =
+          byte_tokens_of(bytes ? to_printable(character) : std::string(character));
+      if (spec_.strays->as_bytes && !spelled.empty()) {
+        for (const Token id : spelled) symbols.push_back({id, symbol.begin, 1});
+      } else if (spec_.unknown) {
+        if (!spec_.strays->fused) release();
+        held = {*spec_.unknown, symbol.begin, 1};
+      }
+    }
+  }
+  release();
+  for (std::size_t i = 0; i < symbols.size(); ++i) {
+    symbols[i].previous = i - 1;
+    symbols[i].next = i + 1;
+  }
+  return symbols;
+}
+
+std::optional<Tokenizer::Merge> Tokenizer::merge_of(const Symbol& left, const Symbol& right,
+                                                    std::string_view word) const {
+  if (!is_scored()) {
+    const auto found = merges_.find(pair_key(left.id, right.id));
     return found == merges_.end() ? std::nullopt : std::optional(found->second);
   }
-  const Token result = id_of(joined);
+  const Token result = id_of(word.substr(left.begin, left.length + right.length));
   return result == kNone ? std::nullopt : std::optional(Merge{-spec_.scores[result], result});
 }
 
 void Tokenizer::encode_word(std::string_view word, std::vector<Token>& ids) const {
   if (spec_.whole_words && id_of(word) != kNone) return ids.push_back(id_of(word));
 
-  // A byte that has no token at all is dropped before merging, as `tokenizers` drops it.
-  std::string known(word);
-  if (spec_.alphabet == Alphabet::kBytes && !spec_.unknown)
-    std::erase_if(known, [this](char byte) { return id_of({&byte, 1}) == kNone; });
-  word = known;
-
-  // A linked list, indexed by first byte. Merging leaves the right symbol with length 0.
-  struct Symbol {
-    std::size_t previous = 0;
-    std::size_t length = 0;
-    Token id = kNone;
-  };
-  std::vector<Symbol> symbols(word.size());
+  std::vector<Symbol> symbols = symbols_of(word);
   using Candidate =
       std::tuple<double, std::size_t, std::size_t, Token>;  // rank, left, length, result
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
   const auto consider = [&](std::size_t left) {
-    const std::size_t right = left + symbols[left].length;
-    if (right == word.size()) return;
-    const std::size_t length = symbols[left].length + symbols[right].length;
-    symbols[right].previous = left;
-    if (const auto merge = merge_of(symbols[left].id, symbols[right].id, word.substr(left, length)))
-      queue.emplace(merge->rank, left, length, merge->result);
+    if (symbols[left].next == symbols.size()) return;
+    Symbol& right = symbols[symbols[left].next];
+    right.previous = left;
+    if (const auto merge = merge_of(symbols[left], right, word))
+      queue.emplace(merge->rank, left, symbols[left].length + right.length, merge->result);
   };
-  for (std::size_t at = 0; at < word.size(); at += symbols[at].length) {
-    symbols[at].length = spec_.alphabet == Alphabet::kBytes ? 1 : utf8_length(word[at]);
-    symbols[at].id = id_of(word.substr(at, symbols[at].length));
-  }
-  for (std::size_t at = 0; at < word.size(); at += symbols[at].length) consider(at);
+  for (std::size_t i = 0; i < symbols.size(); ++i) consider(i);
   while (!queue.empty()) {
-    const auto [rank, left, length, result] = queue.top();
+    const auto [rank, index, length, result] = queue.top();
     queue.pop();
-    const std::size_t right = left + symbols[left].length;
-    if (right == left || right == word.size() ||
-        symbols[left].length + symbols[right].length != length)
-      continue;
-    symbols[right].length = 0;
-    symbols[left].length = length;
-    symbols[left].id = result;
-    if (left != 0) consider(symbols[left].previous);
-    consider(left);
+    Symbol& left = symbols[index];
+    if (left.length == 0 || left.next == symbols.size()) continue;
+    Symbol& right = symbols[left.next];
+    if (left.length + right.length != length) continue;
+    left.id = result;
+    left.length = length;
+    left.next = right.next;
+    right.length = 0;
+    if (index != 0) consider(left.previous);
+    consider(index);
   }
-  for (std::size_t at = 0; at < word.size(); at += symbols[at].length) {
-    symbols[at].id != kNone ? ids.push_back(symbols[at].id)
-                            : encode_stray(word.substr(at, symbols[at].length), ids);
-  }
-}
-
-void Tokenizer::encode_stray(std::string_view character, std::vector<Token>& ids) const {
-  const auto byte_token = [this](char byte) {
-    return byte_tokens_[static_cast<unsigned char>(byte)];
-  };
-  if (std::ranges::all_of(character, [&](char byte) { return byte_token(byte) != kNone; })) {
-    std::ranges::transform(character, std::back_inserter(ids), byte_token);
-  } else if (spec_.unknown) {
-    ids.push_back(*spec_.unknown);
+  for (std::size_t i = 0; i < symbols.size(); i = symbols[i].next) {
+    const Symbol& symbol = symbols[i];
+    if (symbol.id != kNone) {
+      ids.push_back(symbol.id);
+    } else if (const auto spelled = byte_tokens_of(word.substr(symbol.begin, symbol.length));
+               !spelled.empty()) {
+      ids.insert(ids.end(), spelled.begin(), spelled.end());
+    } else if (spec_.unknown) {
+      ids.push_back(*spec_.unknown);
+    }
   }
 }
 
 std::string Tokenizer::decode(Token token) const {
-  const auto added = added_by_id_.find(token);
-  if (token >= spec_.pieces.size() || (added != added_by_id_.end() && added->second->special))
-    return "";
-  if (spec_.alphabet == Alphabet::kBytes) return spec_.pieces[token];
+  const auto found = added_by_id_.find(token);
+  const AddedToken* added = found == added_by_id_.end() ? nullptr : found->second;
+  if (token >= spec_.pieces.size() || (added != nullptr && added->special)) return "";
+  const std::string& piece = spec_.pieces[token];
+  if (spec_.alphabet == Alphabet::kBytes) return piece;
   const auto* const byte = std::ranges::find(byte_tokens_, token);
   if (byte != byte_tokens_.end()) return {static_cast<char>(byte - byte_tokens_.begin())};
-  return replace_all(spec_.pieces[token], kSpaceMark, " ");
+  // A normalised token stands for the space that normalising puts before it, too.
+  const bool normalize =
+      added != nullptr && added->normalized && valid_utf8_prefix(piece) == piece.size();
+  return replace_all(normalize ? normalized(piece) : piece, kSpaceMark, " ");
 }
 
 std::optional<Tokenizer> load_tokenizer(const Path& pack_folder) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,8 +11,9 @@
 #include <vector>
 
 #include "engine/base/files.h"
+#include "engine/text/added_tokens.h"
 #include "engine/text/spec.h"
-#include "engine/text/unicode.h"
+#include "engine/text/splitter.h"
 
 namespace plangate {
 
@@ -45,19 +47,32 @@ class Tokenizer {
     Token result;
   };
 
+  // A word is a linked list of these, which merging shortens.
+  struct Symbol {
+    Token id;
+    std::size_t begin;
+    std::size_t length;  // In bytes, and 0 once the symbol before it has taken it in.
+    std::size_t previous = 0;
+    std::size_t next = 0;
+  };
+
+  [[nodiscard]] std::string normalized(std::string_view text) const;
+  [[nodiscard]] std::vector<Symbol> symbols_of(std::string_view word) const;
+  // Empty unless each byte has one.
+  [[nodiscard]] std::vector<Token> byte_tokens_of(std::string_view bytes) const;
+  [[nodiscard]] bool is_scored() const { return spec_.merges.empty() && !spec_.scores.empty(); }
   void encode_run(std::string_view run, bool first, std::vector<Token>& ids) const;
   void encode_word(std::string_view word, std::vector<Token>& ids) const;
-  void encode_stray(std::string_view character, std::vector<Token>& ids) const;
   [[nodiscard]] Token id_of(std::string_view piece) const;
-  [[nodiscard]] std::optional<Merge> merge_of(Token left, Token right,
-                                              std::string_view joined) const;
-  [[nodiscard]] const AddedToken* added_at(std::string_view text, bool find_special) const;
+  [[nodiscard]] std::optional<Merge> merge_of(const Symbol& left, const Symbol& right,
+                                              std::string_view word) const;
 
   TokenizerSpec spec_;
   std::unordered_map<std::string_view, Token> ids_;
   std::unordered_map<std::uint64_t, Merge> merges_;
   std::vector<Splitter> splitters_;
-  std::array<std::vector<const AddedToken*>, 256> added_by_first_byte_;  // Longest first.
+  AddedTokenFinder in_raw_text_;
+  AddedTokenFinder in_normalized_text_;
   std::unordered_map<Token, const AddedToken*> added_by_id_;
   std::array<Token, 256> byte_tokens_{};  // <0x0A> and the like.
 };

@@ -1,18 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "engine/text/unicode.h"
 
-#include <fmt/core.h>
-
-#include <array>
-#include <cstddef>
-#include <new>
-
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
 #include <utf8proc.h>
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdlib>
+#include <memory>
+#include <new>
+
 #include "engine/base/numbers.h"
-#include "engine/base/refusal.h"
 #include "engine/base/utf8.h"
 
 namespace plangate {
@@ -26,28 +24,34 @@ bool starts_with_space(std::string_view text) {
          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
-// PCRE2's \s also takes U+180E, which has not been white space since Unicode 6.3.
-std::string with_unicode_spaces(std::string_view pattern) {
-  std::string out;
-  for (std::size_t i = 0; i < pattern.size(); ++i) {
-    const std::string_view next = pattern.substr(i, pattern[i] == '\\' ? 2 : 1);
-    out += next == "\\s" ? "\\p{White_Space}" : next == "\\S" ? "\\P{White_Space}" : next;
-    i += next.size() - 1;
-  }
-  return out;
+// The ranges of characters that compose or reorder in Unicode 10 to 16, and so not in Unicode 9.
+// clang-format off
+constexpr auto kNewerThanNfc = std::to_array<std::array<char32_t, 2>>({
+    {0x7FD, 0x7FD}, {0x897, 0x89F}, {0x8CA, 0x8D3}, {0x9FE, 0x9FE}, {0xC3C, 0xC3C},
+    {0xD3B, 0xD3C}, {0xEBA, 0xEBA}, {0x1715, 0x1715}, {0x1ABF, 0x1ACE}, {0x1DF6, 0x1DFA},
+    {0xA82C, 0xA82C}, {0x105C9, 0x105C9}, {0x105D2, 0x105D2}, {0x105DA, 0x105DA},
+    {0x105E4, 0x105E4}, {0x10D24, 0x10D27}, {0x10D69, 0x10D6D}, {0x10EAB, 0x10EAC},
+    {0x10EFD, 0x10EFF}, {0x10F46, 0x10F50}, {0x10F82, 0x10F85}, {0x11070, 0x11070},
+    {0x1133B, 0x1133B}, {0x11382, 0x11385}, {0x1138B, 0x1138B}, {0x1138E, 0x1138E},
+    {0x11390, 0x11391}, {0x113B8, 0x113B8}, {0x113BB, 0x113BB}, {0x113C2, 0x113C2},
+    {0x113C5, 0x113C5}, {0x113C7, 0x113C9}, {0x113CE, 0x113D0}, {0x1145E, 0x1145E},
+    {0x11839, 0x1183A}, {0x11930, 0x11930}, {0x11935, 0x11935}, {0x11938, 0x11938},
+    {0x1193D, 0x1193E}, {0x11943, 0x11943}, {0x119E0, 0x119E0}, {0x11A34, 0x11A34},
+    {0x11A47, 0x11A47}, {0x11A99, 0x11A99}, {0x11D42, 0x11D42}, {0x11D44, 0x11D45},
+    {0x11D97, 0x11D97}, {0x11F41, 0x11F42}, {0x1611E, 0x16129}, {0x1612F, 0x1612F},
+    {0x16D63, 0x16D63}, {0x16D67, 0x16D6A}, {0x16FF0, 0x16FF1}, {0x1E08F, 0x1E08F},
+    {0x1E130, 0x1E136}, {0x1E2AE, 0x1E2AE}, {0x1E2EC, 0x1E2EF}, {0x1E4EC, 0x1E4EF},
+    {0x1E5EE, 0x1E5EF}});
+// clang-format on
+
+bool is_newer_than_nfc(char32_t character) {
+  const auto* range = std::ranges::lower_bound(kNewerThanNfc, character, {},
+                                               [](const auto& each) { return each[1]; });
+  return range != kNewerThanNfc.end() && (*range)[0] <= character;
 }
 
-[[noreturn]] void refuse_pattern(std::string_view what, int error) {
-  std::array<PCRE2_UCHAR, 256> message{};
-  pcre2_get_error_message(error, message.data(), message.size());
-  refuse(Reason::kTokenizerInvalid,
-         fmt::format("{}: {}", what, reinterpret_cast<const char*>(message.data())),
-         "tokenize with another tool, and give --ids");
-}
-
-}  // namespace
-
-std::string to_nfc(std::string_view text) {
+std::string composed_form(std::string_view text) {
+  if (text.empty()) return "";
   utf8proc_uint8_t* composed = nullptr;
   const utf8proc_ssize_t size =
       utf8proc_map(bytes_of(text).data(), static_cast<utf8proc_ssize_t>(text.size()), &composed,
@@ -55,6 +59,23 @@ std::string to_nfc(std::string_view text) {
   const std::unique_ptr<void, void (*)(void*)> owner(composed, free);
   if (size < 0) throw std::bad_alloc();
   return std::string(text_of({composed, static_cast<std::size_t>(size)}));
+}
+
+}  // namespace
+
+std::string to_nfc(std::string_view text) {
+  std::string result;
+  std::size_t done = 0;
+  std::size_t at = 0;
+  for (const char32_t character : decode_utf8(text)) {
+    const std::size_t length = utf8_length(text[at]);
+    if (is_newer_than_nfc(character)) {
+      result.append(composed_form(text.substr(done, at - done))).append(text.substr(at, length));
+      done = at + length;
+    }
+    at += length;
+  }
+  return result.append(composed_form(text.substr(done)));
 }
 
 std::string_view strip_left(std::string_view text) {
@@ -78,36 +99,6 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
     text.remove_prefix(found + from.size());
   }
   return out.append(text);
-}
-
-Splitter::Splitter(std::string_view pattern) {
-  const std::string source = with_unicode_spaces(pattern);
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  pcre2_code* code = pcre2_compile(
-      bytes_of(source).data(), source.size(),
-      PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr);
-  if (code == nullptr)
-    refuse_pattern(fmt::format("the tokenizer's pattern {} does not compile", pattern), error);
-  code_ = {code, pcre2_code_free};
-}
-
-void Splitter::split(std::string_view text, std::vector<std::string_view>& words) const {
-  const auto* code = static_cast<const pcre2_code*>(code_.get());
-  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
-      pcre2_match_data_create_from_pattern(code, nullptr), pcre2_match_data_free);
-  std::size_t done = 0;
-  while (done < text.size()) {
-    const int found = pcre2_match(code, bytes_of(text).data(), text.size(), done,
-                                  PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
-    if (found == PCRE2_ERROR_NOMATCH) break;
-    if (found < 0) refuse_pattern("the tokenizer's pattern failed on this text", found);
-    const PCRE2_SIZE* range = pcre2_get_ovector_pointer(match.get());
-    if (range[0] > done) words.push_back(text.substr(done, range[0] - done));
-    words.push_back(text.substr(range[0], range[1] - range[0]));
-    done = range[1];
-  }
-  if (done < text.size()) words.push_back(text.substr(done));
 }
 
 }  // namespace plangate

@@ -153,7 +153,9 @@ Generated Sequence::generate(std::span<const std::uint32_t> prompt,
     if (!options.ignore_stop_tokens) own.stop_tokens = plan.model.stop_tokens;
     own.is_cancelled = [&] { return cancelled; };
     own.on_token = [&](Token token) {
-      const std::string text = opened.tokenizer ? stream.push(opened.tokenizer->decode(token)) : "";
+      const std::string text = opened.tokenizer && !own.stops_at(token)
+                                   ? stream.push(opened.tokenizer->decode(token))
+                                   : "";
       result.text += text;
       cancelled = options.on_token && !options.on_token(token, text);
     };
@@ -211,9 +213,11 @@ std::string LanguageModel::generate(std::string_view prompt, std::size_t max_tok
   const std::vector<Token> ids = tokenize(prompt);
   return translated([&] {
     state_->runner.forward().reset();
-    return state_->text_of_ids(plangate::generate(
-        state_->runner.forward(), ids,
-        {.max_tokens = max_tokens, .stop_tokens = state_->pack.plan.model.stop_tokens}));
+    const plangate::GenerateOptions options{.max_tokens = max_tokens,
+                                            .stop_tokens = state_->pack.plan.model.stop_tokens};
+    std::vector<Token> made = plangate::generate(state_->runner.forward(), ids, options);
+    if (!made.empty() && options.stops_at(made.back())) made.pop_back();
+    return state_->text_of_ids(made);
   });
 }
 

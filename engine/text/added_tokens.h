@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/text/spec.h"
+
+namespace plangate {
+
+// Cuts a text at its added tokens.
+class AddedTokenFinder {
+ public:
+  // A run of text, which may be empty, and the token after it. Only the last has no token.
+  struct Part {
+    std::string_view run;
+    const AddedToken* token;
+  };
+
+  explicit AddedTokenFinder(Overlaps overlaps) : overlaps_(overlaps) {}
+
+  // The token must outlive the finder. A text that is empty or is not UTF-8 is never found.
+  void add(const AddedToken& token, std::string text);
+  [[nodiscard]] std::vector<Part> cut(std::string_view text, bool find_special) const;
+
+ private:
+  struct Entry {
+    std::string text;
+    const AddedToken* token;
+  };
+  struct Found {
+    std::size_t begin;
+    std::size_t end;
+    const AddedToken* token;
+  };
+
+  [[nodiscard]] std::vector<Found> leftmost(std::string_view text, bool find_special) const;
+  [[nodiscard]] std::vector<Found> longest(std::string_view text, bool find_special) const;
+
+  Overlaps overlaps_;
+  std::array<std::vector<Entry>, 256> by_first_byte_;  // Longest first.
+};
+
+}  // namespace plangate
