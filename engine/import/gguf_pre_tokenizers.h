@@ -61,7 +61,7 @@ inline constexpr std::array kPreTokenizers{
         .names =
             " gpt-2 phi-2 mpt olmo jais trillion granite-docling exaone4 gigachat mellum a.x-4.0 ",
         .splits = {kGpt2Split}},
-    PreTokenizer{.names = " smollm starcoder refact command-r codeshell exaone minerva-7b ",
+    PreTokenizer{.names = " smollm starcoder refact codeshell exaone minerva-7b ",
                  .splits = {R"(\p{N})", kGpt2Split}},
     PreTokenizer{.names = " llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 ",
                  .splits = {patterns::kLlama3},

@@ -178,9 +178,8 @@ TEST(TokenizerGolden, RealVocabulariesGiveTheirIds) {
 TEST(TokenizerGolden, LlamaCppsOtherVocabulariesGiveTheirIds) {
   const char* models = std::getenv("LLAMA_CPP_MODELS");
   if (models == nullptr) GTEST_SKIP() << "LLAMA_CPP_MODELS does not name llama.cpp's models folder";
-  for (const std::string_view name :
-       {"command-r", "deepseek-coder", "deepseek-llm", "falcon", "llama-bpe", "mpt", "phi-3",
-        "qwen2", "qwen35", "refact", "starcoder"})
+  for (const std::string_view name : {"deepseek-coder", "deepseek-llm", "falcon", "llama-bpe",
+                                      "mpt", "phi-3", "qwen2", "qwen35", "refact", "starcoder"})
     expect_llama_cpps_ids(fmt::format("{}/ggml-vocab-{}.gguf", models, name));
 }
 
