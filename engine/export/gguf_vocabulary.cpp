@@ -48,7 +48,7 @@ class GgufVocabulary {
       types_.push_back(scored_ && piece.size() == 6 && piece.starts_with("<0x") ? kByte : kNormal);
     }
     for (const AddedToken& added : spec.added) {
-      tokens_[added.id] = spec.pieces[added.id];
+      tokens_[added.id] = spec.text_of(added);
       types_[added.id] = added.id == spec.unknown ? kUnknown
                          : added.special          ? kControl
                                                   : kUserDefined;
@@ -142,8 +142,8 @@ class GgufVocabulary {
                                    "\u00e9\U0001F30A\U0010FFFD"};
     texts.reserve(texts.size() + 2 * spec_.added.size() + (scored_ ? tokens_.size() + 1 : 0));
     for (const AddedToken& added : spec_.added) {
-      texts.push_back(fmt::format("a{}a", spec_.pieces[added.id]));
-      texts.push_back(fmt::format("a {} a", spec_.pieces[added.id]));
+      texts.push_back(fmt::format("a{}a", spec_.text_of(added)));
+      texts.push_back(fmt::format("a {} a", spec_.text_of(added)));
     }
     if (!scored_) return texts;
     texts.emplace_back("e\u0301");

@@ -19,6 +19,8 @@
 #include "engine/import/gguf_rotation.h"
 #include "engine/import/keys.h"
 #include "engine/import/pb16i.h"
+#include "engine/import/sampling.h"
+#include "engine/import/stops.h"
 
 namespace plangate {
 namespace {
@@ -207,7 +209,7 @@ class Reader {
     if (config_.has(Mixer::kGdn)) read_gdn();
     read_rope();
     refuse_unsupported();
-    read_stop_tokens();
+    config_.stop_tokens = gguf_stop_tokens(file_, config_.vocabulary);
     validate(config_,
              {file_.origin(), Reason::kConfigInvalid, "download or convert the file again"});
     config_.draft_head = family_.has_draft_head() && draft_blocks != 0;
@@ -253,15 +255,6 @@ class Reader {
       note_unlike_llama_cpp("betas of its own for YaRN");
     const double gain = rope_.scaling == RopeScaling::kYarn ? yarn_gain(rope_.factor) : 1;
     config_.attention.rope_gain = static_cast<float>(gain * number("rope.scaling.attn_factor", 1));
-  }
-
-  void read_stop_tokens() {
-    for (const std::string_view name : {"eos", "eot", "eom"}) {
-      const std::size_t id =
-          file_.size(fmt::format("tokenizer.ggml.{}_token_id", name), config_.vocabulary);
-      if (id < config_.vocabulary && std::ranges::count(config_.stop_tokens, id) == 0)
-        config_.stop_tokens.push_back(id);
-    }
   }
 
   SourceTensor frequencies(const TensorSpec& spec) {
@@ -355,6 +348,7 @@ Source read_gguf_model(const Path& path, const SourceOptions& options) {
   std::vector<std::string> accepted = review.settle(file->origin(), options.accepted_keys);
   Source source = reader.read();
   source.accepted_keys = std::move(accepted);
+  source.sampling = gguf_sampling_defaults(*file);
   source.tokenizer = [file] { return read_gguf_tokenizer(*file); };
   return source;
 }

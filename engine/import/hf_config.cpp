@@ -12,6 +12,7 @@
 
 #include "engine/import/hf.h"
 #include "engine/import/keys.h"
+#include "engine/import/stops.h"
 
 namespace plangate {
 namespace {
@@ -137,16 +138,6 @@ MoeConfig experts_of(const Field& text, const Family& family, const FamilyExpert
   return moe;
 }
 
-void add_stop_tokens(const Field& settings, ModelConfig& model) {
-  const auto eos = settings.find("eos_token_id");
-  if (!eos) return;
-  for (const Field& item :
-       eos->json().get<Json::Array>() != nullptr ? eos->items() : std::vector{*eos}) {
-    const std::int64_t id = item.integer(-1, kMaxVocabulary);
-    if (id >= 0 && std::ranges::count(model.stop_tokens, id) == 0) model.stop_tokens.push_back(id);
-  }
-}
-
 }  // namespace
 
 HfSettings::HfSettings(const Path& folder)
@@ -212,12 +203,7 @@ HfConfig read_hf_config(const Path& folder) {
                  .conv_taps = size_in(text, family, "linear_conv_kernel_dim", kMaxConvTaps, 4)};
   }
 
-  add_stop_tokens(text, model);
-  if (const Path generation = folder / "generation_config.json"; is_present(generation)) {
-    const Json settings = read_json(generation);
-    const JsonOrigin blame{generation.string(), Reason::kConfigInvalid, "mend or remove that file"};
-    add_stop_tokens(Field(settings, blame), model);
-  }
+  model.stop_tokens = hf_stop_tokens(folder, root);
   validate(model, origin);
   return config;
 }

@@ -128,6 +128,7 @@ struct Source {
   std::function<std::optional<TokenizerSpec>()> tokenizer;
   std::vector<std::shared_ptr<const MappedFile>> files;
   std::vector<std::string> accepted_keys;  // Unknown ones that it has, and that are not applied.
+  Json::Object sampling;                   // The publisher's defaults.
 };
 
 }  // namespace plangate

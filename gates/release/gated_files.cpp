@@ -15,6 +15,7 @@
 
 #include "engine/plan/pack.h"
 #include "engine/target/signed/kernel_set.h"
+#include "engine/text/sampling_defaults.h"
 #include "gates/release/matrix.h"
 #include "gates/release/signatures.h"
 
@@ -36,6 +37,7 @@ std::vector<Field> verify_model(std::span<const Field> subjects, const ModelOpti
       {{"container", kContainerFile},
        {"config", kConfigFile},
        {"tokenizer", kTokenizerFile},
+       {"sampling", kSamplingFile},
        {"plan_file", kPlanFile},
        {"plan", kPlanFile},
        {"preamble_onnx", "preamble"},

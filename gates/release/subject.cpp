@@ -18,6 +18,7 @@
 #include "engine/target/fit.h"
 #include "engine/target/signed/minisign.h"
 #include "engine/target/worker/client.h"
+#include "engine/text/sampling_defaults.h"
 #include "gates/checks/cost/baseline.h"
 #include "gates/checks/graph/graph_gates.h"
 #include "gates/checks/table.h"
@@ -56,7 +57,8 @@ Json file_hashes(const Pack& pack) {
   Json json = Json::object({{"container", Json()}, {"plan", hash_of(to_json(pack.plan))}});
   for (const auto& [key, file] : {std::pair{"config", kConfigFile},
                                   {"plan_file", kPlanFile},
-                                  {"tokenizer", kTokenizerFile}}) {
+                                  {"tokenizer", kTokenizerFile},
+                                  {"sampling", kSamplingFile}}) {
     if (is_present(pack.folder / file)) json[key] = sha256_of(pack.folder / file);
   }
   return json;
