@@ -33,7 +33,7 @@ void verify_policy(const Field& predicate, const Path& policy) {
 
 std::vector<Field> verify_model(std::span<const Field> subjects, const ModelOptions& given,
                                 const Services& services) {
-  constexpr std::array<std::pair<const char*, std::string_view>, 7> kParts{
+  constexpr std::array<std::pair<const char*, std::string_view>, 8> kParts{
       {{"container", kContainerFile},
        {"config", kConfigFile},
        {"tokenizer", kTokenizerFile},
@@ -57,6 +57,10 @@ std::vector<Field> verify_model(std::span<const Field> subjects, const ModelOpti
       continue;
     }
     const auto* differing = std::ranges::find_if(kParts, [&](const auto& part) {
+      // A source's pack may have gained this file since an older plangate gated it.
+      if (part.second == kSamplingFile && !is_pack(given.model) &&
+          !subject.at("hashes").find(part.first))
+        return false;
       const Json* hash = hashed.at(key).find(part.first);
       return subject.at("hashes").string_or(part.first, "") !=
              (hash != nullptr ? *hash->template get<std::string>() : "");
