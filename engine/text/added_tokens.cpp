@@ -16,8 +16,8 @@ namespace {
 bool touches_a_word(std::string_view before, std::string_view after) {
   // Rust's \w, which is not Oniguruma's.
   static const Splitter word({R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])"});
-  std::size_t last = before.size();
-  while (last != 0 && (before[--last] & 0xc0) == 0x80) continue;
+  std::size_t last = before.empty() ? 0 : before.size() - 1;
+  while (last != 0 && (before[last] & 0xc0) == 0x80) --last;
   return word.is_found_in(before.substr(last)) ||
          (!after.empty() && word.is_found_in(after.substr(0, utf8_length(after.front()))));
 }

@@ -168,6 +168,7 @@ class Crowd {
     ++steps_;
     check_sharing(feeds);
     std::vector<std::vector<std::size_t>> paths;
+    paths.reserve(feeds.size());
     for (std::size_t i = 0; i < feeds.size(); ++i)
       paths.push_back(record(*moving[i], feeds[i], predictions[i]));
     for (std::size_t i = 0; i < feeds.size(); ++i) carry_on(*moving[i], paths[i]);

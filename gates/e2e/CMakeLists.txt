@@ -37,6 +37,7 @@ add_test(NAME gate.batch.twins
 add_test(NAME gate.batch.xdna-model COMMAND plangate gate fixture:tiny --target xdna-model --only batch
   --budget 0.3 ${cache})
 add_test(NAME gate.mutants COMMAND plangate mutants)
+set_tests_properties(gate.mutants PROPERTIES COST 300)
 file(GLOB tests CONFIGURE_DEPENDS *_test.py ${PROJECT_SOURCE_DIR}/ci/*_test.py)
 # It needs PyTorch, which ci/models installs.
 list(FILTER tests EXCLUDE REGEX exported_models_test)

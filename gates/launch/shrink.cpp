@@ -334,9 +334,9 @@ std::optional<Fault> run_case(const Case& subject, const TargetOpener& open, Thr
   return std::nullopt;
 }
 
-Shrunk shrink(std::vector<Launch> history, std::optional<int> tolerance_bits,
+Shrunk shrink(const std::vector<Launch>& history, std::optional<int> tolerance_bits,
               const TargetOpener& open, ThreadPool& pool, double seconds) {
-  return Shrinker(tolerance_bits, open, pool, seconds).run(std::move(history));
+  return Shrinker(tolerance_bits, open, pool, seconds).run(history);
 }
 
 }  // namespace plangate::gates

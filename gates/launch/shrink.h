@@ -26,7 +26,7 @@ struct Shrunk {
 
 // `history` ends with the submission that failed. Looks for the fewest launches, rows, columns and
 // values that still fail on a fresh target, for up to `seconds`.
-[[nodiscard]] Shrunk shrink(std::vector<Launch> history, std::optional<int> tolerance_bits,
+[[nodiscard]] Shrunk shrink(const std::vector<Launch>& history, std::optional<int> tolerance_bits,
                             const TargetOpener& open, ThreadPool& pool, double seconds);
 
 }  // namespace plangate::gates
