@@ -75,11 +75,12 @@ void attend(benchmark::State& state, const HostKernels& kernels) {
   kernels.to_halves(values.data(), reinterpret_cast<std::uint16_t*>(cache.data()), values.size());
   std::vector<const float*> queries(count);
   for (std::size_t i = 0; i < count; ++i) queries[i] = &values[i * kDim];
+  const std::vector<std::uint32_t> first_seen(count);
   const std::vector<std::uint32_t> visible(count, contract::kAttentionBlock);
   std::vector<float> partials(count * (kDim + 2));
   while (state.KeepRunning())
-    kernels.attend({queries.data(), visible.data(), count, kDim, 2, cache.data(), cache.data(),
-                    partials.data()});
+    kernels.attend({queries.data(), first_seen.data(), visible.data(), count, kDim, 2, cache.data(),
+                    cache.data(), partials.data()});
   count_products(state, 2 * count * values.size());
 }
 

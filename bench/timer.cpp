@@ -41,10 +41,10 @@ void add_costs(const Plan& plan, Row& row) {
       test.decode ? test.tokens : ceil_div(test.tokens, plan.policy.prefill_rows));
   const double heads = test.decode ? tokens : 1;
   const Layout head = plan.tensor(plan.head.tensors.front()).layout();
-  const double mean_position = static_cast<double>(test.depth) + tokens / 2;
-  const double pass_bytes = static_cast<double>(plan.weight_bytes_per_token() - head.bytes() +
-                                                plan.recurrent_state_bytes()) +
-                            mean_position * static_cast<double>(plan.kv_bytes_per_position());
+  const double pass_bytes =
+      static_cast<double>(plan.weight_bytes_per_token() - head.bytes() +
+                          plan.recurrent_state_bytes()) +
+      static_cast<double>(plan.kv_bytes(test.depth) + plan.kv_bytes(test.depth + test.tokens)) / 2;
   row.bytes_per_token = (passes * pass_bytes + heads * static_cast<double>(head.bytes())) / tokens;
   const auto head_weights = static_cast<double>(head.rows * head.cols);
   row.products_per_token =
@@ -76,7 +76,8 @@ Timer::Timer(const Pack& pack, const ModelOptions& options, const Services& serv
 // right.
 void Timer::go_to(std::size_t depth) {
   // With twins, the tokens before `depth` must have been read as a prompt.
-  const bool restores = pack_.plan.model.has(Mixer::kGdn) || pack_.plan.components_differ();
+  const bool restores = pack_.plan.model.has(Mixer::kGdn) || pack_.plan.model.has_window() ||
+                        pack_.plan.components_differ();
   if (engine_ != nullptr && !restores && forward_->position() >= depth)
     return engine_->truncate(depth);
   if (snapshots_.contains(depth)) return engine_->restore(snapshots_.at(depth));

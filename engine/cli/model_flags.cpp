@@ -30,6 +30,10 @@ void declare_source_options(const Command& command, SourceOptions& options) {
                options.pb16i);
   command.text("--mtp", "FILE", "Take the MTP draft head from this safetensors or GGUF file",
                options.mtp);
+  command.size(
+      "--max-context",
+      "The plan's context, which chooses LongRoPE's factors (default: the model's original one)",
+      options.max_context, 1, kMaxContext);
   command.repeated("--accept-key", "KEY",
                    "Open the model in spite of this unknown key of its settings; may be repeated",
                    [&options](const std::string& given) { options.accepted_keys.insert(given); });

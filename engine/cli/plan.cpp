@@ -23,11 +23,14 @@ std::string summary(const Plan& plan) {
       "{}: {} layers ({} attn, {} gdn), hidden {}, vocabulary {}, context {}\n", model.family,
       model.layers.size(), std::ranges::count(model.layers, Mixer::kAttn),
       std::ranges::count(model.layers, Mixer::kGdn), model.hidden, model.vocabulary, model.context);
+  if (model.has_window())
+    text += fmt::format("window: {} layers see only the last {} positions\n",
+                        model.window.layers.size(), model.window.size);
   text += fmt::format("decode: up to {} rows, {} of weights a token; prefill: chunks of {}\n",
                       plan.policy.decode_rows, format_bytes(plan.weight_bytes_per_token()),
                       plan.policy.prefill_rows);
   text += fmt::format("state: {} KV cache, {} a position; {} recurrent; {} layers a block\n\n",
-                      name_of(plan.policy.kv), format_bytes(plan.kv_bytes_per_position()),
+                      name_of(plan.policy.kv), format_bytes(plan.kv_bytes(1)),
                       format_bytes(plan.recurrent_state_bytes()), plan.layer_block);
   std::vector<std::vector<std::string>> table{{"role", "op", "executor"}};
   for (const Step& step : plan.ops)

@@ -49,6 +49,10 @@ inline constexpr float kErfTerms[] = {1.061405429F, -1.453152027F, 1.421413741F,
                                       0.254829592F};
 inline constexpr float kRootHalf = 0.70710678F;
 
+// sqrt(8 / pi), and 0.044715 times that.
+inline constexpr float kGeluLinear = 1.59576912F;
+inline constexpr float kGeluCubic = 0.0713548163F;
+
 inline constexpr double kTwoOverPi = 0x1.45f306dc9c883p-1;
 inline constexpr double kHalfPi = 0x1.921fb54442d18p+0;
 inline constexpr double kSinTerms[] = {-1.0 / 39916800, 1.0 / 362880, -1.0 / 5040,

@@ -30,6 +30,10 @@ enum class OpKind {
   kMix,
   kGather,
   kRescale,
+  kLayerNorm,
+  kScale,
+  kActivate,
+  kAddPosition,
   kCount,
 };
 
@@ -64,6 +68,10 @@ inline constexpr std::array kOps{
     OpRow{OpKind::kMix, "mix", "experts, weights, each expert's y -> y"},
     OpRow{OpKind::kGather, "gather", "x, more? -> y"},
     OpRow{OpKind::kRescale, "rescale", "sums, scales [matrix] -> y"},
+    OpRow{OpKind::kLayerNorm, "layer_norm", "x [gains, bias] -> y"},
+    OpRow{OpKind::kScale, "scale", "x -> x"},
+    OpRow{OpKind::kActivate, "activate", "gate, x? -> y"},
+    OpRow{OpKind::kAddPosition, "add_position", "x [table] -> x"},
 };
 // clang-format on
 
@@ -87,6 +95,12 @@ inline constexpr auto kOpNames = [] {
 }();
 constexpr const auto& enum_names(OpKind /*unused*/) { return kOpNames; }
 
+// What `activate` applies.
+enum class Nonlinearity { kSilu, kGeluTanh, kGelu, kRelu, kReluSquared };
+constexpr auto enum_names(Nonlinearity /*unused*/) {
+  return names("silu", "gelu_tanh", "gelu", "relu", "relu2");
+}
+
 // Where in the model an op stands.
 enum class Role {
   kEmbed,
@@ -103,10 +117,11 @@ enum class Role {
   kExpertIn,
   kExpertOut,
   kDraftIn,
+  kLocalAttn,  // An attn_step with a window, which the target interface cannot express.
 };
 constexpr auto enum_names(Role /*unused*/) {
   return names("embed", "attn_in", "attn", "attn_out", "gdn_in", "gdn", "gdn_out", "ffn_in",
-               "ffn_out", "head", "router", "expert_in", "expert_out", "draft_in");
+               "ffn_out", "head", "router", "expert_in", "expert_out", "draft_in", "local_attn");
 }
 
 // Whether tokens were given, or chosen by the model. Only a pack with twin weights tells them

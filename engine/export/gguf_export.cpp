@@ -21,7 +21,7 @@ namespace {
 
 constexpr std::size_t kRowsAtOnce = 512;
 
-// One GGUF tensor: a single one of the model, or a layer's experts stacked.
+// One GGUF tensor: a single one of the model, a layer's experts stacked, or fused matrices in turn.
 struct Entry {
   std::string name;
   std::vector<SourceTensor> parts;
@@ -68,6 +68,9 @@ SourceTensor in_gguf_form(const Source& source, const TensorSpec& spec) {
   const ModelConfig& config = source.config;
   SourceTensor tensor = source.tensors.at(spec.name);
   if (spec.slot == Slot::kDeltaConv) tensor = transpose(tensor);
+  if (const float gain = config.attention.query_gain / gguf_query_gain(config);
+      spec.slot == Slot::kQueryNorm && gain != 1)
+    return map_values(tensor, [gain](float x) { return x * gain; });
   if (spec.slot == Slot::kSharedExpertGate) tensor.shape = {config.hidden};
   if (spec.slot == Slot::kDeltaOut && !config.gdn.tiled_output &&
       config.gdn.key_heads != config.gdn.value_heads && config.hadamard.block == 0)
@@ -82,7 +85,7 @@ std::vector<Entry> entries_of(const Source& source) {
   std::vector<Entry> entries;
   std::map<std::string, std::size_t> by_name;
   for (const TensorSpec& spec : tensor_table(source.config)) {
-    if (spec.name == kRopeName || spec.name == signs_name(spec.shape.back())) continue;
+    if (is_rope(spec.name) || spec.name == signs_name(spec.shape.back())) continue;
     const std::string name = gguf_name(source.config, spec);
     if (by_name.emplace(name, entries.size()).second) {
       entries.push_back({.name = name,
@@ -179,7 +182,8 @@ std::map<std::string, std::size_t> export_gguf(const Source& source,
                                                std::optional<TernaryType> ternary, const Path& path,
                                                ThreadPool& pool, const ExportChoices& choices) {
   GgufWriter writer;
-  add_model_keys(source, llama_cpp_model(source), writer);
+  const LlamaCppModel& model = llama_cpp_model(source);
+  add_model_keys(source, model, writer);
   add_tokenizer_keys(source, choices.tokenizer, writer);
   const bool rotated = source.config.hadamard.block != 0;
   const TypeRules rules{ternary, rotated, !choices.exact_weights};
@@ -195,7 +199,12 @@ std::map<std::string, std::size_t> export_gguf(const Source& source,
     const BlockType* type = &settle_type(entry, rules, pool);
     ++counts[std::string(type->name)];
     std::vector<std::size_t> shape = entry.parts.front().shape;
-    if (entry.stacked) shape.insert(shape.begin(), entry.parts.size());
+    if (entry.stacked) {
+      shape.insert(shape.begin(), entry.parts.size());
+    } else {
+      for (const SourceTensor& part : std::span(entry.parts).subspan(1))
+        shape.front() += part.shape.front();
+    }
     writer.add_tensor(entry.name, shape, type->id, type->bytes_for(shape),
                       [&, type, own = &entry](OutputFile& out) {
                         encode(*own, *type, pool, [&](Bytes bytes) { out.append(bytes); });
@@ -210,6 +219,11 @@ std::map<std::string, std::size_t> export_gguf(const Source& source,
         fmt::format("lossy: in {} of the matrices, weights near zero moved by under 4e-6; --exact "
                     "keeps them, as floats",
                     rounded));
+  if (source.config.attention.query_gain != gguf_query_gain(source.config))
+    notice("lossy: the scores' own scale went into the queries' norm, which moves their last bits");
+  if (!model.only_in.empty())
+    notice(fmt::format("only {} have this architecture; llama.cpp itself will not load it",
+                       model.only_in));
   if (rotated)
     notice("the weights are rotated, so only Prism's fork of llama.cpp runs this file rightly");
   return counts;

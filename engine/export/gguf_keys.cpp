@@ -28,8 +28,14 @@ void add_shapes(const ModelConfig& config, const std::string& prefix, GgufWriter
   size("attention.head_count_kv", config.attention.kv_heads);
   size("attention.key_length", config.attention.head_dim);
   size("attention.value_length", config.attention.head_dim);
-  size("rope.dimension_count", config.attention.rotary_dims);
-  writer.add_float(prefix + "attention.layer_norm_rms_epsilon", config.norm_epsilon);
+  if (config.attention.rotary_dims != 0) size("rope.dimension_count", config.attention.rotary_dims);
+  if (config.window.own_rope) {
+    size("attention.sliding_window", config.window.size);
+    size("attention.sliding_window_pattern", window_period(config));
+  }
+  writer.add_float(prefix + (config.style.layer_norm ? "attention.layer_norm_epsilon"
+                                                     : "attention.layer_norm_rms_epsilon"),
+                   config.norm_epsilon);
   if (find_family(config.family)->has_delta_net()) {
     size("full_attention_interval", attention_interval(config));
     size("ssm.conv_kernel", config.gdn.conv_taps);
@@ -88,7 +94,7 @@ void add_model_keys(const Source& source, const LlamaCppModel& model, GgufWriter
   const std::string prefix = fmt::format("{}.", model.architecture);
   writer.add_string("general.architecture", model.architecture);
   add_shapes(source.config, prefix, writer);
-  add_rope_keys(source, model, writer);
+  if (source.config.attention.rotary_dims != 0) add_rope_keys(source, model, writer);
   if (source.config.hadamard.block != 0) add_rotation(source, writer);
 }
 

@@ -39,7 +39,7 @@ RopeSettings guess_rope(const std::vector<float>& frequencies) {
 
 // What divides each frequency of the keys to give the model's own. False if one is off by a bit.
 bool add_rope_divisors(const std::vector<float>& plain, const std::vector<float>& wanted,
-                       GgufWriter& writer) {
+                       std::span<const std::string_view> tensors, GgufWriter& writer) {
   std::vector<float> divisors;
   divisors.reserve(plain.size());
   bool exact = true;
@@ -52,15 +52,29 @@ bool add_rope_divisors(const std::vector<float>& plain, const std::vector<float>
     exact = exact && found != near.end();
     divisors.push_back(found != near.end() ? *found : nearest);
   }
-  writer.add_tensor("rope_freqs.weight", std::array{divisors.size()}, 0,
-                    divisors.size() * sizeof(float),
-                    [divisors](OutputFile& out) { out.append(bytes_of(divisors)); });
+  for (const std::string_view name : tensors)
+    writer.add_tensor(name, std::array{divisors.size()}, 0, divisors.size() * sizeof(float),
+                      [divisors](OutputFile& out) { out.append(bytes_of(divisors)); });
   return exact;
+}
+
+bool nearly_equal(const std::vector<float>& written, const std::vector<float>& wanted) {
+  return std::ranges::equal(written, wanted,
+                            [](float a, float b) { return std::abs(a - b) <= kRopeRounding * a; });
+}
+
+void add_local_rope(const Source& source, const std::string& prefix, GgufWriter& writer) {
+  const std::vector<float> wanted = source.tensors.find(kLocalRopeName)->second.all_floats();
+  const auto theta = static_cast<float>(guess_rope(wanted).theta);
+  if (!nearly_equal(rope_frequencies({.theta = theta}, 2 * wanted.size(), source.origin), wanted))
+    refuse_export(source, "a scaled rope in the layers that have a window (rope_parameters)");
+  writer.add_float(prefix + "freq_base_swa", theta);
 }
 
 std::string unusual_rope(const RopeSettings& rope) {
   const RopeSettings usual;
-  if (rope.scaling == RopeScaling::kLlama3) return "the rope_type llama3";
+  if (rope.scaling == RopeScaling::kLlama3 || rope.scaling == RopeScaling::kLongRope)
+    return fmt::format("the rope_type {}", name_of(rope.scaling));
   if (rope.scaling == RopeScaling::kYarn && !rope.whole_ramp_ends) return "YaRN's truncate off";
   if (rope.scaling == RopeScaling::kYarn &&
       (rope.beta_fast != usual.beta_fast || rope.beta_slow != usual.beta_slow))
@@ -72,6 +86,7 @@ std::string unusual_rope(const RopeSettings& rope) {
 
 void add_rope_keys(const Source& source, const LlamaCppModel& model, GgufWriter& writer) {
   const std::string prefix = fmt::format("{}.rope.", model.architecture);
+  if (source.config.window.own_rope) add_local_rope(source, prefix, writer);
   const std::vector<float> wanted = source.tensors.find(kRopeName)->second.all_floats();
   const RopeSettings given = source.rope.value_or(guess_rope(wanted));
   const auto key = [&](const std::string& name, double value) {
@@ -98,11 +113,9 @@ void add_rope_keys(const Source& source, const LlamaCppModel& model, GgufWriter&
 
   const std::vector<float> plain = rope_frequencies(written, attention.rotary_dims, source.origin);
   if (plain == wanted) return;
-  if (model.rope_divisors) {
-    if (add_rope_divisors(plain, wanted, writer)) return;
-  } else if (!std::ranges::equal(plain, wanted, [](float a, float b) {
-               return std::abs(a - b) <= kRopeRounding * a;
-             })) {
+  if (!model.rope_divisors.empty()) {
+    if (add_rope_divisors(plain, wanted, model.rope_divisors, writer)) return;
+  } else if (!nearly_equal(plain, wanted)) {
     refuse_export(source, unusual_rope(given));
   }
   notice("lossy: GGUF gives some rope frequencies only to within their last bits");

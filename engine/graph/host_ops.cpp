@@ -355,6 +355,8 @@ void HostOps::unary(Fn fn, const float* x, float* out, std::size_t n) const {
       return map(x, out, n, [](float value) { return std::floor(value); });
     case Fn::kTrunc:
       return map(x, out, n, [](float value) { return std::trunc(value); });
+    case Fn::kGelu:
+      return kernels.activate(Nonlinearity::kGelu, x, nullptr, out, n);
     case Fn::kRound:
       return map(x, out, n, [](float value) { return std::nearbyint(value); });
     default:
@@ -366,12 +368,6 @@ void HostOps::unary(Fn fn, const float* x, float* out, std::size_t n) const {
     const std::size_t count = std::min(kPiece, n - first);
     if (fn == Fn::kErf) {
       erf_piece(kernels, x + first, out + first, count);
-    } else if (fn == Fn::kGelu) {
-      map(x + first, scratch.data(), count,
-          [](float value) { return value * contract::kRootHalf; });
-      erf_piece(kernels, scratch.data(), scratch.data(), count);
-      for (std::size_t i = 0; i < count; ++i)
-        out[first + i] = 0.5F * x[first + i] * (1 + scratch[i]);
     } else {
       (fn == Fn::kSilu ? kernels.silu_gate : kernels.sigmoid_gate)(x + first, scratch.data(),
                                                                    out + first, count);

@@ -21,7 +21,7 @@ std::size_t head_offset(const pg_attn& op, std::size_t first_row, std::size_t kv
 
 }  // namespace
 
-void HostAttention::run(const pg_op& op, std::uint8_t* cache) {
+void HostAttention::run(const pg_op& op, std::uint8_t* cache, std::size_t window) {
   const pg_attn& attn = op.attn;
   const pg_sequence& sequence = attn.sequence;
   const auto store_all = [&](const Run& run) {
@@ -37,11 +37,11 @@ void HostAttention::run(const pg_op& op, std::uint8_t* cache) {
     end = first + 1;
     while (end < op.rows && sequence.parents[end] == static_cast<std::int32_t>(end) - 1) ++end;
     for (std::int32_t row = sequence.parents[first]; row >= 0; row = sequence.parents[row]) {
-      store_all({attn, cache, static_cast<std::size_t>(row), 1,
+      store_all({attn, cache, window, static_cast<std::size_t>(row), 1,
                  static_cast<std::size_t>(sequence.positions[row])});
     }
-    const Run run{attn, cache, first, end - first,
-                  static_cast<std::size_t>(sequence.positions[first])};
+    const Run run{attn,  cache,       window,
+                  first, end - first, static_cast<std::size_t>(sequence.positions[first])};
     store_all(run);
     if (attn.out != nullptr) attend(run);
   }
@@ -55,7 +55,7 @@ void HostAttention::store(const Run& run, std::size_t head) const {
       plangate::store(to + d * PG_KEY_PAGE * sizeof *key, key[d]);
   };
   for (std::size_t row = 0; row < run.rows; ++row) {
-    const std::size_t position = run.first_position + row;
+    const std::size_t position = (run.first_position + row) % shape.capacity;
     const std::size_t from = ((run.first_row + row) * shape.kv_heads + head) * run.op.head_dim;
     std::uint8_t* value = run.cache + shape.value(head, position) * shape.element;
     if (run.op.kv_type == PG_KV_F32) {
@@ -79,19 +79,26 @@ void HostAttention::store(const Run& run, std::size_t head) const {
 void HostAttention::attend_block(const Run& run, std::size_t head, std::size_t first_query,
                                  std::size_t count, std::size_t block, float* partials) const {
   const CacheShape shape(run.op);
-  const std::size_t group = run.op.heads / run.op.kv_heads;
+  const std::size_t start = block * kBlock;
   std::array<const float*, kQueryTile> queries;
+  std::array<std::uint32_t, kQueryTile> first_seen;
   std::array<std::uint32_t, kQueryTile> visible;
-  std::size_t blind = 0;  // The earliest rows may not have reached this block.
-  for (std::size_t i = 0; i < count; ++i) {
-    const std::size_t seen = run.first_position + (first_query + i) / group + 1;
-    blind += seen <= block * kBlock ? 1 : 0;
-    queries[i] = run.op.queries + head_offset(run.op, run.first_row, head, first_query + i);
-    visible[i] = std::min(kBlock, seen - block * kBlock);
+  // The earliest rows may not have reached this block, and the latest may have left it behind.
+  std::size_t blind = 0;
+  std::size_t seeing = 0;
+  for (std::size_t query = first_query; query < first_query + count; ++query) {
+    if (run.position_of(query) < start) {
+      ++blind;
+    } else if (run.first_seen(query) < start + kBlock) {
+      queries[seeing] = run.op.queries + head_offset(run.op, run.first_row, head, query);
+      first_seen[seeing] = std::max(run.first_seen(query), start) - start;
+      visible[seeing++] = std::min(kBlock, run.position_of(query) + 1 - start);
+    }
   }
-  kernels_.attend({queries.data() + blind, visible.data() + blind, count - blind, run.op.head_dim,
-                   shape.element, run.cache + shape.key(head, block * kBlock) * shape.element,
-                   run.cache + shape.value(head, block * kBlock) * shape.element,
+  const std::size_t slot = start % shape.capacity;
+  kernels_.attend({queries.data(), first_seen.data(), visible.data(), seeing, run.op.head_dim,
+                   shape.element, run.cache + shape.key(head, slot) * shape.element,
+                   run.cache + shape.value(head, slot) * shape.element,
                    partials + blind * (run.op.head_dim + 2)});
 }
 
@@ -102,10 +109,9 @@ void HostAttention::attend(const Run& run) {
   const std::size_t queries = run.rows * group;
   const std::size_t tiles = ceil_div(queries, kQueryTile);
   const std::size_t tile_floats = std::min(queries, kQueryTile) * (dim + 2);
-  const std::size_t blocks = ceil_div(run.first_position + run.rows, kBlock);
-  const auto blocks_seen = [&](std::size_t query) {
-    return (run.first_position + query / group) / kBlock + 1;
-  };
+  const auto first_block = [&](std::size_t query) { return run.first_seen(query) / kBlock; };
+  const auto last_block = [&](std::size_t query) { return run.position_of(query) / kBlock; };
+  const std::size_t blocks = last_block(queries - 1) + 1 - first_block(0);
 
   // With few heads and a long context, threads share each head's blocks, and merge afterwards.
   const bool share_blocks = tiles == 1 && blocks > 1 && op.kv_heads < 4 * pool_.size() &&
@@ -116,7 +122,8 @@ void HostAttention::attend(const Run& run) {
                                                   : pool_.size() * thread_floats);
   if (share_blocks) {
     pool_.for_each(op.kv_heads * blocks, [&](std::size_t task, std::size_t /*thread*/) {
-      attend_block(run, task / blocks, 0, queries, task % blocks, scratch + task * tile_floats);
+      attend_block(run, task / blocks, 0, queries, first_block(0) + task % blocks,
+                   scratch + task * tile_floats);
     });
   }
   pool_.for_each(op.kv_heads * tiles, [&](std::size_t task, std::size_t thread) {
@@ -125,13 +132,18 @@ void HostAttention::attend(const Run& run) {
     const std::size_t count = std::min(kQueryTile, queries - first);
     float* running =
         scratch + (share_blocks ? head * blocks * tile_floats : thread * thread_floats);
-    if (!share_blocks) attend_block(run, head, first, count, 0, running);
-    for (std::size_t block = 1; block < blocks_seen(first + count - 1); ++block) {
-      float* next = running + (share_blocks ? block : 1) * tile_floats;
+    const std::size_t base = first_block(first);
+    if (!share_blocks) attend_block(run, head, first, count, base, running);
+    for (std::size_t block = base + 1; block <= last_block(first + count - 1); ++block) {
+      float* next = running + (share_blocks ? block - base : 1) * tile_floats;
       if (!share_blocks) attend_block(run, head, first, count, block, next);
       for (std::size_t i = 0; i < count; ++i) {
-        if (block < blocks_seen(first + i))
-          kernels_.merge_partials(running + i * (dim + 2), next + i * (dim + 2), dim);
+        const std::size_t at = i * (dim + 2);
+        if (block == first_block(first + i)) {
+          std::copy_n(next + at, dim + 2, running + at);
+        } else if (block > first_block(first + i) && block <= last_block(first + i)) {
+          kernels_.merge_partials(running + at, next + at, dim);
+        }
       }
     }
     for (std::size_t i = 0; i < count; ++i) {

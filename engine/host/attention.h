@@ -16,13 +16,23 @@ class HostAttention {
  public:
   HostAttention(const HostKernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool) {}
 
-  void run(const pg_op& op, std::uint8_t* cache);
+  // With a window, the cache is a ring. If it wraps, its capacity must be whole blocks.
+  void run(const pg_op& op, std::uint8_t* cache, std::size_t window);
 
  private:
   // Rows at consecutive positions.
   struct Run {
+    [[nodiscard]] std::size_t position_of(std::size_t query) const {
+      return first_position + query / (op.heads / op.kv_heads);
+    }
+    [[nodiscard]] std::size_t first_seen(std::size_t query) const {
+      const std::size_t end = position_of(query) + 1;
+      return window != 0 && end > window ? end - window : 0;
+    }
+
     const pg_attn& op;
     std::uint8_t* cache;
+    std::size_t window;
     std::size_t first_row;
     std::size_t rows;
     std::size_t first_position;

@@ -49,13 +49,15 @@ PLANGATE_INLINE Floats key_scales(const void* low) {
                            same_bits<Words>(to_ints(bytes[1])) << 24);
 }
 
-// Lanes past a query's visible positions are computed from rubbish, and never read.
+// Lanes outside the positions that a query sees are computed from rubbish, and never read.
 template <class Stored, std::size_t Rows>
 PLANGATE_INLINE void score(const AttentionBlock& block, const float* const* queries,
-                           std::size_t positions, float (&scores)[Rows][kBlock]) {
+                           std::size_t begin, std::size_t positions,
+                           float (&scores)[Rows][kBlock]) {
   constexpr std::size_t kVectors = kRegisters == 32 || Rows <= 2 ? 4 : 2;
   const float gain = 1.0F / __builtin_sqrtf(static_cast<float>(block.dim));
-  for (std::size_t first = 0; first < positions; first += kVectors * kWidth) {
+  for (std::size_t first = begin - begin % (kVectors * kWidth); first < positions;
+       first += kVectors * kWidth) {
     const Stored* keys = static_cast<const Stored*>(block.keys) +
                          first / PG_KEY_PAGE * PG_KEY_PAGE *
                              (block.dim + kScaleElements<Stored>)+first % PG_KEY_PAGE;
@@ -78,7 +80,8 @@ PLANGATE_INLINE void score(const AttentionBlock& block, const float* const* quer
 }
 
 // Turns scores into weights in place, and writes the top score and the weights' sum.
-inline void weigh(float* scores, std::size_t n, float* top_and_sum) {
+inline void weigh(float* scores, std::size_t begin, std::size_t n, float* top_and_sum) {
+  for (std::size_t t = 0; t < begin; ++t) scores[t] = -kInfinity;
   const std::size_t padded = (n + kWidth - 1) / kWidth * kWidth;
   if (n < padded)
     put(scores + padded - kWidth,
@@ -98,14 +101,14 @@ inline void weigh(float* scores, std::size_t n, float* top_and_sum) {
 // them see, and then alone: a slot that a row does not see may hold NaN.
 template <class Stored, std::size_t Rows, std::size_t Vectors, class Lanes>
 PLANGATE_INLINE void mix(const AttentionBlock& block, const float* const* weights,
-                         const float* scales, const std::uint32_t* visible, std::size_t shared,
-                         std::size_t first, Lanes lanes, float* partials) {
+                         const float* scales, const std::uint32_t* visible, std::size_t begin,
+                         std::size_t shared, std::size_t first, Lanes lanes, float* partials) {
   const Stored* values = static_cast<const Stored*>(block.values) + first;
   Floats sums[Rows][Vectors] = {};
   const std::size_t stride = block.dim + kScaleElements<Stored>;
   const auto scale = [=](std::size_t t, std::size_t /*v*/)
                          PLANGATE_INLINE_LAMBDA { return splat(scales[t]); };
-  chain(sums, weights, values, stride, 0, shared, lanes, scale);
+  chain(sums, weights, values, stride, begin, shared, lanes, scale);
   PLANGATE_UNROLL
   for (std::size_t r = 0; r < Rows; ++r) {
     Floats own[1][Vectors];
@@ -121,6 +124,7 @@ PLANGATE_INLINE void mix(const AttentionBlock& block, const float* const* weight
 
 template <class Stored, std::size_t Rows>
 void attend_rows(const AttentionBlock& block, std::size_t first_query) {
+  const std::size_t begin = block.first_seen[first_query];
   const std::uint32_t* visible = block.visible + first_query;
   float* partials = block.partials + first_query * (block.dim + 2);
   std::size_t fewest = kBlock;
@@ -130,14 +134,14 @@ void attend_rows(const AttentionBlock& block, std::size_t first_query) {
     most = visible[r] > most ? visible[r] : most;
   }
   alignas(64) float scores[Rows][kBlock];
-  score<Stored, Rows>(block, block.queries + first_query, most, scores);
+  score<Stored, Rows>(block, block.queries + first_query, begin, most, scores);
   const float* weights[Rows];
   for (std::size_t r = 0; r < Rows; ++r) {
-    weigh(scores[r], visible[r], partials + r * (block.dim + 2) + block.dim);
+    weigh(scores[r], begin, visible[r], partials + r * (block.dim + 2) + block.dim);
     weights[r] = scores[r];
   }
   float scales[kBlock];
-  for (std::size_t t = 0; kScaleElements<Stored> != 0 && t < most; ++t) {
+  for (std::size_t t = begin; kScaleElements<Stored> != 0 && t < most; ++t) {
     const auto* scale =
         static_cast<const std::uint8_t*>(block.values) + t * (block.dim + 2) + block.dim;
     prefetch_ahead(scale);
@@ -147,19 +151,24 @@ void attend_rows(const AttentionBlock& block, std::size_t first_query) {
   std::size_t d = 0;
   if constexpr (kRegisters == 32 && Rows <= 2) {
     for (; d + 8 * kWidth <= block.dim; d += 8 * kWidth)
-      mix<Stored, Rows, 8>(block, weights, scales, visible, fewest, d, kAllLanes, partials);
+      mix<Stored, Rows, 8>(block, weights, scales, visible, begin, fewest, d, kAllLanes, partials);
   }
   for (; d + kVectors * kWidth <= block.dim; d += kVectors * kWidth)
-    mix<Stored, Rows, kVectors>(block, weights, scales, visible, fewest, d, kAllLanes, partials);
+    mix<Stored, Rows, kVectors>(block, weights, scales, visible, begin, fewest, d, kAllLanes,
+                                partials);
   across(block.dim - d, [&](std::size_t i, auto lanes) {
-    mix<Stored, Rows, 1>(block, weights, scales, visible, fewest, d + i, lanes, partials);
+    mix<Stored, Rows, 1>(block, weights, scales, visible, begin, fewest, d + i, lanes, partials);
   });
 }
 
 inline void attend(const AttentionBlock& block) {
   constexpr std::size_t kMostRows = kWidth == 4 ? 4 : 6;
-  for (std::size_t query = 0; query < block.count; query += kMostRows) {
-    with_count<kMostRows>(block.count - query, [&](auto rows) {
+  for (std::size_t query = 0, end = 1; query < block.count; query = end++) {
+    // Queries go together only if they begin at one position.
+    while (end < least(block.count, query + kMostRows) &&
+           block.first_seen[end] == block.first_seen[query])
+      ++end;
+    with_count<kMostRows>(end - query, [&](auto rows) {
       if (block.element_bytes == 1) return attend_rows<std::int8_t, rows>(block, query);
       if (block.element_bytes == 2) return attend_rows<Half, rows>(block, query);
       attend_rows<float, rows>(block, query);

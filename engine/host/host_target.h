@@ -31,7 +31,7 @@ class HostTarget : public Target {
             std::size_t bytes) override;
 
  protected:
-  void run_step(const pg_op& op);
+  void run_step(const pg_op& op, std::size_t window = 0);
   [[nodiscard]] const MatrixView& tensor(pg_handle handle) const {
     return slots_.at(handle).tensor;
   }

@@ -8,13 +8,16 @@
 
 #include "engine/base/isa.h"
 #include "engine/container/format.h"
+#include "engine/contract/ops.h"
 
 namespace plangate {
 
 // One block of positions of one key/value head, against some of its queries.
 struct AttentionBlock {
   const float* const* queries;
-  const std::uint32_t* visible;  // For each query, the block's positions that it sees: at least 1.
+  // Each query sees the block's positions from `first_seen` up to `visible`: at least one.
+  const std::uint32_t* first_seen;
+  const std::uint32_t* visible;
   std::size_t count;
   std::size_t dim;
   std::size_t element_bytes;  // The cache is int8, f16 or f32.
@@ -80,6 +83,8 @@ struct Routing {
 // An output may be the same memory as an input of its size.
 struct HostKernels {
   void (*rms_norm)(const float* x, const float* weight, float epsilon, float* out, std::size_t n);
+  void (*layer_norm)(const float* x, const float* weight, const float* bias, float epsilon,
+                     float* out, std::size_t n);
   // Writes n codes and zeros up to a multiple of 32, and gives the row's scale.
   float (*quantize)(const float* x, std::size_t n, std::int8_t* codes, std::int32_t* multipliers);
   void (*add)(const float* x, const float* y, float* out, std::size_t n);
@@ -88,6 +93,9 @@ struct HostKernels {
   void (*maximum)(const float* x, const float* y, float* out, std::size_t n);
   void (*silu_gate)(const float* gate, const float* x, float* out, std::size_t n);
   void (*sigmoid_gate)(const float* gate, const float* x, float* out, std::size_t n);
+  // Times x, unless that is null.
+  void (*activate)(Nonlinearity kind, const float* gate, const float* x, float* out, std::size_t n);
+  void (*scale)(const float* x, float gain, float* out, std::size_t n);
   void (*exponentials)(const float* x, float* out, std::size_t n);
   // Rotates the pairs (x[i], x[i + pairs]).
   void (*rope)(float* x, const float* cosines, const float* sines, std::size_t pairs);

@@ -204,6 +204,34 @@ void rescale(const Call& call) {
   });
 }
 
+void layer_norm(const Call& call) {
+  call.for_rows([&](std::size_t row) {
+    call.kernels.layer_norm(call.in(0, row), call.weight(0).floats(), call.weight(1).floats(),
+                            call.attributes.constant, call.out(0, row), call.cols);
+  });
+}
+
+void scale(const Call& call) {
+  call.for_rows([&](std::size_t row) {
+    call.kernels.scale(call.in(0, row), call.attributes.constant, call.out(0, row), call.cols);
+  });
+}
+
+void activate(const Call& call) {
+  const bool gated = call.instruction.inputs.size() == 2;
+  call.for_rows([&](std::size_t row) {
+    call.kernels.activate(call.attributes.activation, call.in(0, row),
+                          gated ? call.in(1, row) : nullptr, call.out(0, row), call.cols);
+  });
+}
+
+void add_position(const Call& call) {
+  call.for_rows([&](std::size_t row) {
+    const float* learned = call.weight().floats() + call.frame.positions[row] * call.cols;
+    call.kernels.add(call.in(0, row), learned, call.out(0, row), call.cols);
+  });
+}
+
 struct HostVersion {
   OpKind op;
   void (*run)(const Call&);  // Null for the ops that are always submitted.
@@ -227,6 +255,10 @@ constexpr std::array kHostVersions{
     HostVersion{OpKind::kMix, mix},
     HostVersion{OpKind::kGather, gather},
     HostVersion{OpKind::kRescale, rescale},
+    HostVersion{OpKind::kLayerNorm, layer_norm},
+    HostVersion{OpKind::kScale, scale},
+    HostVersion{OpKind::kActivate, activate},
+    HostVersion{OpKind::kAddPosition, add_position},
 };
 static_assert(lists_every_op(kHostVersions), "an op has no host version");
 

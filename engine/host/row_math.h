@@ -77,6 +77,20 @@ inline void add(const float* x, const float* y, float* out, std::size_t n) {
   });
 }
 
+inline void layer_norm(const float* x, const float* weight, const float* bias, float epsilon,
+                       float* out, std::size_t n) {
+  const float sum = lane_sum(
+      n, [=](Floats total, std::size_t i, auto lanes) { return total + get(x + i, lanes); });
+  const float mean = sum / static_cast<float>(n);
+  across(n, [=](std::size_t i, auto lanes) { put(out + i, get(x + i, lanes) - mean, lanes); });
+  rms_norm(out, weight, epsilon, out, n);
+  add(out, bias, out, n);
+}
+
+inline void scale(const float* x, float gain, float* out, std::size_t n) {
+  across(n, [=](std::size_t i, auto lanes) { put(out + i, get(x + i, lanes) * gain, lanes); });
+}
+
 inline void relu(const float* x, float* out, std::size_t n) {
   across(n, [=](std::size_t i, auto lanes) {
     put(out + i, greater(Floats{}, get(x + i, lanes)), lanes);

@@ -2,6 +2,7 @@
 // The host kernels of the instruction set that the including file is compiled for.
 #pragma once
 
+#include "engine/host/activation_math.h"
 #include "engine/host/attention_math.h"
 #include "engine/host/delta_math.h"
 #include "engine/host/expert_math.h"
@@ -13,12 +14,15 @@ namespace {
 
 inline constexpr HostKernels kTable{
     .rms_norm = rms_norm,
+    .layer_norm = layer_norm,
     .quantize = quantize,
     .add = add,
     .relu = relu,
     .maximum = maximum,
     .silu_gate = silu_gate,
     .sigmoid_gate = sigmoid_gate,
+    .activate = activate,
+    .scale = scale,
     .exponentials = exponentials,
     .rope = rope,
     .argmax = argmax,

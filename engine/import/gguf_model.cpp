@@ -29,8 +29,10 @@ const Family& family_in(const Gguf& file) {
   const std::string_view architecture = file.string("general.architecture");
   std::vector<std::string_view> supported;
   for (const Family& family : kFamilies) {
-    if (family.gguf_architecture == architecture) return family;
-    supported.push_back(family.gguf_architecture);
+    if (family.gguf_architecture == architecture || is_listed(architecture, family.gguf_aliases))
+      return family;
+    if (std::ranges::count(supported, family.gguf_architecture) == 0)
+      supported.push_back(family.gguf_architecture);
   }
   refuse(Reason::kArchitectureUnknown,
          fmt::format("{}: general.architecture is \"{}\"; the supported ones are {}", file.origin(),
@@ -50,7 +52,7 @@ class Reader {
     source.tensors = read_rotation(file_, config_);
     for (const TensorSpec& spec : tensor_table(config_)) {
       if (!source.tensors.contains(spec.name))
-        source.tensors[spec.name] = spec.name == kRopeName ? frequencies(spec) : neutral(spec);
+        source.tensors[spec.name] = is_rope(spec.name) ? frequencies(spec) : neutral(spec);
     }
     // The blocks after the model's own are a draft head's. Only a whole first one is read.
     for (std::size_t block = config_.layers.size(); block < size("block_count"); ++block)
@@ -66,7 +68,7 @@ class Reader {
 
  private:
   [[nodiscard]] std::string key(std::string_view name) const {
-    return fmt::format("{}.{}", family_.gguf_architecture, name);
+    return fmt::format("{}.{}", architecture_, name);
   }
   [[nodiscard]] std::size_t size(std::string_view name,
                                  std::optional<std::size_t> absent = std::nullopt) const {
@@ -144,10 +146,6 @@ class Reader {
                "use a model without it");
     };
     require(number("attention.causal", 1) != 0, "attention.causal", "attention to later tokens");
-    // A window as long as the context hides nothing.
-    const std::size_t window = size("attention.sliding_window", 0);
-    require(window == 0 || window >= config_.context, "attention.sliding_window",
-            "sliding-window attention");
     const std::size_t head_dim = config_.attention.head_dim;
     require(size("attention.value_length", head_dim) == head_dim, "attention.value_length",
             "a value that is not as long as its key");
@@ -171,7 +169,6 @@ class Reader {
   }
 
   void read_config() {
-    config_.family = family_.name;
     if (!family_.experts && size("expert_count", 0) != 0) {
       refuse(Reason::kFeatureUnsupported,
              fmt::format("{}: experts in the {} architecture are not supported", file_.origin(),
@@ -186,11 +183,15 @@ class Reader {
     const SourceTensor* embedding = picker_.peek("token_embd.weight");
     config_.vocabulary = embedding != nullptr ? embedding->rows() : 1;
     config_.hidden = size("embedding_length");
+    set_family(config_, family_);
+    if (architecture_ == families::kBitnetWithSilu) config_.style.activation = Nonlinearity::kSilu;
     if (family_.experts) read_experts(*family_.experts);
     if (config_.moe.experts == 0 || !config_.moe.dense_layers.empty())
       config_.ffn = size("feed_forward_length");
     config_.context = size("context_length");
-    config_.norm_epsilon = static_cast<float>(number("attention.layer_norm_rms_epsilon"));
+    config_.norm_epsilon =
+        static_cast<float>(number(config_.style.layer_norm ? "attention.layer_norm_epsilon"
+                                                           : "attention.layer_norm_rms_epsilon"));
     config_.tied_head = !picker_.has("output.weight");
     config_.ffn_bias = picker_.has("blk.0.ffn_up.bias");
 
@@ -198,7 +199,7 @@ class Reader {
     attention.heads = head_count("attention.head_count");
     attention.kv_heads = head_count("attention.head_count_kv", attention.heads);
     attention.head_dim = size("attention.key_length", config_.hidden / attention.heads);
-    attention.rotary_dims = size("rope.dimension_count", attention.head_dim);
+    attention.query_gain = gguf_query_gain(config_);
     const auto has = [&](std::string_view name) {
       return picker_.has(fmt::format("blk.{}.{}", first_layer(Mixer::kAttn), name));
     };
@@ -207,7 +208,8 @@ class Reader {
     attention.qk_norm = family_.qk_norm;
     attention.output_gate = family_.output_gate.value;
     if (config_.has(Mixer::kGdn)) read_gdn();
-    read_rope();
+    if (family_.has_rope()) read_rope();
+    read_window();
     refuse_unsupported();
     config_.stop_tokens = gguf_stop_tokens(file_, config_.vocabulary);
     validate(config_,
@@ -238,7 +240,45 @@ class Reader {
     gdn.tiled_output = out_is_tiled_ && fixed;
   }
 
+  // The pattern marks each layer, or gives the period after which one sees everything.
+  void read_window() {
+    constexpr std::string_view kPattern = "attention.sliding_window_pattern";
+    constexpr std::size_t kUsualPeriod = 6;
+    const bool patterned = family_.window == WindowRule::kPattern;
+    WindowConfig& window = config_.window;
+    window = {.size = size("attention.sliding_window", 0),
+              .own_rope = family_.default_local_theta != 0};
+    if (window.size == 0) return settle_window(config_, rope_);
+    const std::vector<double> marks = for_each_layer(kPattern, config_.layers.size());
+    const std::size_t period = marks.empty() ? size(kPattern, patterned ? kUsualPeriod : 0) : 0;
+    for (std::size_t i = 0; i < config_.layers.size(); ++i) {
+      if (config_.layers[i] == Mixer::kAttn &&
+          (marks.empty() ? period == 0 || (i + 1) % period != 0 : marks[i] != 0))
+        window.layers.insert(i);
+    }
+    settle_window(config_, rope_);
+    if (config_.has_window() && !patterned) note_unlike_llama_cpp("a sliding window");
+    if (window.own_rope && config_.attention.rope_gain != 1)
+      refuse(
+          Reason::kFeatureUnsupported,
+          file_.origin() + ": YaRN or an attn_factor beside a window's own rope is not supported",
+          "use the model's checkpoint");
+  }
+
+  void read_longrope() {
+    const auto divisors = [&](std::string_view name) {
+      const std::vector<float> values =
+          picker_.take(name, {config_.attention.rotary_dims / 2}).all_floats();
+      return std::vector<double>(values.begin(), values.end());
+    };
+    rope_.scaling = RopeScaling::kLongRope;
+    rope_.short_divisors = divisors("rope_factors_short.weight");
+    rope_.long_divisors = divisors("rope_factors_long.weight");
+    rope_.longest_context = std::min(config_.context, kMaxContext);
+  }
+
   void read_rope() {
+    config_.attention.rotary_dims = size("rope.dimension_count", config_.attention.head_dim);
     rope_.theta = number("rope.freq_base", rope_.theta);
     rope_.factor = number("rope.scaling.factor", number("rope.scale_linear", 1));
     if (rope_.factor == 0) rope_.factor = 1;
@@ -246,6 +286,9 @@ class Reader {
         rope_scaling_named(file_.string(key("rope.scaling.type"), "linear"), file_.origin());
     rope_.original_context = number("rope.scaling.original_context_length", 0);
     if (rope_.original_context == 0) rope_.original_context = static_cast<double>(config_.context);
+    if (rope_.scaling == RopeScaling::kLongRope ||
+        (rope_.scaling != RopeScaling::kYarn && picker_.has("rope_factors_long.weight")))
+      read_longrope();
     config_.context = scaled_context(rope_, config_.context, kMaxContext);
     rope_.beta_fast = number("rope.scaling.yarn_beta_fast", rope_.beta_fast);
     rope_.beta_slow = number("rope.scaling.yarn_beta_slow", rope_.beta_slow);
@@ -258,9 +301,12 @@ class Reader {
   }
 
   SourceTensor frequencies(const TensorSpec& spec) {
-    std::vector<float> values =
-        rope_frequencies(rope_, config_.attention.rotary_dims, file_.origin());
-    if (picker_.has("rope_freqs.weight")) {
+    const bool local = spec.name == kLocalRopeName;
+    std::vector<float> values = rope_frequencies(
+        local ? RopeSettings{.theta = number("rope.freq_base_swa", family_.default_local_theta)}
+              : rope_,
+        config_.attention.rotary_dims, file_.origin());
+    if (!local && picker_.has("rope_freqs.weight")) {
       if (!family_.gguf_rotates_neighbours) note_unlike_llama_cpp("rope_freqs.weight");
       const std::vector<float> divisors =
           picker_.take("rope_freqs.weight", spec.shape).all_floats();
@@ -285,19 +331,9 @@ class Reader {
         spec.slot == Slot::kDeltaDecayBias && !picker_.has(name) && picker_.has(bare))
       return picker_.take(bare, spec.shape);
     const std::optional<std::string> fused = fused_qkv(spec);
-    if (!fused) return picker_.take(name, spec.shape);
-    const AttentionConfig& attention = config_.attention;
-    const std::size_t queries = attention.query_width() * (attention.output_gate ? 2 : 1);
-    const std::size_t first = spec.slot == Slot::kQuery ? 0
-                              : spec.slot == Slot::kKey ? queries
-                                                        : queries + attention.kv_width();
-    std::vector<std::size_t> shape = spec.shape;
-    shape.front() = queries + 2 * attention.kv_width();
-    const SourceTensor whole = picker_.take(*fused, shape);
-    if (!spec.bias) return slice_rows(whole, first, spec.shape);
-    const std::vector<float> values = whole.all_floats();
-    const auto own = std::span(values).subspan(first, spec.shape.front());
-    return float_tensor(spec.shape, {own.begin(), own.end()});
+    return fused || family_.fuses(spec.slot)
+               ? picker_.take_part(fused.value_or(name), spec, config_)
+               : picker_.take(name, spec.shape);
   }
 
   SourceTensor neutral(const TensorSpec& spec) {
@@ -330,6 +366,7 @@ class Reader {
   std::vector<std::shared_ptr<const MappedFile>> files_;
   TensorPicker picker_;
   const Family& family_;
+  std::string_view architecture_ = file_.string("general.architecture");
   ModelConfig config_;
   RopeSettings rope_;
   bool out_is_tiled_ = false;  // In the file.

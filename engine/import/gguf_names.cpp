@@ -35,6 +35,10 @@ constexpr SlotName kGgufNames[]{
     {Slot::kDraftHiddenNorm, "nextn.hnorm.weight"},
     {Slot::kDraftJoin, "nextn.eh_proj.weight"},
     {Slot::kDraftNorm, "nextn.shared_head_norm.weight"},
+    {Slot::kMixerInnerNorm, "attn_sub_norm.weight"},
+    {Slot::kMixerOutNorm, "post_attention_norm.weight"},
+    {Slot::kFeedForwardInnerNorm, "ffn_sub_norm.weight"},
+    {Slot::kFeedForwardOutNorm, "post_ffw_norm.weight"},
 };
 
 }  // namespace
@@ -42,12 +46,22 @@ constexpr SlotName kGgufNames[]{
 std::string gguf_name(const ModelConfig& config, const TensorSpec& spec) {
   if (spec.name == kEmbeddingName) return "token_embd.weight";
   if (spec.name == kFinalNormName) return "output_norm.weight";
+  if (spec.name == bias_name(kFinalNormName)) return "output_norm.bias";
+  if (spec.name == kPositionsName) return "position_embd.weight";
   if (spec.name == kHeadName) return "output.weight";
   auto name = name_in(find_family(config.family)->gguf_names, spec);
   if (!name) name = name_in(kGgufNames, spec);
   if (!name) throw std::logic_error(spec.name + " has no GGUF name");
   if (spec.expert) name->insert(name->find('.'), spec.routed ? "_exps" : "_shexp");
   return fmt::format("blk.{}.{}", spec.layer, *name);
+}
+
+float gguf_query_gain(const ModelConfig& config) {
+  constexpr std::size_t kLayersOfGemma27b = 62;
+  const AttentionConfig& attention = config.attention;
+  return config.family == families::kGemma3.name && config.layers.size() == kLayersOfGemma27b
+             ? query_gain_for(attention.head_dim, config.hidden / attention.heads)
+             : 1;
 }
 
 std::function<std::size_t(std::size_t)> gguf_output_order(const ModelConfig& config,

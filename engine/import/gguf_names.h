@@ -10,8 +10,11 @@
 
 namespace plangate {
 
-// Routed experts share a name: GGUF stacks them in one tensor.
+// Routed experts share a name, and so do fused matrices: GGUF stacks them in one tensor.
 [[nodiscard]] std::string gguf_name(const ModelConfig& config, const TensorSpec& spec);
+
+// No key gives it: llama.cpp knows the one model that has another by its number of layers.
+[[nodiscard]] float gguf_query_gain(const ModelConfig& config);
 
 // Where GGUF keeps output `index` of a tensor: its row, or for a vector or a convolution, its
 // element or channel.

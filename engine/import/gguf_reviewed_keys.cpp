@@ -19,14 +19,15 @@ constexpr KeyList kGgufSettings =
     "rope.scaling.original_context_length rope.scaling.yarn_beta_fast rope.scaling.yarn_beta_slow "
     "expert_count expert_used_count expert_feed_forward_length expert_shared_feed_forward_length "
     "expert_weights_norm norm_top_k_prob ssm.conv_kernel ssm.inner_size ssm.state_size "
-    "ssm.time_step_rank ssm.group_count ssm.v_head_reordered";
+    "ssm.time_step_rank ssm.group_count ssm.v_head_reordered attention.layer_norm_epsilon "
+    "attention.sliding_window_pattern rope.freq_base_swa";
 
 // The embedding gives the vocabulary's size, text has the same position on each of mrope's axes,
 // and the rest belong to parts that the text's logits do not pass through.
 constexpr KeyList kGgufWithoutEffect =
     "vocab_size tensor_data_layout rope.dimension_sections rope.mrope_section "
-    "rope.mrope_interleaved mrope_sections rope.scaling.finetuned attention.layer_norm_epsilon "
-    "attention.sliding_window_pattern pooling_type classifier.output_labels n_deepstack_layers "
+    "rope.mrope_interleaved mrope_sections rope.scaling.finetuned "
+    "pooling_type classifier.output_labels n_deepstack_layers "
     "vision.* audio.* mm.* split.* *_token_id";
 
 constexpr KeyList kGgufOffAtZero =

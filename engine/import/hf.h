@@ -16,7 +16,22 @@ struct HfConfig {
   ModelConfig model;
   RopeSettings rope;
   const Family& family;
+  RopeSettings local_rope;  // Of the layers with a window, if they have their own.
+
+  // For a spec of which is_rope holds.
+  [[nodiscard]] SourceTensor frequencies(const TensorSpec& spec, const Path& folder) const;
 };
+
+// The key, as the family spells it in that config.
+[[nodiscard]] std::string_view key_in(const Field& text, const Family& family,
+                                      std::string_view usual);
+// A key that is left out takes the family's default, or else `absent`, as a null does. Without
+// either it is refused.
+[[nodiscard]] std::size_t size_in(const Field& text, const Family& family, std::string_view usual,
+                                  std::size_t high,
+                                  std::optional<std::size_t> absent = std::nullopt);
+// Refuses a model_type that is not supported.
+[[nodiscard]] const Family& family_of(const Field& root);
 
 // config.json, parsed. The fields point into it.
 class HfSettings {
@@ -37,8 +52,10 @@ class HfSettings {
 
 // Leaves unknown keys and the weights' storage to the readers of whole models.
 [[nodiscard]] HfConfig read_hf_config(const Path& folder);
-// Requires the head's size and the stated context, which YaRN may extend.
+// Requires the head's size and the stated context, which YaRN extends and LongRoPE shortens.
 void read_hf_rope(const Field& text, HfConfig& config);
+// Requires the layers and the rope.
+void read_hf_window(const Field& text, HfConfig& config);
 [[nodiscard]] TensorFiles read_safetensors(const Path& file);
 // The file or index that transformers would read: the one that config.json names, or else
 // model.safetensors, or else its index. Empty if there is none.

@@ -21,28 +21,6 @@ bool is_on(const Switch& setting, const Field& text) {
   return setting.key.empty() ? setting.value : text.boolean_or(setting.key, setting.value);
 }
 
-// A key that is left out takes the family's default, or else `absent`. Without either it is
-// refused.
-std::size_t size_in(const Field& text, const Family& family, std::string_view key, std::size_t high,
-                    std::optional<std::size_t> absent = std::nullopt) {
-  const auto usual = std::ranges::find(family.default_sizes, key, &DefaultSize::key);
-  if (text.json().find(key) == nullptr && usual != family.default_sizes.end()) return usual->value;
-  return absent && !text.find(key) ? *absent : text.at(key).size(1, high);
-}
-
-const Family& family_of(const Field& root) {
-  const std::string type = root.at("model_type").string();
-  std::vector<std::string_view> supported;
-  for (const Family& family : kFamilies) {
-    if (type == family.name || type == fmt::format("{}_text", family.name)) return family;
-    supported.push_back(family.name);
-  }
-  refuse(Reason::kArchitectureUnknown,
-         fmt::format("{}: model_type is \"{}\"; the supported types are {}", root.file(), type,
-                     join(supported)),
-         "use a model of one of those families");
-}
-
 [[noreturn]] void refuse_feature(const Field& root, std::string_view what,
                                  std::string remedy = "use a model without it") {
   refuse(Reason::kFeatureUnsupported, fmt::format("{}: {} is not supported", root.file(), what),
@@ -55,10 +33,6 @@ void refuse_unsupported(const Field& root, const Field& text) {
     if (level->json().find("is_causal") != nullptr && !level->boolean_or("is_causal", false))
       refuse_feature(root, "attention to later tokens (is_causal is not true)");
   }
-  if (const std::string activation = text.string_or("hidden_act", "silu");
-      activation != "silu" && activation != "swish") {
-    refuse_feature(root, fmt::format("hidden_act \"{}\" (only silu is)", activation));
-  }
   if (root.find("q4nx_hadamard"))
     refuse_feature(root, "a Q4NX pack in a rotated basis (q4nx_hadamard)",
                    "use the GGUF file that it was made from");
@@ -66,7 +40,7 @@ void refuse_unsupported(const Field& root, const Field& text) {
 }
 
 std::vector<Mixer> layers_of(const Field& text, const Family& family) {
-  std::vector<Mixer> layers(text.at("num_hidden_layers").size(1, kMaxLayers), Mixer::kAttn);
+  std::vector<Mixer> layers(size_in(text, family, "num_hidden_layers", kMaxLayers), Mixer::kAttn);
   if (const auto types = text.find("layer_types")) {
     const std::vector<Field> items = types->items();
     if (items.size() != layers.size())
@@ -87,32 +61,42 @@ std::vector<Mixer> layers_of(const Field& text, const Family& family) {
   return layers;
 }
 
-std::optional<std::size_t> window_of(const Field& text, WindowRule rule) {
-  constexpr std::size_t kUsualWindow = 4096;
-  const bool switched = rule != WindowRule::kAlways;
-  if (rule == WindowRule::kNever || (switched && !text.boolean_or("use_sliding_window", false)))
-    return std::nullopt;
-  if (const auto given = text.find("sliding_window")) return given->size();
-  return switched && text.json().find("sliding_window") == nullptr ? std::optional(kUsualWindow)
-                                                                   : std::nullopt;
+Nonlinearity activation_of(const Field& text, const Family& family) {
+  const std::string_view key = key_in(text, family, "hidden_act");
+  const std::string name = text.string_or(key, name_of(family.style.activation));
+  const auto activation =
+      name == "swish"         ? Nonlinearity::kSilu
+      : name == "gelu_python" ? Nonlinearity::kGelu
+      : is_listed(name, "gelu_new gelu_fast gelu_accurate gelu_pytorch_tanh gelu_python_tanh")
+          ? Nonlinearity::kGeluTanh
+          : parse_enum<Nonlinearity>(name);
+  // DeltaNet's convolution takes it too.
+  if (family.has_delta_net() && activation != Nonlinearity::kSilu)
+    refuse_feature(text, fmt::format("{} \"{}\" (only silu is)", key, name));
+  if (!activation)
+    refuse_feature(text,
+                   fmt::format("{} \"{}\" (silu, gelu, gelu_new, relu and relu2 are)", key, name));
+  return *activation;
 }
 
-// A window as long as the context hides nothing.
-void refuse_window(const Field& text, WindowRule rule, const ModelConfig& model) {
-  const auto types = text.find("layer_types");
-  const bool listed = types && std::ranges::any_of(types->items(), [](const Field& type) {
-                        return type.string() == "sliding_attention";
-                      });
-  const std::optional<std::size_t> window = window_of(text, rule);
-  if (listed && !window)
-    refuse_feature(text, "the layer type \"sliding_attention\" with no window");
-  if (!window || *window >= model.context) return;
-  if (rule == WindowRule::kSwitched || listed ||
-      (!types && (rule == WindowRule::kAlways ||
-                  text.size_or("max_window_layers", 28) < model.layers.size())))
-    refuse_feature(text, fmt::format("sliding-window attention (sliding_window is {}, in a context "
-                                     "of {})",
-                                     *window, model.context));
+AttentionConfig attention_of(const Field& text, const Family& family, std::size_t hidden) {
+  AttentionConfig attention{.heads = size_in(text, family, "num_attention_heads", kMaxHeads),
+                            .qkv_bias = is_on(family.qkv_bias, text),
+                            .out_bias = is_on(family.out_bias, text),
+                            .qk_norm = family.qk_norm,
+                            .output_gate = is_on(family.output_gate, text),
+                            .query_gain_by_layer = is_on(family.scales_scores_by_layer, text)};
+  attention.kv_heads = size_in(text, family, "num_key_value_heads", kMaxHeads, attention.heads);
+  // No model has more of them than heads, so a default that does is not meant.
+  if (!text.find("num_key_value_heads"))
+    attention.kv_heads = std::min(attention.kv_heads, attention.heads);
+  attention.head_dim = size_in(text, family, "head_dim", kMaxHeadDim, hidden / attention.heads);
+  const std::size_t scalar = !is_on(family.scales_scores, text) ? 1
+                             : family.score_scalar_key.empty()
+                                 ? attention.head_dim
+                                 : size_in(text, family, family.score_scalar_key, kMaxWidth);
+  attention.query_gain = query_gain_for(attention.head_dim, scalar);
+  return attention;
 }
 
 MoeConfig experts_of(const Field& text, const Family& family, const FamilyExperts& kind,
@@ -140,6 +124,33 @@ MoeConfig experts_of(const Field& text, const Family& family, const FamilyExpert
 
 }  // namespace
 
+std::string_view key_in(const Field& text, const Family& family, std::string_view usual) {
+  const auto name = std::ranges::find(family.key_names, usual, &KeyName::usual);
+  return name == family.key_names.end() || (name->usual_wins && text.find(usual)) ? usual
+                                                                                  : name->own;
+}
+
+std::size_t size_in(const Field& text, const Family& family, std::string_view usual,
+                    std::size_t high, std::optional<std::size_t> absent) {
+  const std::string_view key = key_in(text, family, usual);
+  const auto known = std::ranges::find(family.default_sizes, key, &DefaultSize::key);
+  if (text.json().find(key) == nullptr && known != family.default_sizes.end()) return known->value;
+  return absent && !text.find(key) ? *absent : text.at(key).size(1, high);
+}
+
+const Family& family_of(const Field& root) {
+  const std::string type = root.at("model_type").string();
+  for (const Family& family : kFamilies) {
+    if (type == family.name || type == fmt::format("{}_text", family.name) ||
+        type + "_text" == family.name)
+      return family;
+  }
+  refuse(Reason::kArchitectureUnknown,
+         fmt::format("{}: model_type is \"{}\"; the supported types are {}", root.file(), type,
+                     join(collect(kFamilies, &Family::name))),
+         "use a model of one of those families");
+}
+
 HfSettings::HfSettings(const Path& folder)
     : json_(read_json(folder / "config.json")),
       origin_{(folder / "config.json").string(), Reason::kConfigInvalid,
@@ -148,8 +159,9 @@ HfSettings::HfSettings(const Path& folder)
 // A model that has no other parts reads its own level.
 Field HfSettings::text() const {
   Field whole = root();
-  const bool has_parts =
-      family_of(whole).has_delta_net() && !whole.at("model_type").string().ends_with("_text");
+  const Family& family = family_of(whole);
+  const bool has_parts = (family.has_delta_net() || family.name.ends_with("_text")) &&
+                         !whole.at("model_type").string().ends_with("_text");
   if (!has_parts && whole.find("hidden_size")) return whole;
   return whole.find("text_config").value_or(whole);
 }
@@ -164,37 +176,26 @@ HfConfig read_hf_config(const Path& folder) {
 
   HfConfig config{.family = family};
   ModelConfig& model = config.model;
-  model.family = family.name;
-  model.vocabulary = text.at("vocab_size").size(1, kMaxVocabulary);
-  model.hidden = text.at("hidden_size").size(1, kMaxWidth);
-  model.context = text.find("max_position_embeddings")
-                      ? text.at("max_position_embeddings").size(1, kMaxContext)
-                      : family.default_context;
-  model.norm_epsilon = text.json().find("rms_norm_eps") == nullptr
-                           ? 1e-6F
-                           : static_cast<float>(text.at("rms_norm_eps").number());
-  model.tied_head =
-      root.boolean_or("tie_word_embeddings", text.boolean_or("tie_word_embeddings", false));
+  model.vocabulary = size_in(text, family, "vocab_size", kMaxVocabulary);
+  model.hidden = size_in(text, family, "hidden_size", kMaxWidth);
+  model.context =
+      size_in(text, family, "max_position_embeddings", kMaxContext, family.default_context);
+  const std::string_view epsilon = key_in(text, family, "rms_norm_eps");
+  model.norm_epsilon = static_cast<float>(
+      text.json().find(epsilon) == nullptr ? family.default_epsilon : text.at(epsilon).number());
+  model.tied_head = root.boolean_or("tie_word_embeddings",
+                                    text.boolean_or("tie_word_embeddings", family.tied_by_default));
   model.ffn_bias = is_on(family.ffn_bias, text);
+  set_family(model, family);
+  model.style.activation = activation_of(text, family);
   model.layers = layers_of(text, family);
   if (family.experts) model.moe = experts_of(text, family, *family.experts, model.layers.size());
   if (!family.experts || !model.moe.dense_layers.empty())
-    model.ffn = text.at("intermediate_size").size(1, kMaxWidth);
-
-  AttentionConfig& attention = model.attention;
-  attention.heads = text.at("num_attention_heads").size(1, kMaxHeads);
-  attention.kv_heads = size_in(text, family, "num_key_value_heads", kMaxHeads, attention.heads);
-  // No model has more of them than heads, so a default that does is not meant.
-  if (!text.find("num_key_value_heads"))
-    attention.kv_heads = std::min(attention.kv_heads, attention.heads);
-  attention.head_dim =
-      size_in(text, family, "head_dim", kMaxHeadDim, model.hidden / attention.heads);
-  attention.out_bias = is_on(family.out_bias, text);
-  attention.qkv_bias = is_on(family.qkv_bias, text);
-  attention.qk_norm = family.qk_norm;
-  attention.output_gate = is_on(family.output_gate, text);
-  read_hf_rope(text, config);
-  refuse_window(text, family.window, model);
+    model.ffn = size_in(text, family, "intermediate_size", kMaxWidth,
+                        family.style.gated ? std::nullopt : std::optional(4 * model.hidden));
+  model.attention = attention_of(text, family, model.hidden);
+  if (family.has_rope()) read_hf_rope(text, config);
+  read_hf_window(text, config);
   if (model.has(Mixer::kGdn)) {
     model.gdn = {.key_heads = size_in(text, family, "linear_num_key_heads", kMaxHeads),
                  .value_heads = size_in(text, family, "linear_num_value_heads", kMaxHeads),

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstring>
 #include <optional>
@@ -28,17 +29,18 @@ struct HfLayout {
   bool from_mlx = false;  // It moves a convolution's taps, and adds the 1 to a hybrid's norms.
 };
 
-std::string text_model_prefix(const TensorPicker& picker) {
+std::string text_model_prefix(const TensorPicker& picker, const HfPlaces& places) {
   for (std::string prefix :
-       {"model.language_model.", "language_model.model.", "language_model.", ""}) {
-    if (picker.has(prefix + "embed_tokens.weight") || picker.has(prefix + "norm.weight"))
+       {"model.language_model.", "language_model.model.", "language_model.", "transformer.", ""}) {
+    if (picker.has(prefix + std::string(places.embedding)) ||
+        picker.has(prefix + std::string(places.final_norm)))
       return prefix;
   }
   return "model.";
 }
 
-HfLayout layout_of(const TensorFiles& files, const TensorPicker& picker) {
-  HfLayout layout{text_model_prefix(picker)};
+HfLayout layout_of(const TensorFiles& files, const TensorPicker& picker, const HfPlaces& places) {
+  HfLayout layout{text_model_prefix(picker, places)};
   if (picker.has("language_model." + layout.head)) layout.head.insert(0, "language_model.");
   layout.from_mlx = std::ranges::any_of(files.tensors, [](const auto& entry) {
     const std::vector<std::size_t>& shape = entry.second.shape;
@@ -49,14 +51,21 @@ HfLayout layout_of(const TensorFiles& files, const TensorPicker& picker) {
 }
 
 std::string stored_name(const TensorSpec& spec, const Family& family, const std::string& prefix) {
-  const std::string layer = spec.slot ? layer_tensor(spec.layer, "") : "";
-  const std::string own = name_in(family.hf_names, spec).value_or(spec.name.substr(layer.size()));
+  const HfPlaces& places = family.hf_places;
+  if (!spec.slot) {
+    const std::string_view weight = spec.name == kEmbeddingName   ? places.embedding
+                                    : spec.name == kPositionsName ? places.positions
+                                                                  : places.final_norm;
+    return prefix + (spec.bias ? bias_name(weight) : std::string(weight));
+  }
+  const std::string own = name_in(family.hf_names, spec)
+                              .value_or(spec.name.substr(layer_tensor(spec.layer, "").size()));
   // The draft head's input and its last norm lie outside its layer.
   if (spec.in_draft_head)
     return spec.role == Role::kDraftIn || spec.role == Role::kHead
                ? own
                : std::string(family.hf_draft_layer) + own;
-  return spec.name.starts_with("model.") ? prefix + (layer + own).substr(6) : own;
+  return fmt::format("{}{}{}.{}", prefix, places.layers, spec.layer, own);
 }
 
 SourceTensor neutral_tensor(const TensorSpec& spec, const HfConfig& config, const HfLayout& layout,
@@ -81,6 +90,10 @@ SourceTensor neutral_tensor(const TensorSpec& spec, const HfConfig& config, cons
     conv.shape = {spec.shape[1], spec.shape[0]};
     return transpose(conv);
   }
+  const bool transposed =
+      config.family.hf_places.transposed && spec.slot && spec.use == Use::kProjection;
+  if (config.family.fuses(spec.slot)) return picker.take_part(name, spec, config.model, transposed);
+  if (transposed) return picker.take_transposed(name, spec.shape);
   SourceTensor tensor = picker.take(name, spec.shape);
   if (spec.slot == Slot::kDeltaDecayRate)
     return map_values(tensor, [](float x) { return static_cast<float>(-portable_exp(x)); });
@@ -88,6 +101,20 @@ SourceTensor neutral_tensor(const TensorSpec& spec, const HfConfig& config, cons
       (spec.slot ? is_norm(*spec.slot) : spec.name == kFinalNormName))
     return map_values(tensor, [](float x) { return 1 + x; });
   return tensor;
+}
+
+// Stored masks and frequencies are not, since transformers makes them afresh.
+bool is_of_text_model(std::string_view name, const HfLayout& layout, const HfPlaces& places) {
+  if (!name.starts_with(layout.prefix))
+    return is_listed(name, "lm_head.* language_model.lm_head.*");
+  name.remove_prefix(layout.prefix.size());
+  const auto is_within = [&](std::string_view place) {
+    return !place.empty() && name.starts_with(place.substr(0, place.find('.') + 1));
+  };
+  return std::ranges::any_of(std::array{places.layers, places.embedding, places.final_norm,
+                                        places.positions, kHeadName},
+                             is_within) &&
+         !is_listed(name, "*rotary_emb.inv_freq *.attn.bias *.attn.masked_bias");
 }
 
 void check_stored_head_is_tied(const SourceTensor& embedding, const SourceTensor& head,
@@ -131,7 +158,7 @@ Source read_hf_model(const Path& folder, const SourceOptions& options) {
   TensorFiles files = read_hf_tensors(folder);
   if (unpacker) unpack_matrices(*unpacker, files);
   TensorPicker picker(files);
-  const HfLayout layout = layout_of(files, picker);
+  const HfLayout layout = layout_of(files, picker, config.family.hf_places);
   Source source{.origin = folder.string(),
                 .config = config.model,
                 .rope = config.rope,
@@ -139,23 +166,18 @@ Source read_hf_model(const Path& folder, const SourceOptions& options) {
                 .files = files.files,
                 .accepted_keys = std::move(accepted)};
   for (const TensorSpec& spec : tensor_table(config.model)) {
-    source.tensors[spec.name] =
-        spec.name == kRopeName
-            ? float_tensor(spec.shape,
-                           rope_frequencies(config.rope, config.model.attention.rotary_dims,
-                                            (folder / "config.json").string()))
-            : neutral_tensor(spec, config, layout, picker);
+    SourceTensor& tensor = source.tensors[spec.name];
+    tensor = is_rope(spec.name) ? config.frequencies(spec, folder)
+                                : neutral_tensor(spec, config, layout, picker);
+    if (unpacker && unpacker->round && spec.slot && spec.use != Use::kParameter)
+      tensor = unpacker->round(tensor);
   }
   if (config.model.tied_head && picker.has(layout.head)) {
     const SourceTensor& embedding = source.tensors.find(kEmbeddingName)->second;
     check_stored_head_is_tied(embedding, picker.take(layout.head, embedding.shape), folder);
   }
   picker.refuse_leftovers([&](std::string_view name) {
-    if (!name.starts_with(layout.prefix))
-      return is_listed(name, "lm_head.* language_model.lm_head.*");
-    return is_listed(name.substr(layout.prefix.size()),
-                     "layers.* embed_tokens.* norm.* lm_head.*") &&
-           !name.ends_with("rotary_emb.inv_freq");
+    return is_of_text_model(name, layout, config.family.hf_places);
   });
   try {
     if (config.family.has_draft_head() && picker.has("mtp.fc.weight"))

@@ -25,13 +25,15 @@ Unpacker unpacker_of(const Field& settings, const std::string& path, KeyReview& 
   const std::string method = settings.string_or("quant_method", "unnamed");
   const std::string name = lower_case(method);
   if (name == "gptq") return gptq_unpacker(settings, path, review);
+  if (name == "bitnet") return bitnet_unpacker(settings, path, review);
   if (name == "awq") return awq_unpacker(settings, path, review);
   if (name == "compressed-tensors") return compressed_unpacker(settings, path, review);
-  refuse(Reason::kFeatureUnsupported,
-         fmt::format("{}: {}quant_method is \"{}\"; gptq, awq, compressed-tensors and MLX's "
-                     "checkpoints are supported",
-                     settings.file(), path, method),
-         kOtherCheckpoint);
+  refuse(
+      Reason::kFeatureUnsupported,
+      fmt::format("{}: {}quant_method is \"{}\"; gptq, awq, bitnet, compressed-tensors and MLX's "
+                  "checkpoints are supported",
+                  settings.file(), path, method),
+      kOtherCheckpoint);
 }
 
 }  // namespace
@@ -54,7 +56,7 @@ const std::vector<std::size_t>& MatrixParts::shape(std::string_view part, std::s
   if (tensor == nullptr)
     reject(Reason::kTensorMissing, part, "is absent, and the quantisation calls for it");
   // So that the file's size bounds every extent.
-  if (!tensor->read_floats && !is_listed(tensor->type, "I8 I32 U32 I64"))
+  if (!tensor->read_floats && !is_listed(tensor->type, "I8 U8 I32 U32 I64"))
     reject(Reason::kTensorTypeUnknown, part, "is of type " + tensor->type);
   if (tensor->bytes == 0 || (rank == 0 ? tensor->shape.size() < 2 : tensor->shape.size() != rank))
     reject(Reason::kTensorShape, part, fmt::format("cannot have shape [{}]", join(tensor->shape)));
@@ -88,10 +90,8 @@ Bytes MatrixParts::integers(std::string_view part, KeyList types,
 std::function<float(std::size_t)> MatrixParts::floats(std::string_view part,
                                                       const std::vector<std::size_t>& shape) {
   const SourceTensor& tensor = take(part, "f16 bf16 f32", shape);
-  return [kind = tensor.float_kind, raw = tensor.raw](std::size_t index) {
-    if (kind == Kind::kF32) return load<float>(&raw[4 * index]);
-    const auto half = load<std::uint16_t>(&raw[2 * index]);
-    return kind == Kind::kF16 ? from_f16(half) : from_bf16(half);
+  return [kind = tensor.float_kind.value_or(Kind::kF32), raw = tensor.raw](std::size_t index) {
+    return float_at(raw, kind, index);
   };
 }
 
@@ -133,6 +133,7 @@ std::optional<Unpacker> unpacker_for(const Field& root, const Field& text, KeyRe
 }
 
 void unpack_matrices(const Unpacker& unpacker, TensorFiles& files) {
+  if (unpacker.mark.empty()) return;
   const TensorPicker picker(files);
   const std::string ending = fmt::format(".{}", unpacker.mark);
   std::set<std::string> taken;

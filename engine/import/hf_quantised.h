@@ -53,8 +53,10 @@ class MatrixParts {
 
 // How one method stores a matrix.
 struct Unpacker {
-  std::string_view mark;  // The part that each such matrix has.
+  std::string_view mark;  // The part that each such matrix has. Empty if all are stored as floats.
   std::function<PackedMatrix(MatrixParts&)> read;
+  // If the method rounds each of the layers' matrices as it loads them.
+  std::function<SourceTensor(const SourceTensor&)> round;
 };
 
 // Each reviews the keys of its `settings`, which are at `path` and must outlive the result.
@@ -64,6 +66,8 @@ struct Unpacker {
                                     KeyReview& review);
 [[nodiscard]] Unpacker compressed_unpacker(const Field& settings, const std::string& path,
                                            KeyReview& review);
+[[nodiscard]] Unpacker bitnet_unpacker(const Field& settings, const std::string& path,
+                                       KeyReview& review);
 [[nodiscard]] Unpacker mlx_unpacker(const Field& settings, const std::string& path,
                                     KeyReview& review);
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "engine/import/hf.h"
 #include "engine/import/keys.h"
 
 namespace plangate {
@@ -26,7 +27,7 @@ constexpr KeyList kHfSettings =
 constexpr KeyList kHfRopeSettings =
     "rope_type type rope_theta partial_rotary_factor factor original_max_position_embeddings "
     "low_freq_factor high_freq_factor beta_fast beta_slow truncate mscale mscale_all_dim "
-    "attention_factor";
+    "attention_factor short_factor long_factor";
 // Text has the same position on each of mrope's axes.
 constexpr KeyList kHfRopeWithoutEffect = "mrope_section mrope_interleaved finetuned";
 
@@ -60,21 +61,31 @@ constexpr KeyList kHfOtherTools =
 
 // Other code reads these, and they ask for something only when they are true.
 constexpr KeyList kHfOffWhenFalse =
-    "is_encoder_decoder add_cross_attention rope_traditional quantize_activations";
+    "is_encoder_decoder add_cross_attention rope_traditional quantize_activations lm_head_bias "
+    "use_bidirectional_attention";
 
 void review_hf_level(const Field& level, const std::string& path, KeyList nested,
-                     KeyReview& review) {
+                     const Family& family, KeyReview& review) {
   review.check(level, path,
                {kHfSettings, kHfRunning, kHfTraining, kHfGenerating, kHfOtherParts, kHfOtherTools,
-                kHfOffWhenFalse, nested});
+                kHfOffWhenFalse, nested, family.own_keys});
   for (const auto& [key, value] : level.members()) {
     if (value.json().is_null()) continue;
     if (is_listed(key, kHfOffWhenFalse) && value.boolean()) review.add(path, key);
     // DeltaNet's gate is always this.
     if (key == "output_gate_type" && !is_listed(value.string(), "silu swish"))
       review.add(path, key);
-    if (is_listed(key, "rope_parameters rope_scaling"))
-      review.check(value, fmt::format("{}{}.", path, key), {kHfRopeSettings, kHfRopeWithoutEffect});
+    const std::string inner = fmt::format("{}{}.", path, key);
+    if (key == "rope_parameters" && family.default_local_theta != 0) {
+      review.check(value, inner, {"full_attention sliding_attention"});
+      for (const auto& [kind, block] : value.members()) {
+        if (block.json().get<Json::Object>() != nullptr)
+          review.check(block, fmt::format("{}{}.", inner, kind),
+                       {kHfRopeSettings, kHfRopeWithoutEffect});
+      }
+    } else if (is_listed(key, "rope_parameters rope_scaling")) {
+      review.check(value, inner, {kHfRopeSettings, kHfRopeWithoutEffect});
+    }
   }
 }
 
@@ -82,8 +93,8 @@ void review_hf_level(const Field& level, const std::string& path, KeyList nested
 
 void review_hf_keys(const Field& root, const Field& text, KeyReview& review) {
   const bool nested = &root.json() != &text.json();
-  review_hf_level(root, "", nested ? "text_config" : "", review);
-  if (nested) review_hf_level(text, "text_config.", "", review);
+  review_hf_level(root, "", nested ? "text_config" : "", family_of(root), review);
+  if (nested) review_hf_level(text, "text_config.", "", family_of(root), review);
 }
 
 }  // namespace plangate

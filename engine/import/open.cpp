@@ -192,6 +192,13 @@ Path model_root(const Path& path) {
 Source open_source(const Path& path, const SourceOptions& options) {
   Source source = read_model(path, options);
   if (!options.mtp.empty()) graft_draft_head(options.mtp, source);
+  if (options.max_context != 0) {
+    set_context(source, options.max_context);
+  } else if (source.rope && source.rope->longest_context > source.config.context) {
+    notice(fmt::format(
+        "the context is {}; --max-context gives up to {}, with LongRoPE's other factors",
+        source.config.context, source.rope->longest_context));
+  }
   return source;
 }
 

@@ -82,6 +82,11 @@ Source read_q4nx_model(const Path& folder, const SourceOptions& options) {
     refuse(Reason::kFeatureUnsupported,
            fmt::format("{}: a mixture of experts in a Q4NX pack is not supported", folder.string()),
            "use the model's GGUF file or its checkpoint");
+  if (config.model.style != LayerStyle{} || config.family.fuses_qkv)
+    refuse(Reason::kFeatureUnsupported,
+           fmt::format("{}: the layers of this {} model are not supported in a Q4NX pack",
+                       folder.string(), config.family.name),
+           "use the model's GGUF file or its checkpoint");
   const HfSettings settings(folder);
   KeyReview review;
   review_hf_keys(settings.root(), settings.text(), review);
@@ -105,12 +110,8 @@ Source read_q4nx_model(const Path& folder, const SourceOptions& options) {
   std::set<std::string, std::less<>> expected;
   for (const TensorSpec& spec : tensor_table(config.model)) {
     expected.insert(q4nx_name(spec, config.family));
-    source.tensors[spec.name] =
-        spec.name == kRopeName
-            ? float_tensor(spec.shape,
-                           rope_frequencies(config.rope, config.model.attention.rotary_dims,
-                                            (folder / kConfigFile).string()))
-            : neutral(spec, config.model, file, picker);
+    source.tensors[spec.name] = is_rope(spec.name) ? config.frequencies(spec, folder)
+                                                   : neutral(spec, config.model, file, picker);
   }
   picker.refuse_leftovers([&](std::string_view name) {
     return name.starts_with("model.layers.") && !expected.contains(name);

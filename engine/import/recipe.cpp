@@ -78,6 +78,10 @@ std::vector<Attempt> attempts_for(const TensorSpec& spec, const SourceTensor& te
     add_exact(attempts, tensor, Kind::kT2, 128, recipe.t2_order);
   } else {
     add_narrowest_exact(attempts, tensor, recipe);
+    // Its scale may need more than 16 bits, as BitNet's can. Rounding that errs less than i8 would.
+    if (!tensor.read_codes && !tensor.float_kind && spec.use == Use::kProjection)
+      attempts.push_back(
+          {Attempt::kRoundScales, {Kind::kT2, 128, ScaleType::kF16, recipe.t2_order}});
     const bool stays_float =
         spec.use == Use::kSensitive || (spec.use == Use::kLookup && tensor.float_kind && !rounds);
     attempts.push_back(stays_float ? floats(tensor) : rounding(tensor, Kind::kI8, std::nullopt));

@@ -31,7 +31,7 @@ struct Recipe {
 
 // One way to store a tensor.
 struct Attempt {
-  enum Method { kCopyFloats, kKeepCodes, kFindTernary, kRound, kGiven };
+  enum Method { kCopyFloats, kKeepCodes, kFindTernary, kRoundScales, kRound, kGiven };
 
   Method method;
   Format format;
@@ -40,7 +40,7 @@ struct Attempt {
   std::function<void(std::size_t row, CodeRow& out)> codes;
 };
 
-// In order of preference. Only kKeepCodes and kFindTernary can fail; if all do, it is not ternary.
+// In order of preference. If all fail, it is not ternary. kCopyFloats, kRound and kGiven cannot.
 [[nodiscard]] std::vector<Attempt> attempts_for(const TensorSpec& spec, const SourceTensor& tensor,
                                                 const Recipe& recipe);
 

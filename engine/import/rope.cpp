@@ -37,21 +37,26 @@ double slowing(const RopeSettings& s, double frequency, double pair, double dims
         dims - 1);
     return std::clamp((pair - low) / (high == low ? 0.001 : high - low), 0.0, 1.0);
   }
-  return s.scaling == RopeScaling::kLinear ? 1 : 0;
+  return s.scaling == RopeScaling::kDefault ? 0 : 1;
 }
 
 }  // namespace
 
 Json to_json(const RopeSettings& s) {
-  return Json::object({{"theta", s.theta},
-                       {"scaling", s.scaling},
-                       {"factor", s.factor},
-                       {"original_context", s.original_context},
-                       {"low_frequency_factor", s.low_frequency_factor},
-                       {"high_frequency_factor", s.high_frequency_factor},
-                       {"beta_fast", s.beta_fast},
-                       {"beta_slow", s.beta_slow},
-                       {"whole_ramp_ends", s.whole_ramp_ends}});
+  Json json = Json::object({{"theta", s.theta},
+                            {"scaling", s.scaling},
+                            {"factor", s.factor},
+                            {"original_context", s.original_context},
+                            {"low_frequency_factor", s.low_frequency_factor},
+                            {"high_frequency_factor", s.high_frequency_factor},
+                            {"beta_fast", s.beta_fast},
+                            {"beta_slow", s.beta_slow},
+                            {"whole_ramp_ends", s.whole_ramp_ends}});
+  if (s.scaling != RopeScaling::kLongRope) return json;
+  json["short_divisors"] = Json::array(s.short_divisors);
+  json["long_divisors"] = Json::array(s.long_divisors);
+  json["longest_context"] = s.longest_context;
+  return json;
 }
 
 RopeSettings rope_settings_from(const Field& field) {
@@ -63,7 +68,10 @@ RopeSettings rope_settings_from(const Field& field) {
           field.at("high_frequency_factor").number(),
           field.at("beta_fast").number(),
           field.at("beta_slow").number(),
-          field.at("whole_ramp_ends").boolean()};
+          field.at("whole_ramp_ends").boolean(),
+          collect(field.items_in("short_divisors"), &Field::number),
+          collect(field.items_in("long_divisors"), &Field::number),
+          field.size_or("longest_context", 0)};
 }
 
 RopeScaling rope_scaling_named(std::string_view name, std::string_view origin) {
@@ -77,7 +85,7 @@ RopeScaling rope_scaling_named(std::string_view name, std::string_view origin) {
 }
 
 std::vector<float> rope_frequencies(const RopeSettings& s, std::size_t rotary_dims,
-                                    std::string_view origin) {
+                                    std::string_view origin, std::size_t context) {
   const std::array<std::tuple<std::string_view, double, double>, 6> lower_bounds{
       {{"theta", s.theta, 1},
        {"factor", s.factor, 1e-3},
@@ -91,6 +99,19 @@ std::vector<float> rope_frequencies(const RopeSettings& s, std::size_t rotary_di
            fmt::format("{}: the rope's {} is {}, and must be above {}", origin, name, value, bound),
            "mend the model's settings");
   }
+  const bool divides = s.scaling == RopeScaling::kLongRope;
+  for (const std::vector<double>* list : {&s.short_divisors, &s.long_divisors}) {
+    if (divides && (list->size() != rotary_dims / 2 ||
+                    !std::ranges::all_of(
+                        *list, [](double value) { return value > 1e-3 && std::isfinite(value); })))
+      refuse(
+          Reason::kConfigInvalid,
+          fmt::format("{}: LongRoPE's {}_factor must be {} positive numbers, and it has {}", origin,
+                      list == &s.short_divisors ? "short" : "long", rotary_dims / 2, list->size()),
+          "mend the model's settings");
+  }
+  const std::vector<double>& divisors =
+      static_cast<double>(context) > s.original_context ? s.long_divisors : s.short_divisors;
   const auto dims = static_cast<double>(rotary_dims);
   std::vector<float> frequencies;
   for (std::size_t i = 0; i < rotary_dims / 2; ++i) {
@@ -98,11 +119,15 @@ std::vector<float> rope_frequencies(const RopeSettings& s, std::size_t rotary_di
     const double plain = portable_exp(-2 * pair / dims * portable_log(s.theta));
     const double share = slowing(s, plain, pair, dims);
     frequencies.push_back(static_cast<float>(plain * (1 - share + share / s.factor)));
+    if (divides) frequencies.back() /= static_cast<float>(divisors[i]);
   }
   return frequencies;
 }
 
 std::size_t scaled_context(const RopeSettings& s, std::size_t stated, std::size_t most) {
+  if (s.scaling == RopeScaling::kLongRope && s.original_context >= 1 &&
+      s.original_context < static_cast<double>(stated))
+    return static_cast<std::size_t>(s.original_context);
   const double reach = std::min(s.original_context * s.factor, static_cast<double>(most));
   return s.scaling == RopeScaling::kYarn && reach > static_cast<double>(stated)
              ? static_cast<std::size_t>(reach)

@@ -10,9 +10,9 @@
 
 namespace plangate {
 
-enum class RopeScaling { kDefault, kLinear, kLlama3, kYarn };
+enum class RopeScaling { kDefault, kLinear, kLlama3, kYarn, kLongRope };
 constexpr auto enum_names(RopeScaling /*unused*/) {
-  return names("default", "linear", "llama3", "yarn");
+  return names("default", "linear", "llama3", "yarn", "longrope");
 }
 
 struct RopeSettings {
@@ -25,6 +25,9 @@ struct RopeSettings {
   double beta_fast = 32;  // yarn
   double beta_slow = 1;
   bool whole_ramp_ends = true;
+  // longrope: what divides each frequency, in the original context and in any longer one.
+  std::vector<double> short_divisors, long_divisors;
+  std::size_t longest_context = 0;
 };
 
 [[nodiscard]] Json to_json(const RopeSettings& settings);
@@ -32,10 +35,12 @@ struct RopeSettings {
 
 // Refuses a name that is not supported.
 [[nodiscard]] RopeScaling rope_scaling_named(std::string_view name, std::string_view origin);
-// Refuses impossible settings.
+// Refuses impossible settings. Only LongRoPE's depend on the context.
 [[nodiscard]] std::vector<float> rope_frequencies(const RopeSettings& settings,
-                                                  std::size_t rotary_dims, std::string_view origin);
-// The context that a model states, or the longer one that YaRN gives it, up to `most`.
+                                                  std::size_t rotary_dims, std::string_view origin,
+                                                  std::size_t context = 0);
+// The context that a model states, the longer one that YaRN gives it, up to `most`, or LongRoPE's
+// original one.
 [[nodiscard]] std::size_t scaled_context(const RopeSettings& settings, std::size_t stated,
                                          std::size_t most);
 [[nodiscard]] double yarn_gain(double factor, double strength = 1);

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -48,6 +49,12 @@ SourceTensor float_tensor(std::vector<std::size_t> shape, Kind kind, Bytes bytes
 SourceTensor float_tensor(std::vector<std::size_t> shape, std::vector<float> values) {
   const auto owner = std::make_shared<std::vector<float>>(std::move(values));
   return float_tensor(std::move(shape), Kind::kF32, bytes_of(*owner), owner);
+}
+
+float float_at(Bytes values, Kind kind, std::size_t index) {
+  if (kind == Kind::kF32) return load<float>(&values[4 * index]);
+  const auto half = load<std::uint16_t>(&values[2 * index]);
+  return kind == Kind::kF16 ? from_f16(half) : from_bf16(half);
 }
 
 void derive_floats_from_codes(SourceTensor& tensor) {
@@ -152,6 +159,40 @@ SourceTensor TensorPicker::take_expert(std::string_view name, const TensorSpec& 
   return slice_rows(take(name, {moe.experts, rows, spec.shape.back()}), first, spec.shape);
 }
 
+SourceTensor TensorPicker::take_part(std::string_view name, const TensorSpec& spec,
+                                     const ModelConfig& config, bool transposed) {
+  const AttentionConfig& attention = config.attention;
+  const std::size_t queries = attention.query_width() * (attention.output_gate ? 2 : 1);
+  const std::size_t own = spec.shape.front();
+  const std::size_t first = spec.slot == Slot::kUp      ? own
+                            : spec.slot == Slot::kKey   ? queries
+                            : spec.slot == Slot::kValue ? queries + own
+                                                        : 0;
+  std::vector<std::size_t> shape = spec.shape;
+  shape.front() = spec.role == Role::kAttnIn ? queries + 2 * attention.kv_width() : 2 * own;
+  if (!spec.bias)
+    return slice_rows(transposed ? take_transposed(name, shape) : take(name, shape), first,
+                      spec.shape);
+  const std::vector<float> values = take(name, shape).all_floats();
+  const auto part = std::span(values).subspan(first, own);
+  return float_tensor(spec.shape, {part.begin(), part.end()});
+}
+
+SourceTensor TensorPicker::take_transposed(std::string_view name,
+                                           const std::vector<std::size_t>& shape) {
+  if (const SourceTensor* stored = peek(name); stored == nullptr || !stored->float_kind)
+    return take(name, shape);
+  SourceTensor tensor = take(name, {shape.back(), shape.front()});
+  const Kind kind = tensor.float_kind.value_or(Kind::kF32);
+  tensor.shape = shape;
+  tensor.read_floats = [owner = tensor.read_floats, raw = tensor.raw, kind, rows = shape.front()](
+                           std::size_t row, std::span<float> out) {
+    for (std::size_t col = 0; col < out.size(); ++col)
+      out[col] = float_at(raw, kind, col * rows + row);
+  };
+  return tensor;
+}
+
 void TensorPicker::refuse_leftovers(const std::function<bool(std::string_view)>& matters) const {
   for (const auto& [name, tensor] : all_) {
     if (taken_.contains(name) || !matters(name)) continue;
@@ -170,8 +211,35 @@ std::vector<std::string> SourceOptions::arguments() const {
   if (q8_order) words.push_back(fmt::format("--q8-order={}", name_of(*q8_order)));
   if (!pb16i.empty()) words.push_back("--pb16i=" + std::filesystem::absolute(pb16i).string());
   if (!mtp.empty()) words.push_back("--mtp=" + std::filesystem::absolute(mtp).string());
+  if (max_context != 0) words.push_back(fmt::format("--max-context={}", max_context));
   for (const std::string& key : accepted_keys) words.push_back("--accept-key=" + key);
   return words;
+}
+
+void settle_window(ModelConfig& config, const RopeSettings& rope) {
+  WindowConfig& window = config.window;
+  const std::size_t longest = std::max(config.context, rope.longest_context);
+  window.size = std::min(window.size, longest);
+  if (window.layers.empty() || (window.size == longest && !window.own_rope)) window = {};
+}
+
+void set_context(Source& source, std::size_t context) {
+  ModelConfig& config = source.config;
+  const RopeSettings rope = source.rope.value_or(RopeSettings{});
+  if (const std::size_t longest = std::max(config.context, rope.longest_context); context > longest)
+    refuse(Reason::kContextExceeded,
+           fmt::format("--max-context is {}, and {} holds at most {} positions", context,
+                       source.origin, longest),
+           fmt::format("give at most {}", longest));
+  config.context = context;
+  if (config.learned_positions) {
+    SourceTensor& table = source.tensors.find(kPositionsName)->second;
+    table = slice_rows(table, 0, {context, config.hidden});
+  }
+  if (rope.scaling != RopeScaling::kLongRope) return;
+  SourceTensor& frequencies = source.tensors.find(kRopeName)->second;
+  frequencies = float_tensor(frequencies.shape, rope_frequencies(rope, config.attention.rotary_dims,
+                                                                 source.origin, context));
 }
 
 }  // namespace plangate

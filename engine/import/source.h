@@ -49,6 +49,7 @@ struct SourceTensor {
 [[nodiscard]] SourceTensor float_tensor(std::vector<std::size_t> shape, Kind kind, Bytes bytes,
                                         const std::shared_ptr<const void>& owner);
 [[nodiscard]] SourceTensor float_tensor(std::vector<std::size_t> shape, std::vector<float> values);
+[[nodiscard]] float float_at(Bytes values, Kind kind, std::size_t index);
 // Gives a tensor that has read_codes the read_floats that follows from it.
 void derive_floats_from_codes(SourceTensor& tensor);
 // The result has `shape`, and its row r is row `first + r`.
@@ -89,6 +90,12 @@ class TensorPicker {
   // each expert's gate rows are followed there by its up rows.
   [[nodiscard]] SourceTensor take_expert(std::string_view name, const TensorSpec& spec,
                                          const MoeConfig& moe, bool fused = false);
+  // A layer's queries, keys, values, gate or up, from the tensor that holds its fellows too.
+  [[nodiscard]] SourceTensor take_part(std::string_view name, const TensorSpec& spec,
+                                       const ModelConfig& config, bool transposed = false);
+  // `shape` is that of the result. A matrix that is stored quantised is never transposed.
+  [[nodiscard]] SourceTensor take_transposed(std::string_view name,
+                                             const std::vector<std::size_t>& shape);
   // Refuses the first tensor not taken for which `matters` holds.
   void refuse_leftovers(const std::function<bool(std::string_view)>& matters) const;
 
@@ -113,6 +120,7 @@ struct SourceOptions {
   std::vector<std::size_t> shape;     // Of a Q4NX matrix that is read with no config.
   Path pb16i;                         // A folder of side files that stand in for a GGUF's matrices.
   Path mtp;                           // A file that has the draft head.
+  std::size_t max_context = 0;        // In place of the model's own context.
   // Unknown keys of the model's settings that the user lets pass.
   std::set<std::string> accepted_keys;
 
@@ -130,5 +138,10 @@ struct Source {
   std::vector<std::string> accepted_keys;  // Unknown ones that it has, and that are not applied.
   Json::Object sampling;                   // The publisher's defaults.
 };
+
+// Drops a window that no context of the model would notice.
+void settle_window(ModelConfig& config, const RopeSettings& rope);
+// Refuses more than the model can have. With LongRoPE, it also chooses the frequencies.
+void set_context(Source& source, std::size_t context);
 
 }  // namespace plangate

@@ -15,6 +15,7 @@ namespace plangate {
 namespace {
 
 constexpr std::size_t kBatchBytes = 4 << 20;
+constexpr float kMostScaleError = 0x1p-11F;  // That of an f16 which is not subnormal.
 
 struct Tally {
   double squared_error = 0;
@@ -82,9 +83,12 @@ class RowEncoder {
       return fit_codes(source_codes_, tensor_.code_format, layout_.cols, layout_.format, codes_);
     }
     read(row, tally);
-    attempt_.method == Attempt::kGiven
-        ? attempt_.codes(row, codes_)
-        : round_to_nearest(values_, layout_.format, attempt_.span, codes_);
+    if (attempt_.method == Attempt::kGiven) attempt_.codes(row, codes_);
+    if (attempt_.method == Attempt::kRound)
+      round_to_nearest(values_, layout_.format, attempt_.span, codes_);
+    if (attempt_.method == Attempt::kRoundScales &&
+        !fit_ternary(values_, layout_.format, codes_, kMostScaleError))
+      return false;
     codes_.to_floats(layout_.format, decoded_);
     for (std::size_t k = 0; k < values_.size(); ++k) {
       const double value = values_[k];

@@ -16,7 +16,9 @@ constexpr std::string_view kFixturePrefix = "fixture:";
 
 // A pack runs as it is, unless other weights are asked for or its tiles are for interchange.
 bool runs_as_it_is(const Path& root, const ModelOptions& options) {
-  if (!is_pack(root) || !options.source_options.mtp.empty()) return false;
+  if (!is_pack(root) || !options.source_options.mtp.empty() ||
+      options.source_options.max_context != 0)
+    return false;
   const Container container(root / kContainerFile);
   const auto interchange = [](const StoredTensor& tensor) {
     return is_quantised(tensor.info.format.kind) && !tensor.info.layout().has_exponents();
@@ -93,6 +95,8 @@ SourceRef source_of(const std::string& model, const SourceOptions& options,
   if (!is_fixture(model)) return source_at(locate(model, Need::kModel), model, options);
   if (!options.mtp.empty())
     refuse(Reason::kUsage, "a fixture takes no --mtp", "pack it first, or use fixture:tiny-mtp");
+  if (options.max_context != 0)
+    refuse(Reason::kUsage, "a fixture takes no --max-context", "pack it first");
   const std::size_t at = model.find('@');
   if (at != std::string::npos)
     fixture_seed = parse_size("a fixture's seed", model.substr(at + 1), 0, ~std::size_t{0});

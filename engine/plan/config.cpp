@@ -10,7 +10,7 @@
 namespace plangate {
 namespace {
 
-constexpr std::size_t kConfigVersion = 1;
+constexpr std::size_t kConfigVersion = 2;
 
 void check_shared(std::string_view what, std::size_t shared, std::size_t readers,
                   const JsonOrigin& origin) {
@@ -42,6 +42,33 @@ void check_gdn(const GdnConfig& gdn, const JsonOrigin& origin) {
   check_shared("the DeltaNet key heads", gdn.key_heads, gdn.value_heads, origin);
 }
 
+void check_gain(std::string_view what, float gain, const JsonOrigin& origin) {
+  origin.require(gain > 0 && gain < 1e3F, fmt::format("the {}'s gain is {}", what, gain));
+}
+
+void check_window(const ModelConfig& config, const JsonOrigin& origin) {
+  const WindowConfig& window = config.window;
+  origin.require_count("the window", window.size, kMaxContext);
+  check_gain("windows' rope", window.rope_gain, origin);
+  origin.require(window.own_rope ? config.attention.rotary_dims != 0 : window.rope_gain == 1,
+                 "the windows' rope has settings, and no frequencies");
+  for (const std::size_t layer : window.layers)
+    origin.require(layer < config.layers.size() && config.layers[layer] == Mixer::kAttn,
+                   fmt::format("layer {} has a window, and is no attention layer", layer));
+}
+
+void check_style(const ModelConfig& config, const JsonOrigin& origin) {
+  const LayerStyle& style = config.style;
+  const bool hybrid = config.has(Mixer::kGdn) || config.draft_head;
+  origin.require(!style.layer_norm || !(hybrid || config.attention.qk_norm),
+                 "LayerNorm cannot go with DeltaNet, a draft head, or norms on queries and keys");
+  origin.require((style.gated && !style.inner_norms && !style.output_norms) ||
+                     !(hybrid || config.moe.experts != 0),
+                 "DeltaNet, a draft head and experts need a gated network with no further norms");
+  origin.require(!config.learned_positions || !config.draft_head,
+                 "a draft head cannot go with learned positions");
+}
+
 // Requires that the rest of the config is valid.
 void check_rotation(const ModelConfig& config, const JsonOrigin& origin) {
   const std::size_t block = config.hadamard.block;
@@ -59,6 +86,50 @@ void check_rotation(const ModelConfig& config, const JsonOrigin& origin) {
     origin.require(width % block == 0,
                    fmt::format("the Hadamard block of {} does not divide a rotated width of {}",
                                block, width));
+}
+
+// The keys of version 2. A config that needs none of them is written as version 1.
+Json newer_keys(const ModelConfig& config) {
+  Json json = Json::object();
+  if (const LayerStyle& style = config.style; style != LayerStyle{}) {
+    json["style"] = Json::object({{"layer_norm", style.layer_norm},
+                                  {"inner_norms", style.inner_norms},
+                                  {"output_norms", style.output_norms},
+                                  {"gated", style.gated},
+                                  {"activation", style.activation}});
+  }
+  if (const WindowConfig& window = config.window; window != WindowConfig{}) {
+    json["window"] = Json::object({{"size", window.size},
+                                   {"layers", Json::array(window.layers)},
+                                   {"own_rope", window.own_rope},
+                                   {"rope_gain", window.rope_gain}});
+  }
+  if (config.attention.query_gain != 1) json["query_gain"] = config.attention.query_gain;
+  if (config.attention.query_gain_by_layer) json["query_gain_by_layer"] = true;
+  if (config.embedding_gain != 1) json["embedding_gain"] = config.embedding_gain;
+  if (config.learned_positions) json["learned_positions"] = true;
+  return json;
+}
+
+void read_newer_keys(const Field& root, ModelConfig& config) {
+  if (const auto style = root.find("style")) {
+    config.style = {.layer_norm = style->at("layer_norm").boolean(),
+                    .inner_norms = style->at("inner_norms").boolean(),
+                    .output_norms = style->at("output_norms").boolean(),
+                    .gated = style->at("gated").boolean(),
+                    .activation = style->at("activation").choice<Nonlinearity>()};
+  }
+  if (const auto window = root.find("window")) {
+    const std::vector<std::size_t> layers = window->at("layers").sizes();
+    config.window = {.size = window->at("size").size(1),
+                     .layers = {layers.begin(), layers.end()},
+                     .own_rope = window->at("own_rope").boolean(),
+                     .rope_gain = static_cast<float>(window->at("rope_gain").number())};
+  }
+  config.attention.query_gain = static_cast<float>(root.number_or("query_gain", 1));
+  config.attention.query_gain_by_layer = root.boolean_or("query_gain_by_layer", false);
+  config.embedding_gain = static_cast<float>(root.number_or("embedding_gain", 1));
+  config.learned_positions = root.boolean_or("learned_positions", false);
 }
 
 }  // namespace
@@ -80,13 +151,17 @@ void validate(const ModelConfig& config, const JsonOrigin& origin) {
   origin.require_count("the head size", attention.head_dim, kMaxHeadDim);
   origin.require_count("the attention's width", attention.query_width(), kMaxWidth);
   check_shared("the key/value heads", attention.kv_heads, attention.heads, origin);
-  origin.require_count("the number of rotary dimensions", attention.rotary_dims,
-                       attention.head_dim);
+  if (!config.learned_positions || attention.rotary_dims != 0)
+    origin.require_count("the number of rotary dimensions", attention.rotary_dims,
+                         attention.head_dim);
   origin.require(attention.rotary_dims % 2 == 0,
                  fmt::format("{} rotary dimensions cannot be paired", attention.rotary_dims));
-  origin.require(attention.rope_gain > 0 && attention.rope_gain < 1e3F,
-                 fmt::format("the rope's gain is {}", attention.rope_gain));
+  check_gain("rope", attention.rope_gain, origin);
+  check_gain("query", attention.query_gain, origin);
+  check_gain("embedding", config.embedding_gain, origin);
+  check_style(config, origin);
 
+  if (config.window != WindowConfig{}) check_window(config, origin);
   if (config.has(Mixer::kGdn)) check_gdn(config.gdn, origin);
   if (config.moe != MoeConfig{}) check_experts(config, origin);
   if (config.hadamard != HadamardConfig{}) check_rotation(config, origin);
@@ -94,9 +169,10 @@ void validate(const ModelConfig& config, const JsonOrigin& origin) {
 
 Json to_json(const ModelConfig& config) {
   const AttentionConfig& attention = config.attention;
+  Json newer = newer_keys(config);
   Json json = Json::object({
       {"format", kConfigFormat},
-      {"version", kConfigVersion},
+      {"version", newer.members().empty() ? std::size_t{1} : kConfigVersion},
       {"family", config.family},
       {"vocabulary", config.vocabulary},
       {"hidden", config.hidden},
@@ -139,6 +215,7 @@ Json to_json(const ModelConfig& config) {
                                      {"folded", Json::array(hadamard.folded)}});
   }
   if (config.draft_head) json["draft_head"] = true;
+  for (const auto& [key, value] : newer.members()) json[key] = value;
   json["layers"] = Json::array(config.layers);
   return json;
 }
@@ -194,6 +271,7 @@ ModelConfig config_from(const Json& json, const JsonOrigin& origin) {
     for (const Field& name : hadamard->at("folded").items())
       config.hadamard.folded.insert(name.string());
   }
+  read_newer_keys(root, config);
   validate(config, origin);
   return config;
 }

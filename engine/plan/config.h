@@ -11,6 +11,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/numbers.h"
+#include "engine/contract/ops.h"
 
 namespace plangate {
 
@@ -21,16 +22,45 @@ struct AttentionConfig {
   std::size_t heads = 0;
   std::size_t kv_heads = 0;
   std::size_t head_dim = 0;
-  std::size_t rotary_dims = 0;
-  float rope_gain = 1;  // Multiplies every cosine and sine.
+  std::size_t rotary_dims = 0;  // 0 only with learned positions.
+  float rope_gain = 1;          // Multiplies every cosine and sine.
   bool qkv_bias = false;
   bool out_bias = false;
   bool qk_norm = false;
-  bool output_gate = false;  // Each head of q_proj is then its query, followed by its gate.
+  bool output_gate = false;          // Each head of q_proj is then its query, followed by its gate.
+  float query_gain = 1;              // For scores that are not scaled by 1 / sqrt(head_dim).
+  bool query_gain_by_layer = false;  // Layer i divides that by i + 1.
 
   [[nodiscard]] std::size_t query_width() const { return heads * head_dim; }
   [[nodiscard]] std::size_t kv_width() const { return kv_heads * head_dim; }
   bool operator==(const AttentionConfig&) const = default;
+};
+
+// Attention layers in which a token sees only itself and the `size - 1` before it.
+struct WindowConfig {
+  std::size_t size = 0;
+  std::set<std::size_t> layers;
+  bool own_rope = false;  // They have frequencies of their own, and this gain.
+  float rope_gain = 1;
+
+  bool operator==(const WindowConfig&) const = default;
+};
+
+// What families vary around their mixers.
+struct LayerStyle {
+  bool layer_norm = false;    // Every norm also centres its input, and has a bias.
+  bool inner_norms = false;   // Before the mixer's and the network's last products.
+  bool output_norms = false;  // After them.
+  bool gated = true;          // The network multiplies its activation by a second product.
+  Nonlinearity activation = Nonlinearity::kSilu;
+
+  [[nodiscard]] constexpr OpKind norm_op() const {
+    return layer_norm ? OpKind::kLayerNorm : OpKind::kRmsNorm;
+  }
+  [[nodiscard]] constexpr OpKind activation_op() const {
+    return gated && activation == Nonlinearity::kSilu ? OpKind::kSiluGate : OpKind::kActivate;
+  }
+  bool operator==(const LayerStyle&) const = default;
 };
 
 // Gated DeltaNet. Value head j reads key head j / (value_heads / key_heads).
@@ -90,6 +120,10 @@ struct ModelConfig {
   HadamardConfig hadamard;  // All zeros for one that is not rotated.
   std::vector<Token> stop_tokens;
   bool draft_head = false;  // An MTP head: one more attention layer, which only drafts.
+  LayerStyle style;
+  WindowConfig window;  // All zeros if no layer has one.
+  float embedding_gain = 1;
+  bool learned_positions = false;  // A row for each position is added to the embedding.
 
   [[nodiscard]] bool has(Mixer mixer) const {
     return std::ranges::find(layers, mixer) != layers.end();
@@ -97,6 +131,8 @@ struct ModelConfig {
   [[nodiscard]] bool has_experts(std::size_t layer) const {
     return moe.experts != 0 && !moe.dense_layers.contains(layer);
   }
+  // A window as long as the context hides nothing.
+  [[nodiscard]] bool has_window() const { return !window.layers.empty() && window.size < context; }
   bool operator==(const ModelConfig&) const = default;
 };
 

@@ -83,18 +83,20 @@ void fuse(const ModelConfig& config, const Inputs& inputs, std::vector<Fusion>& 
 // Lists each (role, op) of a forward pass once, in the order of first use.
 class StepTable {
  public:
-  explicit StepTable(Plan& plan) : plan_(plan) {}
+  explicit StepTable(Plan& plan) : plan_(plan), style_(plan.model.style) {}
 
   void fill() {
     add(Role::kEmbed, OpKind::kEmbed);
     if (plan_.model.hadamard.embedding) add(Role::kEmbed, OpKind::kHadamard);
+    if (plan_.model.embedding_gain != 1) add(Role::kEmbed, OpKind::kScale);
+    if (plan_.model.learned_positions) add(Role::kEmbed, OpKind::kAddPosition);
     for (const LayerSpec& spec : layer_specs(plan_.model)) {
       if (spec.in_draft_head) continue;
       const LayerPlan& layer = plan_.layers[spec.index];
-      spec.mixer == Mixer::kAttn ? attention(layer, spec.attention) : gdn(layer);
+      spec.mixer == Mixer::kAttn ? attention(layer, spec) : gdn(layer);
       spec.has_experts() ? experts(layer) : ffn(layer, spec.ffn_bias);
     }
-    add(Role::kHead, OpKind::kRmsNorm);
+    add(Role::kHead, style_.norm_op());
     rotation(plan_.head);
     const bool quantised = is_quantised(plan_.tensor(plan_.head.tensors.front()).format.kind);
     if (quantised) add(Role::kHead, OpKind::kQuantize);
@@ -106,9 +108,9 @@ class StepTable {
   void add(Role role, OpKind op) {
     if (plan_.find_step(role, op) != nullptr) return;
     plan_.ops.push_back({role, op,
-                         op == OpKind::kGemv ? Executor::kTarget
-                         : is_optional(op)   ? Executor::kTargetOrHost
-                                             : Executor::kHost});
+                         op == OpKind::kGemv                           ? Executor::kTarget
+                         : is_optional(op) && role != Role::kLocalAttn ? Executor::kTargetOrHost
+                                                                       : Executor::kHost});
   }
   void rotation(const Fusion& launch) {
     if (plan_.model.hadamard.folded.contains(launch.tensors.front()))
@@ -122,16 +124,23 @@ class StepTable {
       add(role, launch.op);
     }
   }
-  void attention(const LayerPlan& layer, const AttentionConfig& config) {
-    add(Role::kAttnIn, OpKind::kRmsNorm);
+  void last_projection(const LayerPlan& layer, Role role) {
+    if (style_.inner_norms) add(role, style_.norm_op());
+    projections(layer, role);
+    if (style_.output_norms) add(role, style_.norm_op());
+    add(role, OpKind::kAdd);
+  }
+  void attention(const LayerPlan& layer, const LayerSpec& spec) {
+    const AttentionConfig& config = spec.attention;
+    add(Role::kAttnIn, style_.norm_op());
     projections(layer, Role::kAttnIn);
     if (config.qkv_bias) add(Role::kAttnIn, OpKind::kAdd);
     if (config.qk_norm) add(Role::kAttn, OpKind::kRmsNorm);
-    add(Role::kAttn, OpKind::kRope);
-    add(Role::kAttn, OpKind::kAttnStep);
+    if (!spec.rope.empty()) add(Role::kAttn, OpKind::kRope);
+    if (config.query_gain != 1) add(Role::kAttn, OpKind::kScale);
+    add(spec.attention_role(), OpKind::kAttnStep);
     if (config.output_gate) add(Role::kAttnOut, OpKind::kSigmoidGate);
-    projections(layer, Role::kAttnOut);
-    add(Role::kAttnOut, OpKind::kAdd);
+    last_projection(layer, Role::kAttnOut);
   }
   void gdn(const LayerPlan& layer) {
     add(Role::kGdnIn, OpKind::kRmsNorm);
@@ -143,25 +152,25 @@ class StepTable {
     add(Role::kGdnOut, OpKind::kAdd);
   }
   void ffn(const LayerPlan& layer, bool bias) {
-    add(Role::kFfnIn, OpKind::kRmsNorm);
+    add(Role::kFfnIn, style_.norm_op());
     projections(layer, Role::kFfnIn);
     if (bias) add(Role::kFfnIn, OpKind::kAdd);
-    add(Role::kFfnOut, OpKind::kSiluGate);
-    projections(layer, Role::kFfnOut);
-    add(Role::kFfnOut, OpKind::kAdd);
+    add(Role::kFfnOut, style_.activation_op());
+    last_projection(layer, Role::kFfnOut);
   }
   void experts(const LayerPlan& layer) {
-    add(Role::kRouter, OpKind::kRmsNorm);
+    add(Role::kRouter, style_.norm_op());
     projections(layer, Role::kRouter);
     add(Role::kRouter, OpKind::kRoute);
     projections(layer, Role::kExpertIn);
-    add(Role::kExpertOut, OpKind::kSiluGate);
+    add(Role::kExpertOut, style_.activation_op());
     projections(layer, Role::kExpertOut);
     add(Role::kExpertOut, OpKind::kMix);
     add(Role::kExpertOut, OpKind::kAdd);
   }
 
   Plan& plan_;
+  const LayerStyle& style_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <stdexcept>
+#include <utility>
 
 #include "engine/plan/tensor_table.h"
 
@@ -39,9 +40,25 @@ std::string_view suffix_of(Slot slot) {
     case Slot::kDraftHiddenNorm: return "mtp.hidden_norm.weight";
     case Slot::kDraftJoin: return "mtp.fc.weight";
     case Slot::kDraftNorm: return "mtp.norm.weight";
+    case Slot::kMixerInnerNorm: return "self_attn.attn_sub_norm.weight";
+    case Slot::kMixerOutNorm: return "post_mixer_layernorm.weight";
+    case Slot::kFeedForwardInnerNorm: return "mlp.ffn_sub_norm.weight";
+    case Slot::kFeedForwardOutNorm: return "post_feedforward_layernorm.weight";
   }
   // clang-format on
   throw std::logic_error("there is no such slot");
+}
+
+void fill_attention(const ModelConfig& config, LayerSpec& spec) {
+  AttentionConfig& attention = spec.attention = config.attention;
+  if (std::exchange(attention.query_gain_by_layer, false))
+    attention.query_gain /= static_cast<float>(spec.index + 1);
+  if (attention.rotary_dims != 0) spec.rope = kRopeName;
+  if (!config.window.layers.contains(spec.index)) return;
+  if (config.has_window()) spec.window = config.window.size;
+  if (!config.window.own_rope) return;
+  spec.rope = kLocalRopeName;
+  attention.rope_gain = config.window.rope_gain;
 }
 
 }  // namespace
@@ -65,10 +82,10 @@ std::vector<LayerSpec> layer_specs(const ModelConfig& config) {
     LayerSpec& spec = specs[i];
     spec.index = static_cast<int>(i);
     spec.in_draft_head = i == config.layers.size();
-    spec.norm_epsilon = config.norm_epsilon;
+    spec.style = config.style;
     spec.mixer = spec.in_draft_head ? Mixer::kAttn : config.layers[i];
     if (spec.mixer == Mixer::kAttn) {
-      spec.attention = config.attention;
+      fill_attention(config, spec);
     } else {
       spec.gdn = config.gdn;
     }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/plan/config.h"
@@ -40,9 +41,13 @@ enum class Slot {
   kDraftHiddenNorm,
   kDraftJoin,
   kDraftNorm,
+  kMixerInnerNorm,
+  kMixerOutNorm,
+  kFeedForwardInnerNorm,
+  kFeedForwardOutNorm,
 };
 
-// Whether it scales a norm of the residual stream, or of queries or keys.
+// Whether it scales a norm, other than DeltaNet's own.
 [[nodiscard]] bool is_norm(Slot slot);
 
 // A layer is a mixer and then a feed-forward network, each after a norm and with a residual.
@@ -51,14 +56,17 @@ struct LayerSpec {
   // numbered after the others.
   [[nodiscard]] std::string tensor(Slot slot, std::optional<std::size_t> expert = {}) const;
   [[nodiscard]] bool has_experts() const { return moe.experts != 0; }
+  [[nodiscard]] Role attention_role() const { return window != 0 ? Role::kLocalAttn : Role::kAttn; }
 
   int index = 0;
   bool in_draft_head = false;
-  float norm_epsilon = 0;
+  LayerStyle style;
 
   // Only the mixer's own settings are filled in.
   Mixer mixer = Mixer::kAttn;
-  AttentionConfig attention;
+  AttentionConfig attention;  // With this layer's own gains.
+  std::size_t window = 0;     // 0 if it sees the whole context.
+  std::string_view rope;      // The tensor of its frequencies, if it has any.
   GdnConfig gdn;
 
   // A dense network, or else experts.

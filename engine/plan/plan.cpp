@@ -45,8 +45,11 @@ std::size_t Plan::weights_per_token() const {
   return std::llround(weights);
 }
 
-std::size_t Plan::kv_bytes_per_position() const {
-  return std::ranges::count(model.layers, Mixer::kAttn) * 2 * model.attention.kv_heads *
+std::size_t Plan::kv_bytes(std::size_t positions) const {
+  const std::size_t local = model.window.layers.size();
+  const std::size_t seen = (std::ranges::count(model.layers, Mixer::kAttn) - local) * positions +
+                           local * std::min(positions, model.window.size);
+  return seen * 2 * model.attention.kv_heads *
          stored_elements(policy.kv, model.attention.head_dim) * element_bytes(policy.kv);
 }
 

@@ -146,7 +146,8 @@ struct Plan {
   // What decoding one token reads of the container, on average.
   [[nodiscard]] std::size_t weight_bytes_per_token() const;
   [[nodiscard]] std::size_t weights_per_token() const;
-  [[nodiscard]] std::size_t kv_bytes_per_position() const;
+  // The keys and values that a token sees after that many positions.
+  [[nodiscard]] std::size_t kv_bytes(std::size_t positions) const;
   [[nodiscard]] std::size_t recurrent_state_bytes() const;
 
   bool operator==(const Plan&) const = default;

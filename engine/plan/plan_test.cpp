@@ -51,6 +51,9 @@ RC_GTEST_PROP(Plan, SurvivesARoundTrip, (std::uint32_t seed)) {
   config.norm_epsilon = rng.uniform(0, 1e-4F);
   for (std::size_t more = rng.below(3); more > 0; --more)
     config.layers.push_back(rng.pick({Mixer::kAttn, Mixer::kGdn}));
+  if (rng.one_in(2)) config.window = {1 + rng.below(5000), {3}, true, rng.uniform(1, 2)};
+  if (rng.one_in(2)) config.attention.query_gain = rng.uniform(0.5F, 2);
+  config.style.activation = rng.pick({Nonlinearity::kSilu, Nonlinearity::kReluSquared});
   const Policy policy{rng.pick({KvType::kF16, KvType::kF32}), 1 + rng.below(16),
                       1 + rng.below(1024)};
   const Plan plan = plan_of(fixtures::make_model(config, rng.one_in(2), 0), policy);

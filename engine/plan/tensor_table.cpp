@@ -28,7 +28,7 @@ class LayerRows {
       projection(Slot::kDraftJoin, hidden_, 2 * hidden_, Role::kDraftIn);
     }
     layer_.mixer == Mixer::kAttn ? attention(layer_.attention) : gdn(layer_.gdn);
-    add(Slot::kFeedForwardNorm, {hidden_}, layer_.has_experts() ? Role::kRouter : Role::kFfnIn);
+    norm(Slot::kFeedForwardNorm, hidden_, layer_.has_experts() ? Role::kRouter : Role::kFfnIn);
     layer_.has_experts() ? experts(layer_.moe) : network(layer_.ffn, Role::kFfnIn, Role::kFfnOut);
     if (layer_.in_draft_head) add(Slot::kDraftNorm, {hidden_}, Role::kHead);
   }
@@ -45,8 +45,12 @@ class LayerRows {
     add(slot, {rows, cols}, role, Use::kProjection);
     if (bias) add(slot, {rows}, role, Use::kParameter, true);
   }
+  void norm(Slot slot, std::size_t width, Role role) {
+    add(slot, {width}, role);
+    if (layer_.style.layer_norm) add(slot, {width}, role, Use::kParameter, true);
+  }
   void attention(const AttentionConfig& a) {
-    add(Slot::kMixerNorm, {hidden_}, Role::kAttnIn);
+    norm(Slot::kMixerNorm, hidden_, Role::kAttnIn);
     projection(Slot::kQuery, a.query_width() * (a.output_gate ? 2 : 1), hidden_, Role::kAttnIn,
                a.qkv_bias);
     projection(Slot::kKey, a.kv_width(), hidden_, Role::kAttnIn, a.qkv_bias);
@@ -55,7 +59,9 @@ class LayerRows {
       add(Slot::kQueryNorm, {a.head_dim}, Role::kAttn);
       add(Slot::kKeyNorm, {a.head_dim}, Role::kAttn);
     }
+    if (layer_.style.inner_norms) norm(Slot::kMixerInnerNorm, a.query_width(), Role::kAttnOut);
     projection(Slot::kAttentionOut, hidden_, a.query_width(), Role::kAttnOut, a.out_bias);
+    if (layer_.style.output_norms) norm(Slot::kMixerOutNorm, hidden_, Role::kAttnOut);
   }
   void gdn(const GdnConfig& g) {
     add(Slot::kMixerNorm, {hidden_}, Role::kGdnIn);
@@ -70,9 +76,11 @@ class LayerRows {
     projection(Slot::kDeltaOut, hidden_, g.value_width(), Role::kGdnOut);
   }
   void network(std::size_t width, Role in, Role out) {
-    projection(Slot::kGate, width, hidden_, in, layer_.ffn_bias);
+    if (layer_.style.gated) projection(Slot::kGate, width, hidden_, in, layer_.ffn_bias);
     projection(Slot::kUp, width, hidden_, in, layer_.ffn_bias);
+    if (layer_.style.inner_norms) norm(Slot::kFeedForwardInnerNorm, width, out);
     projection(Slot::kDown, hidden_, width, out, layer_.ffn_bias);
+    if (layer_.style.output_norms) norm(Slot::kFeedForwardOutNorm, hidden_, out);
   }
   void experts(const MoeConfig& moe) {
     const bool shared = moe.shared_width != 0;
@@ -95,17 +103,23 @@ std::vector<TensorSpec> table_without_signs(const ModelConfig& config) {
   std::vector<TensorSpec> table;
   if (!config.tied_head)
     table.push_back({std::string(kEmbeddingName), words, Use::kLookup, kNoLayer, Role::kEmbed});
-  table.push_back({std::string(kRopeName),
-                   {config.attention.rotary_dims / 2},
-                   Use::kParameter,
-                   kNoLayer,
-                   Role::kAttn});
+  const auto parameter = [&](std::string_view name, std::vector<std::size_t> shape, Role role) {
+    table.push_back({std::string(name), std::move(shape), Use::kParameter, kNoLayer, role});
+  };
+  if (config.learned_positions)
+    parameter(kPositionsName, {config.context, config.hidden}, Role::kEmbed);
+  const std::size_t pairs = config.attention.rotary_dims / 2;
+  if (pairs != 0) parameter(kRopeName, {pairs}, Role::kAttn);
+  if (config.window.own_rope) parameter(kLocalRopeName, {pairs}, Role::kAttn);
   const std::vector<LayerSpec> layers = layer_specs(config);
   for (const LayerSpec& layer : layers) {
     if (!layer.in_draft_head) LayerRows(table, layer, config.hidden).fill();
   }
-  table.push_back(
-      {std::string(kFinalNormName), {config.hidden}, Use::kParameter, kNoLayer, Role::kHead});
+  parameter(kFinalNormName, {config.hidden}, Role::kHead);
+  if (config.style.layer_norm) {
+    parameter(bias_name(kFinalNormName), {config.hidden}, Role::kHead);
+    table.back().bias = true;
+  }
   table.push_back({std::string(head_name(config)), words, Use::kProjection, kNoLayer, Role::kHead});
   if (config.draft_head) LayerRows(table, layers.back(), config.hidden).fill();
   return table;
@@ -140,7 +154,7 @@ bool may_have_twin(const TensorSpec& spec) {
 }
 
 double share_read(const ModelConfig& config, std::string_view name) {
-  if (name.starts_with(kTwinPrefix)) return 0;
+  if (name.starts_with(kTwinPrefix) || name == kPositionsName) return 0;
   if ((name == kEmbeddingName && !config.tied_head) || is_in_draft_head(config, name)) return 0;
   return name.find(".mlp.experts.") == std::string_view::npos
              ? 1

@@ -40,12 +40,18 @@ inline constexpr std::string_view kEmbeddingName = "model.embed_tokens.weight";
 inline constexpr std::string_view kFinalNormName = "model.norm.weight";
 inline constexpr std::string_view kHeadName = "lm_head.weight";
 inline constexpr std::string_view kRopeName = "model.rope.frequencies";
+inline constexpr std::string_view kLocalRopeName = "model.rope.local_frequencies";
+inline constexpr std::string_view kPositionsName = "model.embed_positions.weight";
+
+constexpr bool is_rope(std::string_view name) {
+  return name == kRopeName || name == kLocalRopeName;
+}
 
 // "model.layers.3." + suffix
 [[nodiscard]] std::string layer_tensor(std::size_t layer, std::string_view suffix);
 // The signs of the rotation, for inputs of that width.
 [[nodiscard]] std::string signs_name(std::size_t width);
-// The name that a matrix's bias would have.
+// The name that a matrix's or a norm's bias would have.
 [[nodiscard]] std::string bias_name(std::string_view matrix);
 [[nodiscard]] std::string_view head_name(const ModelConfig& config);
 

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/contract/contract.h"
 #include "engine/plan/layer_spec.h"
 #include "engine/plan/tensor_table.h"
 #include "engine/program/builder.h"
@@ -45,13 +46,21 @@ class Lowering {
   void embed() {
     out_.enter({});
     out_.add({OpKind::kEmbed, Role::kEmbed, {}, {out_.weight(kEmbeddingName)}, {stream_}});
-    if (!plan_.model.hadamard.embedding) return;
-    out_.add({OpKind::kHadamard,
-              Role::kEmbed,
-              {stream_},
-              {out_.weight(signs_name(stream_.cols))},
-              {stream_},
-              {.block = plan_.model.hadamard.block, .signs_last = true}});
+    if (plan_.model.hadamard.embedding) {
+      out_.add({OpKind::kHadamard,
+                Role::kEmbed,
+                {stream_},
+                {out_.weight(signs_name(stream_.cols))},
+                {stream_},
+                {.block = plan_.model.hadamard.block, .signs_last = true}});
+    }
+    scale(Role::kEmbed, stream_, plan_.model.embedding_gain);
+    if (plan_.model.learned_positions)
+      out_.add({OpKind::kAddPosition,
+                Role::kEmbed,
+                {stream_},
+                {out_.weight(kPositionsName)},
+                {stream_}});
   }
 
   void layer(const LayerSpec& spec) {
@@ -79,17 +88,18 @@ class Lowering {
     }
     rope(queries, "queries");
     rope(keys, "keys");
+    scale(Role::kAttn, queries, config.query_gain);
     rotate_for_cache(queries, "queries");
     rotate_for_cache(keys, "keys");
     rotate_for_cache(values, "values");
     const Operand mixed = step({OpKind::kAttnStep,
-                                Role::kAttn,
+                                spec_->attention_role(),
                                 {queries, keys, values},
                                 {},
                                 {out_.floats(config.query_width())}});
     rotate_for_cache(mixed, "output");
     if (config.output_gate) gate(OpKind::kSigmoidGate, Role::kAttnOut, gates, mixed);
-    add_residual(Role::kAttnOut, project(Role::kAttnOut, {Slot::kAttentionOut}, mixed)[0]);
+    finish(Role::kAttnOut, mixed, Slot::kMixerInnerNorm, Slot::kAttentionOut, Slot::kMixerOutNorm);
   }
 
   void delta_net() {
@@ -114,10 +124,20 @@ class Lowering {
   }
 
   void feed_forward() {
-    const std::vector<Operand> in = project(Role::kFfnIn, {Slot::kGate, Slot::kUp},
-                                            norm(Role::kFfnIn, Slot::kFeedForwardNorm, stream_));
-    gate(OpKind::kSiluGate, Role::kFfnOut, in[0], in[1]);
-    add_residual(Role::kFfnOut, project(Role::kFfnOut, {Slot::kDown}, in[1])[0]);
+    const Operand x = norm(Role::kFfnIn, Slot::kFeedForwardNorm, stream_);
+    const std::vector<Operand> in = spec_->style.gated
+                                        ? project(Role::kFfnIn, {Slot::kGate, Slot::kUp}, x)
+                                        : project(Role::kFfnIn, {Slot::kUp}, x);
+    finish(Role::kFfnOut, activate(Role::kFfnOut, in), Slot::kFeedForwardInnerNorm, Slot::kDown,
+           Slot::kFeedForwardOutNorm);
+  }
+
+  // A block's last product, between the norms that its style has, and then the residual.
+  void finish(Role role, Operand x, Slot inner_norm, Slot matrix, Slot output_norm) {
+    if (spec_->style.inner_norms) norm(role, inner_norm, x, x);
+    const Operand update = project(role, {matrix}, x)[0];
+    if (spec_->style.output_norms) norm(role, output_norm, update, update);
+    add_residual(role, update);
   }
 
   // Each expert gets one launch for all the rows that chose it, and all experts share one
@@ -147,8 +167,8 @@ class Lowering {
     out_.submit();
     for (std::size_t expert = 0; expert < inner.size(); ++expert) {
       enter(*spec_, expert);
-      gate(OpKind::kSiluGate, Role::kExpertOut, inner[expert][0], inner[expert][1]);
-      to_mix.push_back(queue(Role::kExpertOut, {Slot::kDown}, inner[expert][1], expert)[0]);
+      const Operand active = activate(Role::kExpertOut, inner[expert]);
+      to_mix.push_back(queue(Role::kExpertOut, {Slot::kDown}, active, expert)[0]);
     }
     out_.submit();
     enter(*spec_);
@@ -208,24 +228,21 @@ class Lowering {
   }
 
   Operand norm(Role role, Slot gains, Operand x, std::optional<Operand> into = {}) {
-    return out_.add({OpKind::kRmsNorm,
-                     role,
-                     {x},
-                     {weight(gains)},
-                     {into ? *into : out_.floats(x.cols)},
-                     {.constant = spec_->norm_epsilon}},
-                    spec_->tensor(gains));
+    return norm_by(role, spec_->tensor(gains), x, into ? *into : out_.floats(x.cols));
   }
 
   void last_norm(std::string_view gains) {
     out_.enter({});
-    out_.add({OpKind::kRmsNorm,
-              Role::kHead,
-              {stream_},
-              {out_.weight(gains)},
-              {stream_},
-              {.constant = plan_.model.norm_epsilon}},
-             gains);
+    norm_by(Role::kHead, gains, stream_, stream_);
+  }
+
+  Operand norm_by(Role role, std::string_view gains, Operand x, Operand into) {
+    const ModelConfig& model = plan_.model;
+    std::vector weights{out_.weight(gains)};
+    if (model.style.layer_norm) weights.push_back(out_.weight(bias_name(gains)));
+    return out_.add(
+        {model.style.norm_op(), role, {x}, weights, {into}, {.constant = model.norm_epsilon}},
+        gains);
   }
 
   Operand gather(Role role, std::vector<Operand> inputs, std::size_t run,
@@ -240,10 +257,11 @@ class Lowering {
   }
 
   void rope(Operand heads, std::string_view label) {
+    if (spec_->rope.empty()) return;
     out_.add({OpKind::kRope,
               Role::kAttn,
               {heads},
-              {out_.weight(kRopeName)},
+              {out_.weight(spec_->rope)},
               {heads},
               {.block = spec_->attention.head_dim, .constant = spec_->attention.rope_gain}},
              label);
@@ -261,17 +279,41 @@ class Lowering {
              label);
   }
 
+  // Whole blocks, with room beside the window for a pass's rows, and for at least a block of them.
+  [[nodiscard]] std::size_t ring() const {
+    constexpr std::size_t kBlock = contract::kAttentionBlock;
+    return spec_->window == 0
+               ? 0
+               : round_up(spec_->window + std::max(plan_.max_rows(), kBlock), kBlock);
+  }
+
   Operand step(Instruction instruction) {
     instruction.state = out_.program.states.size();
     out_.program.states.push_back({instruction.op, instruction.role, spec_->index,
                                    out_.executor(instruction.role, instruction.op),
                                    spec_->in_draft_head, instruction.op == OpKind::kAttnStep,
-                                   plan_.policy.kv, spec_->attention, spec_->gdn});
+                                   plan_.policy.kv, spec_->attention, spec_->gdn, spec_->window,
+                                   ring()});
     return out_.add(std::move(instruction));
   }
 
   void gate(OpKind op, Role role, Operand gates, Operand x) {
     out_.add({op, role, {gates, x}, {}, {x}});
+  }
+
+  // In place of the last input.
+  Operand activate(Role role, const std::vector<Operand>& inputs) {
+    const LayerStyle& style = spec_->style;
+    return out_.add({style.activation_op(),
+                     role,
+                     inputs,
+                     {},
+                     {inputs.back()},
+                     {.activation = style.activation}});
+  }
+
+  void scale(Role role, Operand x, float gain) {
+    if (gain != 1) out_.add({OpKind::kScale, role, {x}, {}, {x}, {.constant = gain}});
   }
 
   void add_residual(Role role, Operand update) {

@@ -50,7 +50,7 @@ struct Tap {
 // What an op needs beside its operands.
 struct Attributes {
   std::size_t block = 0;    // hadamard's block, rope's head, or gather's run.
-  float constant = 0;       // rms_norm's epsilon, or rope's gain.
+  float constant = 0;       // A norm's epsilon, or the gain of rope or scale.
   bool signs_last = false;  // hadamard multiplies after the transform, which undoes a rotation.
   std::vector<std::size_t> runs;  // gather's choice among the runs of all its inputs.
   InputFormat input;              // Of quantize, and of the products that read its codes.
@@ -58,6 +58,7 @@ struct Attributes {
   Expansion expansion = Expansion::kCore;
   std::size_t active = 0;  // The groups that route puts each row in.
   bool normalise = false;  // Their weights sum to 1.
+  Nonlinearity activation = Nonlinearity::kSilu;
 };
 
 // kOps lists each op's operands.
@@ -95,6 +96,8 @@ struct StateSpec {
   KvType kv;
   AttentionConfig attention;
   GdnConfig gdn;
+  std::size_t window = 0;
+  std::size_t ring = 0;  // With a window: position p is kept in slot p % ring.
 };
 
 // The parts of a program, which run on different rows.

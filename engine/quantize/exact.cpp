@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -21,7 +22,8 @@ bool codes_within(const std::vector<std::int8_t>& codes, Kind kind) {
 
 }  // namespace
 
-bool fit_ternary(std::span<const float> row, const Format& format, CodeRow& out) {
+bool fit_ternary(std::span<const float> row, const Format& format, CodeRow& out,
+                 float scale_error) {
   out.reset(format, row.size());
   for (std::size_t group = 0; group < out.scales.size(); ++group) {
     const std::size_t first = group * format.group;
@@ -33,7 +35,8 @@ bool fit_ternary(std::span<const float> row, const Format& format, CodeRow& out)
       magnitude = std::max(magnitude, std::bit_cast<std::uint32_t>(values[k]) & 0x7fffffff);
     const auto scale = std::bit_cast<float>(magnitude);
     out.scales[group] = scale_bits(scale, format.scale);
-    int misfits = scale_value(out.scales[group], format.scale) != scale ? 1 : 0;
+    const float error = std::abs(scale_value(out.scales[group], format.scale) - scale);
+    int misfits = error <= scale_error * scale ? 0 : 1;
     for (std::size_t k = 0; k < count; ++k) {
       const int code = static_cast<int>(values[k] > 0) - static_cast<int>(values[k] < 0);
       codes[k] = static_cast<std::int8_t>(code);

@@ -9,8 +9,10 @@
 
 namespace plangate {
 
-// Each group must be 0 and plus or minus one magnitude, which the scale type holds exactly.
-[[nodiscard]] bool fit_ternary(std::span<const float> row, const Format& format, CodeRow& out);
+// Each group must be 0 and plus or minus one magnitude, which the scale type holds exactly, or
+// to within that relative error.
+[[nodiscard]] bool fit_ternary(std::span<const float> row, const Format& format, CodeRow& out,
+                               float scale_error = 0);
 
 // Keeps the codes, and splits or joins groups. Groups join if their scales are equal, or if all
 // but one of them hold only zeros.

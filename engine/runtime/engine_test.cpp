@@ -76,6 +76,27 @@ TEST(Engine, EqualsTheOracleWithDenseLayersAmongExpertsAndWithAPartialRotation) 
   }
 }
 
+TEST(Engine, EqualsTheOracleInEveryStyle) {
+  ModelConfig config = fixtures::make_model("tiny-dense").config;
+  config.context = 40;
+  config.attention.query_gain = 1.5F;
+  config.attention.query_gain_by_layer = true;
+  config.ffn_bias = true;
+  const std::vector<Token> tokens = fixtures::random_tokens(21, config.vocabulary, 0);
+  for (const Nonlinearity activation : all_of_enum<Nonlinearity>()) {
+    const auto bits = static_cast<unsigned>(activation) + 3;
+    config.style = {(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0, bits % 3 != 0, activation};
+    config.learned_positions = config.style.layer_norm;
+    config.attention.rotary_dims = config.learned_positions ? 0 : 12;
+    Packed packed(fixtures::make_model(config, false, 1), {WeightChoice::kI8});
+    EXPECT_EQ(packed.pack.plan.model, config);
+    EXPECT_TRUE(std::ranges::equal(
+        packed.logits(tokens),
+        oracle::open(packed.pack, packed.pool)->feed(tokens, Want::kAllLogits).logits))
+        << name_of(activation);
+  }
+}
+
 TEST(Engine, ATokensExpertsShareOneSubmissionEachWay) {
   Packed packed(fixtures::make_model("tiny-moe"));
   const auto target = cpu::open_target(best_isa(), packed.pool);

@@ -61,6 +61,7 @@ void Runtime::add_rows(SequenceData& sequence, std::size_t past, std::span<const
                        std::span<const std::int32_t> parents) {
   const std::size_t first = frame_.rows;
   slices_.push_back({&sequence, first, tokens.size(), past, parents.empty()});
+  sequence.reached = std::max(sequence.reached, past + tokens.size());
   frame_.rows += tokens.size();
   frame_.tokens.insert(frame_.tokens.end(), tokens.begin(), tokens.end());
   observed_ |= static_cast<bool>(sequence.observer);

@@ -28,6 +28,7 @@ struct SequenceData {
 
   std::vector<LayerState> states;                           // As the program's.
   std::vector<std::array<Kept, StepArrays::kInputs>> kept;  // For each state.
+  std::size_t reached = 0;  // The states have been written up to this position.
   Forward::Observer observer;
 };
 

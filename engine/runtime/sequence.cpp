@@ -66,6 +66,7 @@ void Sequence::commit(std::span<const std::size_t> path) {
 
 void Sequence::reset() {
   spoilt_ = false;
+  data_.reached = 0;
   tokens_.clear();
   untaken_hidden_.clear();
   looked_tokens_.clear();
@@ -109,7 +110,8 @@ void Sequence::copy_states(const std::vector<LayerState>& to, const std::vector<
 
 Snapshot Sequence::snapshot() {
   check_sound();
-  Snapshot taken{&owner_, tokens_, untaken_hidden_, owner_.runtime_.allocate_states(position())};
+  Snapshot taken{&owner_, tokens_, untaken_hidden_, owner_.runtime_.allocate_states(position()),
+                 data_.reached};
   copy_states(taken.states, data_.states, position(), untaken_hidden_.size());
   return taken;
 }
@@ -122,6 +124,7 @@ void Sequence::restore(const Snapshot& snapshot) {
   spoilt_ = true;
   copy_states(data_.states, snapshot.states, snapshot.tokens.size(),
               snapshot.untaken_hidden.size());
+  data_.reached = snapshot.reached;
   tokens_ = snapshot.tokens;
   untaken_hidden_ = snapshot.untaken_hidden;
   looked_tokens_.clear();
@@ -141,6 +144,14 @@ void Sequence::truncate(std::size_t positions) {
     refuse(Reason::kStateNotTruncatable,
            fmt::format("recurrent state cannot be cut back from position {} to {}", position(),
                        positions),
+           "take a snapshot at that position, and restore it");
+  }
+  if (!std::ranges::all_of(data_.states, [&](const LayerState& state) {
+        return state.holds(positions, data_.reached);
+      })) {
+    refuse(Reason::kStateNotTruncatable,
+           fmt::format("a window's cache has reached position {}, and no longer holds position {}",
+                       data_.reached, positions),
            "take a snapshot at that position, and restore it");
   }
   const std::size_t dropped = (position() - positions) * owner_.plan().model.hidden;

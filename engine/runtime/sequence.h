@@ -20,6 +20,7 @@ struct Snapshot {
   std::vector<Token> tokens;
   std::vector<float> untaken_hidden;
   std::vector<LayerState> states;
+  std::size_t reached = 0;
 };
 
 // One conversation's state. If a step or a copy fails half-way, everything but `reset` and
@@ -52,7 +53,8 @@ class Sequence : public Verifier, public DraftHead {
   [[nodiscard]] Snapshot snapshot();
   void restore(const Snapshot& snapshot);
   // Keeps the first `positions` tokens. Where a state is not kept by position, it refuses all but
-  // 0 and the present position. A draft head's last row may keep a token that was cut, which can
+  // 0 and the present position. A window's cache reaches back at least 256 from the furthest
+  // position written. A draft head's last row may keep a token that was cut, which can
   // change later drafts, and never the output.
   void truncate(std::size_t positions);
 

@@ -28,11 +28,15 @@ struct LayerState {
   LayerState(Target& target, const StateSpec& spec, std::size_t positions)
       : owner(&target),
         shape(step_shape(spec, positions)),
+        ring(spec.ring),
         buffer(target, target.alloc(state_bytes(shape))) {}
 
   // The launch that continues this state. It fills in the sequence's buffer.
   [[nodiscard]] pg_op step(std::size_t rows, Component component, pg_sequence sequence,
                            const StepArrays& arrays) const;
+  // Whether it still has all that follows `positions` positions, having been written up to
+  // `reached`.
+  [[nodiscard]] bool holds(std::size_t positions, std::size_t reached) const;
   // Its two arrays, in the order of docs/numerics.md, after `positions` positions.
   [[nodiscard]] std::array<StateArray, 2> read(std::size_t positions) const;
   // Copies what matters after `positions` positions, without leaving the target. The two may
@@ -41,6 +45,7 @@ struct LayerState {
 
   Target* owner;
   pg_op shape;
+  std::size_t ring;
   Owned buffer;
 };
 

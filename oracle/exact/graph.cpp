@@ -18,13 +18,6 @@ using graph::Fn;
 using graph::Op;
 using graph::Shape;
 
-float error_function(float x) {
-  const float t = 1 / (1 + contract::kErfStep * std::abs(x));
-  float sum = 0;
-  for (const float term : contract::kErfTerms) sum = (sum + term) * t;
-  return std::copysign(1 - sum * exponential(-(x * x)), x);
-}
-
 float apply(Fn fn, float a, float b = 0) {
   switch (fn) {
     case Fn::kIdentity:
@@ -32,7 +25,7 @@ float apply(Fn fn, float a, float b = 0) {
     case Fn::kRelu:
       return a < 0 ? 0 : a;
     case Fn::kGelu:
-      return 0.5F * a * (1 + error_function(a * contract::kRootHalf));
+      return gelu(a);
     case Fn::kSilu:
       return silu(a);
     case Fn::kSigmoid:
@@ -40,7 +33,7 @@ float apply(Fn fn, float a, float b = 0) {
     case Fn::kExp:
       return exponential(a);
     case Fn::kErf:
-      return error_function(a);
+      return erf(a);
     case Fn::kSqrt:
       return std::sqrt(a);
     case Fn::kAbs:
@@ -179,11 +172,9 @@ class Evaluation {
       for (std::size_t i = 1; i < y.size(); ++i) y[i] += y[i - 1];
       return y;
     }
-    const float shift =
-        node_.op == Op::kSoftmax ? x[argmax(x)] : sum_of(x) / static_cast<float>(x.size());
-    for (float& value : y) value -= shift;
-    if (node_.op == Op::kLayerNorm) return add(rms_norm(y, in_[1], node_.epsilon), in_[2]);
-    for (float& value : y) value = exponential(value);
+    if (node_.op == Op::kLayerNorm) return layer_norm(x, in_[1], in_[2], node_.epsilon);
+    const float top = x[argmax(x)];
+    for (float& value : y) value = exponential(value - top);
     return multiply(y, Vector(y.size(), 1 / sum_of(y)));
   }
 

@@ -73,6 +73,15 @@ float softplus(float x) {
   return std::fma(z, horner(contract::kLogTerms, z * z), x > 0 ? x : 0.0F);
 }
 
+float erf(float x) {
+  const float t = 1 / (1 + contract::kErfStep * std::abs(x));
+  float sum = 0;
+  for (const float term : contract::kErfTerms) sum = (sum + term) * t;
+  return std::copysign(1 - sum * exponential(-(x * x)), x);
+}
+
+float gelu(float x) { return 0.5F * x * (1 + erf(x * contract::kRootHalf)); }
+
 // The clone only spares a call into libm for each step.
 #if defined(__x86_64__)
 __attribute__((target_clones("default", "fma")))
@@ -112,6 +121,26 @@ Vector add(Floats x, Floats y) {
   Vector sum(x.size());
   for (std::size_t i = 0; i < x.size(); ++i) sum[i] = x[i] + y[i];
   return sum;
+}
+
+Vector layer_norm(Floats x, Floats weight, Floats bias, float epsilon) {
+  const float mean = lane_sum(x, Vector(x.size(), 1)) / static_cast<float>(x.size());
+  return add(rms_norm(add(x, Vector(x.size(), -mean)), weight, epsilon), bias);
+}
+
+Vector scale(Floats x, float gain) { return multiply(x, Vector(x.size(), gain)); }
+
+Vector activate(Nonlinearity kind, Floats gate, Floats x) {
+  Vector y(gate.begin(), gate.end());
+  for (float& v : y) {
+    if (kind == Nonlinearity::kSilu) v = silu(v);
+    if (kind == Nonlinearity::kGelu) v = gelu(v);
+    if (kind == Nonlinearity::kGeluTanh)
+      v /= 1 + exponential(-(v * std::fma(v * v, contract::kGeluCubic, contract::kGeluLinear)));
+    if (kind == Nonlinearity::kRelu || kind == Nonlinearity::kReluSquared) v = v < 0 ? 0 : v;
+    if (kind == Nonlinearity::kReluSquared) v *= v;
+  }
+  return x.empty() ? y : multiply(y, x);
 }
 
 Vector silu_gate(Floats gate, Floats x) {

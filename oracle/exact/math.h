@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "engine/contract/ops.h"
+
 namespace plangate::oracle {
 
 using Vector = std::vector<float>;
@@ -19,6 +21,8 @@ using Floats = std::span<const float>;
 [[nodiscard]] float sigmoid(float x);
 [[nodiscard]] float silu(float x);
 [[nodiscard]] float softplus(float x);
+[[nodiscard]] float erf(float x);
+[[nodiscard]] float gelu(float x);
 
 // The fused chain over a[i] * b[i * stride], for i from 0 up.
 [[nodiscard]] float chain(Floats a, const float* b, std::size_t stride = 1);
@@ -27,7 +31,11 @@ using Floats = std::span<const float>;
 
 // Normalises each run of weight-many elements.
 [[nodiscard]] Vector rms_norm(Floats x, Floats weight, float epsilon);
+[[nodiscard]] Vector layer_norm(Floats x, Floats weight, Floats bias, float epsilon);
 [[nodiscard]] Vector add(Floats x, Floats y);
+[[nodiscard]] Vector scale(Floats x, float gain);
+// Times x, unless that is empty.
+[[nodiscard]] Vector activate(Nonlinearity kind, Floats gate, Floats x);
 [[nodiscard]] Vector silu_gate(Floats gate, Floats x);
 [[nodiscard]] Vector sigmoid_gate(Floats gate, Floats x);
 // Rotates each head of `head_dim` elements.

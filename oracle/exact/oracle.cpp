@@ -61,7 +61,7 @@ class Oracle final : public Forward {
     std::vector<StateArray> arrays;
     for (int layer = 0; position_ > 0 && layer < static_cast<int>(model_.layers.size()); ++layer) {
       const auto pair = specs_[layer].mixer == Mixer::kAttn
-                            ? caches_[layer].arrays(layer)
+                            ? caches_[layer].arrays(layer, specs_[layer].window)
                             : deltas_[layer].arrays(specs_[layer].gdn, layer);
       arrays.insert(arrays.end(), pair.begin(), pair.end());
     }
@@ -108,7 +108,12 @@ class Oracle final : public Forward {
         return multiply(hadamard(x[r], model_.hadamard.block), signs(model_.hidden));
       });
     }
-    return x;
+    x = scaled(Role::kEmbed, x, model_.embedding_gain);
+    if (!model_.learned_positions) return x;
+    const Floats table = tensor(kPositionsName).floats();
+    return each(Role::kEmbed, OpKind::kAddPosition, "", [&](std::size_t r) {
+      return add(x[r], table.subspan(places_[r] * model_.hidden, model_.hidden));
+    });
   }
 
   Rows layers(std::span<const Token> tokens) {
@@ -145,13 +150,16 @@ class Oracle final : public Forward {
       q = norm(Role::kAttn, name(Slot::kQueryNorm), q);
       k = norm(Role::kAttn, name(Slot::kKeyNorm), k);
     }
-    const Floats frequencies = tensor(kRopeName).floats();
-    q = each(Role::kAttn, OpKind::kRope, "queries", [&](std::size_t r) {
-      return rope(q[r], dim, places_[r], frequencies, config.rope_gain);
-    });
-    k = each(Role::kAttn, OpKind::kRope, "keys", [&](std::size_t r) {
-      return rope(k[r], dim, places_[r], frequencies, config.rope_gain);
-    });
+    const auto turned = [&](const Rows& heads, std::string_view label) {
+      if (spec().rope.empty()) return heads;
+      const Floats frequencies = tensor(spec().rope).floats();
+      return each(Role::kAttn, OpKind::kRope, label, [&](std::size_t r) {
+        return rope(heads[r], dim, places_[r], frequencies, config.rope_gain);
+      });
+    };
+    q = turned(q, "queries");
+    k = turned(k, "keys");
+    q = scaled(Role::kAttn, q, config.query_gain);
     KvCache& cache = caches_[layer_];
     const auto rotate = [&](Rows& heads, std::string_view label) {
       std::size_t block = 1;
@@ -164,13 +172,16 @@ class Oracle final : public Forward {
     rotate(k, "keys");
     rotate(v, "values");
     for (std::size_t r = 0; r < rows(); ++r) cache.append(k[r], v[r]);
-    Rows o = each(Role::kAttn, OpKind::kAttnStep, "",
-                  [&](std::size_t r) { return attend(config, cache, places_[r] + 1, q[r]); });
+    Rows o = each(spec().attention_role(), OpKind::kAttnStep, "", [&](std::size_t r) {
+      return attend(config, cache, places_[r] + 1, q[r], spec().window);
+    });
     rotate(o, "output");
     if (config.output_gate)
       o = each(Role::kAttnOut, OpKind::kSigmoidGate, "",
                [&](std::size_t r) { return sigmoid_gate(gate[r], o[r]); });
-    return linear(Role::kAttnOut, name(Slot::kAttentionOut), o);
+    if (spec().style.inner_norms) o = norm(Role::kAttnOut, name(Slot::kMixerInnerNorm), o);
+    o = linear(Role::kAttnOut, name(Slot::kAttentionOut), o);
+    return spec().style.output_norms ? norm(Role::kAttnOut, name(Slot::kMixerOutNorm), o) : o;
   }
 
   Rows delta_net(const Rows& x) {
@@ -203,11 +214,16 @@ class Oracle final : public Forward {
   Rows feed_forward(const Rows& y, std::optional<std::size_t> expert) {
     const Role in = expert ? Role::kExpertIn : Role::kFfnIn;
     const Role out = expert ? Role::kExpertOut : Role::kFfnOut;
-    const Rows gate = linear(in, spec().tensor(Slot::kGate, expert), y);
+    const LayerStyle& style = spec().style;
+    const Rows gate = style.gated ? linear(in, spec().tensor(Slot::kGate, expert), y) : Rows();
     const Rows up = linear(in, spec().tensor(Slot::kUp, expert), y);
-    const Rows inner =
-        each(out, OpKind::kSiluGate, "", [&](std::size_t r) { return silu_gate(gate[r], up[r]); });
-    return linear(out, spec().tensor(Slot::kDown, expert), inner);
+    Rows x = each(out, style.activation_op(), "", [&](std::size_t r) {
+      return style.gated ? activate(style.activation, gate[r], up[r])
+                         : activate(style.activation, up[r], {});
+    });
+    if (style.inner_norms) x = norm(out, name(Slot::kFeedForwardInnerNorm), x);
+    x = linear(out, spec().tensor(Slot::kDown, expert), x);
+    return style.output_norms ? norm(out, name(Slot::kFeedForwardOutNorm), x) : x;
   }
 
   // For each token: its experts' numbers, then their weights. A shared expert is the last.
@@ -317,9 +333,18 @@ class Oracle final : public Forward {
   }
 
   Rows norm(Role role, std::string_view weight, const Rows& x) {
-    return each(role, OpKind::kRmsNorm, weight, [&](std::size_t r) {
-      return rms_norm(x[r], tensor(weight).floats(), model_.norm_epsilon);
+    return each(role, model_.style.norm_op(), weight, [&](std::size_t r) {
+      const Floats gains = tensor(weight).floats();
+      return model_.style.layer_norm
+                 ? layer_norm(x[r], gains, tensor(bias_name(weight)).floats(), model_.norm_epsilon)
+                 : rms_norm(x[r], gains, model_.norm_epsilon);
     });
+  }
+
+  Rows scaled(Role role, const Rows& x, float gain) {
+    return gain == 1
+               ? x
+               : each(role, OpKind::kScale, "", [&](std::size_t r) { return scale(x[r], gain); });
   }
 
   Rows residual(Role role, const Rows& x, const Rows& update) {

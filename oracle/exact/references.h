@@ -42,6 +42,10 @@ template <> inline constexpr auto kReference<OpKind::kRoute> = &route;
 template <> inline constexpr auto kReference<OpKind::kMix> = &mix;
 template <> inline constexpr auto kReference<OpKind::kGather> = &gather;
 template <> inline constexpr auto kReference<OpKind::kRescale> = &product;
+template <> inline constexpr auto kReference<OpKind::kLayerNorm> = &layer_norm;
+template <> inline constexpr auto kReference<OpKind::kScale> = &scale;
+template <> inline constexpr auto kReference<OpKind::kActivate> = &activate;
+template <> inline constexpr auto kReference<OpKind::kAddPosition> = &add;
 // clang-format on
 
 template <std::size_t... Ops>

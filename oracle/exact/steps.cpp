@@ -59,26 +59,32 @@ float decode(const KvCache& cache, Bytes row, std::size_t i) {
          from_brain(load<std::uint16_t>(head + cache.dim));
 }
 
-Vector attend_head(const KvCache& cache, std::size_t positions, std::size_t column, Floats query) {
+// Over the positions from `begin` up to `end`.
+Vector attend_head(const KvCache& cache, std::size_t begin, std::size_t end, std::size_t column,
+                   Floats query) {
   const std::size_t dim = query.size();
   const float gain = 1 / std::sqrt(static_cast<float>(dim));
   float top = 0;
   float total = 0;
   Vector out(dim);
-  for (std::size_t first = 0; first < positions; first += contract::kAttentionBlock) {
-    Vector weights(std::min(contract::kAttentionBlock, positions - first));
+  for (std::size_t first = begin, count = 0; first < end; first += count) {
+    const std::size_t unseen = first % contract::kAttentionBlock;
+    count = std::min(contract::kAttentionBlock - unseen, end - first);
+    Vector weights(count);
     float block_top = -INFINITY;
     for (std::size_t t = 0; t < weights.size(); ++t) {
       weights[t] = chain(query, &cache.keys[(first + t) * cache.width + column]) * gain;
       block_top = std::max(block_top, weights[t]);
     }
     for (float& weight : weights) weight = exponential(weight - block_top);
-    const float block_total = lane_sum(weights, Vector(weights.size(), 1));
+    Vector in_lanes(unseen);
+    in_lanes.insert(in_lanes.end(), weights.begin(), weights.end());
+    const float block_total = lane_sum(in_lanes, Vector(in_lanes.size(), 1));
     Vector block_out(dim);
     for (std::size_t d = 0; d < dim; ++d)
       block_out[d] = chain(weights, &cache.values[first * cache.width + column + d], cache.width);
 
-    if (first == 0) {
+    if (first == begin) {
       std::tie(top, total, out) = std::tie(block_top, block_total, block_out);
       continue;
     }
@@ -122,20 +128,27 @@ void KvCache::truncate(std::size_t positions) {
   stored_values.resize(stored_keys.size());
 }
 
-std::array<StateArray, 2> KvCache::arrays(int layer) const {
+std::array<StateArray, 2> KvCache::arrays(int layer, std::size_t window) const {
   const std::size_t row = heads * stored_elements(type, dim);
-  return {StateArray{layer, "keys", element_bytes(type), row, stored_keys},
-          StateArray{layer, "values", element_bytes(type), row, stored_values}};
+  const auto seen = [&](const Stored& all) {
+    const Bytes last =
+        window == 0 ? all
+                    : Bytes(all).last(std::min(all.size(), window * row * element_bytes(type)));
+    return Stored(last.begin(), last.end());
+  };
+  return {StateArray{layer, "keys", element_bytes(type), row, seen(stored_keys)},
+          StateArray{layer, "values", element_bytes(type), row, seen(stored_values)}};
 }
 
 Vector attend(const AttentionConfig& config, const KvCache& cache, std::size_t positions,
-              Floats query) {
+              Floats query, std::size_t window) {
+  const std::size_t begin = window != 0 && positions > window ? positions - window : 0;
   const std::size_t dim = config.head_dim;
   Vector out;
   for (std::size_t head = 0; head < config.heads; ++head) {
     const std::size_t kv_head = head / (config.heads / config.kv_heads);
     const Vector part =
-        attend_head(cache, positions, kv_head * dim, query.subspan(head * dim, dim));
+        attend_head(cache, begin, positions, kv_head * dim, query.subspan(head * dim, dim));
     out.insert(out.end(), part.begin(), part.end());
   }
   return out;

@@ -18,7 +18,8 @@ struct KvCache {
   // One position, as arrays() gives it.
   void append_stored(Bytes key, Bytes value);
   void truncate(std::size_t positions);
-  [[nodiscard]] std::array<StateArray, 2> arrays(int layer) const;
+  // With a window, only that many of the last positions.
+  [[nodiscard]] std::array<StateArray, 2> arrays(int layer, std::size_t window = 0) const;
 
   KvType type = KvType::kF16;
   std::size_t heads = 0;
@@ -30,9 +31,9 @@ struct KvCache {
   std::vector<std::uint8_t> stored_values;
 };
 
-// The query's heads against the first `positions` of the cache.
+// The query's heads against the first `positions` of the cache, or the last `window` of those.
 [[nodiscard]] Vector attend(const AttentionConfig& config, const KvCache& cache,
-                            std::size_t positions, Floats query);
+                            std::size_t positions, Floats query, std::size_t window = 0);
 
 struct DeltaState {
   // All zeros.

@@ -21,14 +21,14 @@ void append(std::vector<float>& to, const Tensor& values) {
 FloatResults run_in_torch(const Source& source, const std::vector<std::vector<Token>>& sequences,
                           std::size_t threads) {
   at::set_num_threads(static_cast<int>(threads));
-  std::vector<Token> tokens;
+  Layers model(source, at::kDouble);
+  std::vector<Tensor> embedded;
   std::vector<Size> lengths;
   for (const std::vector<Token>& sequence : sequences) {
     lengths.push_back(of(sequence.size()));
-    tokens.insert(tokens.end(), sequence.begin(), sequence.end());
+    embedded.push_back(model.embed(sequence));
   }
-  Layers model(source, at::kDouble);
-  Tensor x = model.embed(tokens);
+  Tensor x = at::cat(embedded);
   FloatResults results;
   Progress progress("float oracle");
   const std::size_t layers = source.config.layers.size();

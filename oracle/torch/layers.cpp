@@ -14,6 +14,13 @@ constexpr Size kWeightsAtOnce = 1 << 21;
 
 Tensor unit_length(const Tensor& x) { return x / (x.square().sum(-1, true) + 1e-6).sqrt(); }
 
+Tensor activated(Nonlinearity kind, const Tensor& x) {
+  if (kind == Nonlinearity::kSilu) return at::silu(x);
+  if (kind == Nonlinearity::kGelu) return at::gelu(x);
+  if (kind == Nonlinearity::kGeluTanh) return at::gelu(x, "tanh");
+  return kind == Nonlinearity::kRelu ? x.relu() : x.relu().square();
+}
+
 }  // namespace
 
 Tensor read_rows(const SourceTensor& stored, Size first, Size count) {
@@ -38,8 +45,10 @@ Tensor Layers::embed(std::span<const Token> tokens) const {
   std::vector<Tensor> rows;
   rows.reserve(tokens.size());
   for (const Token token : tokens) rows.push_back(read_rows(tensor(kEmbeddingName), token, 1));
-  const Tensor x = at::cat(rows).to(type_);
-  return config_.hadamard.embedding ? transform(x) * whole(signs_name(config_.hidden)) : x;
+  Tensor x = at::cat(rows).to(type_);
+  if (config_.hadamard.embedding) x = transform(x) * whole(signs_name(config_.hidden));
+  x = x * config_.embedding_gain;
+  return config_.learned_positions ? x + read_rows(tensor(kPositionsName), 0, x.size(0)) : x;
 }
 
 Tensor Layers::layer(std::size_t index, const Tensor& x, std::vector<Size> lengths) {
@@ -70,19 +79,26 @@ Tensor Layers::attention(const Tensor& y) const {
   v = v.repeat_interleave(of(a.heads / a.kv_heads), 1);
   Tensor mixed = by_sequence([&](Size first, Size length) {
     const auto heads = [&](const Tensor& x) { return x.narrow(0, first, length).transpose(0, 1); };
-    const Tensor scores = rope(heads(q)).matmul(rope(heads(k)).transpose(1, 2)) / std::sqrt(dim);
-    const Tensor future = at::ones({length, length}, at::kBool).triu(1);
-    return scores.masked_fill(future, -INFINITY).softmax(-1).matmul(heads(v)).transpose(0, 1);
+    const Tensor scores =
+        rope(heads(q)).matmul(rope(heads(k)).transpose(1, 2)) / (std::sqrt(dim) / a.query_gain);
+    const Tensor all = at::ones({length, length}, at::kBool);
+    const Tensor unseen =
+        layer_.window == 0 ? all.triu(1) : all.triu(1).logical_or(all.tril(-of(layer_.window)));
+    return scores.masked_fill(unseen, -INFINITY).softmax(-1).matmul(heads(v)).transpose(0, 1);
   });
   if (a.output_gate) mixed = mixed * both.narrow(2, dim, dim).sigmoid();
-  return linear(mixed.flatten(1), layer_.tensor(Slot::kAttentionOut));
+  mixed = mixed.flatten(1);
+  if (layer_.style.inner_norms) mixed = norm(mixed, layer_.tensor(Slot::kMixerInnerNorm));
+  mixed = linear(mixed, layer_.tensor(Slot::kAttentionOut));
+  return layer_.style.output_norms ? norm(mixed, layer_.tensor(Slot::kMixerOutNorm)) : mixed;
 }
 
 // x is [heads][positions][head_dim].
 Tensor Layers::rope(const Tensor& x) const {
+  if (layer_.rope.empty()) return x;
   const Size pairs = of(layer_.attention.rotary_dims / 2);
   // Models are trained with angles that are rounded to float32.
-  const Tensor angles = (at::arange(x.size(1), at::kDouble).unsqueeze(1) * whole(kRopeName))
+  const Tensor angles = (at::arange(x.size(1), at::kDouble).unsqueeze(1) * whole(layer_.rope))
                             .to(at::kFloat)
                             .to(at::kDouble);
   const Tensor cos = (angles.cos() * layer_.attention.rope_gain).to(type_);
@@ -135,9 +151,13 @@ Tensor Layers::delta_net(const Tensor& y) const {
 }
 
 Tensor Layers::feed_forward(const Tensor& y, std::optional<std::size_t> expert) const {
-  return linear(at::silu(linear(y, layer_.tensor(Slot::kGate, expert))) *
-                    linear(y, layer_.tensor(Slot::kUp, expert)),
-                layer_.tensor(Slot::kDown, expert));
+  const LayerStyle& style = layer_.style;
+  Tensor x = activated(style.activation,
+                       linear(y, layer_.tensor(style.gated ? Slot::kGate : Slot::kUp, expert)));
+  if (style.gated) x = x * linear(y, layer_.tensor(Slot::kUp, expert));
+  if (style.inner_norms) x = norm(x, layer_.tensor(Slot::kFeedForwardInnerNorm));
+  x = linear(x, layer_.tensor(Slot::kDown, expert));
+  return style.output_norms ? norm(x, layer_.tensor(Slot::kFeedForwardOutNorm)) : x;
 }
 
 Tensor Layers::experts(const Tensor& y) const {
@@ -164,7 +184,11 @@ Tensor Layers::transform(const Tensor& x) const {
 }
 
 Tensor Layers::norm(const Tensor& x, std::string_view weight) const {
-  return x * (x.square().mean(-1, true) + config_.norm_epsilon).rsqrt() * whole(weight)[0];
+  const bool centred = config_.style.layer_norm;
+  const Tensor z = centred ? x - x.mean(-1, true) : x;
+  const Tensor y =
+      z * (z.square().mean(-1, true) + config_.norm_epsilon).rsqrt() * whole(weight)[0];
+  return centred ? y + whole(bias_name(weight))[0] : y;
 }
 
 // Joins part(first token, tokens) over the sequences.

@@ -31,6 +31,7 @@ class Layers {
   Layers(const Source& source, at::ScalarType type);
   virtual ~Layers() = default;
 
+  // Of one sequence.
   [[nodiscard]] Tensor embed(std::span<const Token> tokens) const;
   [[nodiscard]] Tensor layer(std::size_t index, const Tensor& x, std::vector<Size> lengths);
   [[nodiscard]] Tensor head(const Tensor& x) const;

@@ -58,12 +58,12 @@ class Modeller {
     const EstimatedPass pass(plan_, rows_);
     estimate_.submissions = static_cast<double>(pass.program.submissions());
     for (const auto [launch, share] : pass.products) add_product(*launch, share);
-    std::map<OpKind, Step> steps;
+    std::map<Role, Step> steps;
     for (const StateSpec& state : pass.program.states) {
       if (!state.in_draft_head)
-        steps.try_emplace(state.op, step_of(state, depth)).first->second.calls += 1;
+        steps.try_emplace(state.role, step_of(state, depth)).first->second.calls += 1;
     }
-    for (const auto& [op, step] : steps) add_step(step);
+    for (const auto& [role, step] : steps) add_step(step);
     if (!pass.products.empty() && pass.products.back().instruction->role == Role::kHead) {
       const auto logits = static_cast<double>(head_rows() * plan_.model.vocabulary);
       add_step({Role::kHead, OpKind::kLmHead, 1, logits * counter_.search(), logits,
@@ -93,7 +93,9 @@ class Modeller {
               bytes};
     }
     const AttentionConfig& a = state.attention;
-    const double positions = static_cast<double>(depth) + (rows + 1) / 2;
+    const double positions =
+        std::min(static_cast<double>(depth) + (rows + 1) / 2,
+                 static_cast<double>(state.window != 0 ? state.window : kMaxContext));
     const double visits = rows * positions * static_cast<double>(a.heads);
     return {state.role,
             state.op,
@@ -140,6 +142,7 @@ class Modeller {
                                           on_host ? here : device,
                                           on_host ? 0 : step.calls * step.packets};
     estimate_.submissions += on_host ? 0 : submissions;
+    if (step.role == Role::kLocalAttn) return;  // Only the host can run it.
     estimate_.advice.push_back(fmt::format(
         "{} is faster on the {}: {:.3g} ms a pass against {:.3g}{}", name_of(step.op),
         here < there ? "host" : "target", 1e3 * std::min(here, there), 1e3 * std::max(here, there),

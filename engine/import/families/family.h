@@ -30,11 +30,30 @@ struct DefaultSize {
   std::size_t value;
 };
 
-// Which layers have config.json's sliding_window, where it gives no layer_types.
+// What a family calls one of config.json's usual keys.
+struct KeyName {
+  std::string_view usual;
+  std::string_view own;
+  bool usual_wins = false;  // Otherwise the usual one has no effect.
+};
+
+// Where a checkpoint keeps its tensors, after any prefix.
+struct HfPlaces {
+  std::string_view layers = "layers.";
+  std::string_view embedding = "embed_tokens.weight";
+  std::string_view final_norm = "norm.weight";
+  std::string_view positions;  // Only a family with no rope has them.
+  bool transposed = false;     // Its layers' float matrices are [inputs][outputs].
+};
+
+// Which layers have config.json's sliding_window.
 enum class WindowRule {
-  kAlways,       // All of them.
+  kUnclear,  // transformers cuts the cache to it, and does not mask by it.
+  kAll,
+  kListed,       // Those that layer_types names, or else all.
+  kPattern,      // Those that it names, or else all but every sliding_window_pattern-th.
   kSwitched,     // All of them with use_sliding_window, whatever layer_types says.
-  kLaterLayers,  // Those from max_window_layers on, with use_sliding_window.
+  kLaterLayers,  // With it, those named, or else those from max_window_layers on.
   kNever,
 };
 
@@ -45,14 +64,27 @@ struct FamilyExperts {
 };
 
 struct Family {
-  std::string_view name;  // Its model_type, also with "_text" after it, and its name in a pack.
+  std::string_view name;  // Its model_type, with or without "_text", and its name in a pack.
   std::string_view gguf_architecture;
+  std::string_view gguf_aliases;  // Other architectures that are read, with spaces between.
 
   std::size_t default_context = 32768;
-  double default_rotary_share = 1;  // Only a family with less reads partial_rotary_factor.
+  double default_epsilon = 1e-6;
+  double default_theta = 10000;
+  double default_local_theta = 0;  // With any, layers with a window have a rope of their own.
+  std::optional<double> default_rotary_share;  // Without one, partial_rotary_factor is not read.
   std::size_t default_attention_interval = 0;  // With any, the other layers are DeltaNet's.
   std::span<const DefaultSize> default_sizes;
-  WindowRule window = WindowRule::kAlways;
+  std::span<const KeyName> key_names;
+  std::string_view own_keys;  // The keys that only this family has, as a KeyList.
+  bool tied_by_default = false;
+  bool yarn_means_longrope = false;
+  WindowRule window = WindowRule::kUnclear;
+  LayerStyle style;               // With the default activation.
+  bool scales_embedding = false;  // By the square root of its width.
+  // Scores are divided by the square root of this key's size, or else of the head's.
+  std::string_view score_scalar_key;
+  Switch scales_scores{true}, scales_scores_by_layer;
   Switch qkv_bias, out_bias, ffn_bias, output_gate;
   bool qk_norm = false;
   std::optional<FamilyExperts> experts;
@@ -60,11 +92,19 @@ struct Family {
   // Each has only the names that are not the format's usual ones.
   std::span<const SlotName> hf_names, gguf_names, q4nx_names;
   std::string_view hf_draft_layer;  // Starts the names in its draft head's layer, if it has one.
+  HfPlaces hf_places;
+  // One tensor holds those matrices' rows in turn, under the name that each of their slots has.
+  bool fuses_qkv = false, fuses_gate_up = false;
   bool hf_norms_add_one = false;
   bool gguf_rotates_neighbours = false;  // So GGUF interleaves the two halves of each head.
 
   [[nodiscard]] constexpr bool has_delta_net() const { return default_attention_interval != 0; }
   [[nodiscard]] constexpr bool has_draft_head() const { return !hf_draft_layer.empty(); }
+  [[nodiscard]] constexpr bool has_rope() const { return hf_places.positions.empty(); }
+  [[nodiscard]] constexpr bool fuses(std::optional<Slot> slot) const {
+    return (fuses_qkv && (slot == Slot::kQuery || slot == Slot::kKey || slot == Slot::kValue)) ||
+           (fuses_gate_up && (slot == Slot::kGate || slot == Slot::kUp));
+  }
   [[nodiscard]] constexpr Family with_experts(std::string_view own_name,
                                               std::string_view architecture, FamilyExperts own,
                                               std::span<const DefaultSize> sizes,

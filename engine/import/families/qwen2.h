@@ -5,7 +5,7 @@
 
 namespace plangate::families {
 
-inline constexpr DefaultSize kQwen2Sizes[]{{"num_key_value_heads", 32}};
+inline constexpr DefaultSize kQwen2Sizes[]{{"num_key_value_heads", 32}, {"sliding_window", 4096}};
 
 inline constexpr Family kQwen2{.name = "qwen2",
                                .gguf_architecture = "qwen2",

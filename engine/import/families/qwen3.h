@@ -5,7 +5,8 @@
 
 namespace plangate::families {
 
-inline constexpr DefaultSize kQwen3Sizes[]{{"num_key_value_heads", 32}, {"head_dim", 128}};
+inline constexpr DefaultSize kQwen3Sizes[]{
+    {"num_key_value_heads", 32}, {"head_dim", 128}, {"sliding_window", 4096}};
 
 inline constexpr Family kQwen3{.name = "qwen3",
                                .gguf_architecture = "qwen3",

@@ -45,6 +45,7 @@ class HostChecker {
     expect(OpKind::kSigmoidGate, oracle::sigmoid_gate(x, y), out);
     expect(OpKind::kLmHead, {static_cast<float>(oracle::argmax(x))},
            {static_cast<float>(kernels_.argmax(x.data(), n))});
+    check_styles(x, y);
     check_quantize(x);
     check_rope(x);
     check_rotation(x, y);
@@ -60,6 +61,22 @@ class HostChecker {
     if (!found || !failed_.insert(op).second) return;
     result_.fail(fmt::format("host math: {}, {} elements", name_of(op), expected.size()), *found);
     result_.failures.back().where["op"] = op;
+  }
+
+  void check_styles(const Vector& x, const Vector& y) {
+    const std::size_t n = x.size();
+    const Vector bias(y.rbegin(), y.rend());
+    Vector out(n);
+    kernels_.layer_norm(x.data(), y.data(), bias.data(), 1e-5F, out.data(), n);
+    expect(OpKind::kLayerNorm, oracle::layer_norm(x, y, bias, 1e-5F), out);
+    kernels_.scale(x.data(), 0.3F, out.data(), n);
+    expect(OpKind::kScale, oracle::scale(x, 0.3F), out);
+    for (const Nonlinearity kind : all_of_enum<Nonlinearity>()) {
+      kernels_.activate(kind, x.data(), y.data(), out.data(), n);
+      expect(OpKind::kActivate, oracle::activate(kind, x, y), out);
+      kernels_.activate(kind, x.data(), nullptr, out.data(), n);
+      expect(OpKind::kActivate, oracle::activate(kind, x, {}), out);
+    }
   }
 
   // Compared as one row: the scale, the multipliers, then the codes and their padding.

@@ -65,7 +65,9 @@ Space::Space(const Deck& deck, Detail detail)
                      Dimension::kRisky)) {
   if (!full_) return;
   std::vector<Level> roles;
-  for (const Role role : all_of_enum<Role>()) roles.push_back(level_for(role));
+  for (const Role role : all_of_enum<Role>()) {
+    if (role != Role::kLocalAttn) roles.push_back(level_for(role));
+  }
   role_ = add("role", roles);
   layer_ = add("layer", {{0, 0, Level::kPlain, "0-3"},
                          {1, 7, Level::kPlain, "4-31"},

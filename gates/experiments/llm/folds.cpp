@@ -48,7 +48,9 @@ std::vector<FoldSite> fold_sites(const ModelConfig& config, std::size_t layer) {
   };
 
   add(Slot::kMixerNorm, {Role::kAttnIn, Role::kGdnIn}, {});
-  if (own.mixer == Mixer::kAttn) {
+  if (own.style.inner_norms) {
+    add(Slot::kMixerInnerNorm, {Role::kAttnOut}, {});
+  } else if (own.mixer == Mixer::kAttn) {
     const AttentionConfig& a = own.attention;
     add(Slot::kValue, {Role::kAttnOut}, {}, [&](std::size_t col) {
       return col / a.head_dim / (a.heads / a.kv_heads) * a.head_dim + col % a.head_dim;
@@ -59,7 +61,10 @@ std::vector<FoldSite> fold_sites(const ModelConfig& config, std::size_t layer) {
   }
   add(Slot::kFeedForwardNorm, {Role::kFfnIn, Role::kRouter, Role::kExpertIn}, {});
   for (const TensorSpec& spec : specs) {
-    if (spec.slot == Slot::kDown && !spec.bias) add(Slot::kUp, {spec.role}, spec.expert);
+    // Without a gate, the activation stands between the two products.
+    if (spec.slot == Slot::kDown && !spec.bias && (own.style.gated || own.style.inner_norms))
+      add(own.style.inner_norms ? Slot::kFeedForwardInnerNorm : Slot::kUp, {spec.role},
+          spec.expert);
   }
   return sites;
 }
