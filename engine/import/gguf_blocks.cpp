@@ -7,7 +7,8 @@
 #include <cstring>
 #include <numeric>
 #include <string>
-#include <utility>
+
+#include "engine/import/gguf_iq.h"
 
 namespace plangate {
 namespace {
@@ -198,8 +199,15 @@ constexpr std::array kTypes{
     BlockType{.id = 12, .name = "q4_k", .weights = 256, .bytes = 144, .floats = q4_or_q5_k<false>},
     BlockType{.id = 13, .name = "q5_k", .weights = 256, .bytes = 176, .floats = q4_or_q5_k<true>},
     BlockType{.id = 14, .name = "q6_k", .weights = 256, .bytes = 210, .floats = q6_k},
+    BlockType{.id = 16, .name = "iq2_xxs", .weights = 256, .bytes = 66, .floats = iq::iq2_xxs},
+    BlockType{.id = 17, .name = "iq2_xs", .weights = 256, .bytes = 74, .floats = iq::iq2_xs},
+    BlockType{.id = 18, .name = "iq3_xxs", .weights = 256, .bytes = 98, .floats = iq::iq3_xxs},
+    BlockType{.id = 19, .name = "iq1_s", .weights = 256, .bytes = 50, .floats = iq::iq1_s},
     BlockType{.id = 20, .name = "iq4_nl", .weights = 32, .bytes = 18, .codes = iq4_nl, .kind = Kind::kI8},
+    BlockType{.id = 21, .name = "iq3_s", .weights = 256, .bytes = 110, .floats = iq::iq3_s},
+    BlockType{.id = 22, .name = "iq2_s", .weights = 256, .bytes = 82, .floats = iq::iq2_s},
     BlockType{.id = 23, .name = "iq4_xs", .weights = 256, .bytes = 136, .floats = iq4_xs},
+    BlockType{.id = 29, .name = "iq1_m", .weights = 256, .bytes = 56, .floats = iq::iq1_m},
     BlockType{.id = 34, .name = "tq1_0", .weights = 256, .bytes = 54, .codes = tq1_0, .scale_at = 52},
     BlockType{.id = 35, .name = "tq2_0", .weights = 256, .bytes = 66, .codes = tq2_0, .scale_at = 64},
     BlockType{.id = 36, .name = "i2_s", .weights = 128, .bytes = 32, .codes = i2_s, .trailer = 32},
@@ -258,13 +266,8 @@ const BlockType* find_block_type(std::string_view name) {
 }
 
 std::string unread_type_name(std::uint32_t id) {
-  constexpr std::pair<std::uint32_t, std::string_view> kUnread[]{
-      {16, "iq2_xxs"}, {17, "iq2_xs"}, {18, "iq3_xxs"}, {19, "iq1_s"},
-      {21, "iq3_s"},   {22, "iq2_s"},  {29, "iq1_m"},   {40, "nvfp4"}};
-  for (const auto& [known, name] : kUnread) {
-    if (known == id) return fmt::format("id {} ({})", id, name);
-  }
-  return fmt::format("id {}", id);
+  constexpr std::uint32_t kNvfp4 = 40;
+  return fmt::format("id {}{}", id, id == kNvfp4 ? " (nvfp4)" : "");
 }
 
 std::array<const BlockType*, 2> shared_id_types() { return {kTypes.data(), &kTypes[1]}; }

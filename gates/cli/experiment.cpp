@@ -29,6 +29,7 @@ using namespace experiments;
 
 struct Options {
   std::string model;
+  SourceOptions source;
   std::optional<std::string> steps;
   std::optional<std::string> target;
   std::optional<Algorithm> algorithm;
@@ -94,7 +95,9 @@ int create(const Options& options, const Services& services) {
   const std::string target = options.target.value_or("cpu");
   Meta meta{registered_language_model(options.model).value_or(anchored(options.model)),
             target.ends_with(".so") ? anchored(target) : target};
-  meta.language_model = is_language_model(meta.model, services);
+  meta.language_model = is_language_model(meta.model, options.source, services);
+  if (!meta.language_model && !options.source.accepted_keys.empty())
+    refuse(Reason::kUsage, "--accept-key is for a language model", "leave it out");
   const std::vector<Stage> steps =
       parse_steps(options.steps.value_or(meta.language_model ? "aq,go,gq" : "go,gq"));
   const Scheme scheme = first_scheme(options, steps, meta.language_model);
@@ -106,8 +109,8 @@ int create(const Options& options, const Services& services) {
 
   TempFolder staged(options.path);
   if (meta.language_model) {
-    write_texts(source_of(meta.model, {}, services).open(), options.calibration, options.evaluation,
-                staged.path());
+    write_texts(source_of(meta.model, options.source, services).open(), options.calibration,
+                options.evaluation, staged.path());
   } else {
     meta.calibration = anchored(options.calibration);
     meta.evaluation = anchored(options.evaluation);
@@ -116,7 +119,8 @@ int create(const Options& options, const Services& services) {
   }
   meta.save(staged.path());
   write_file(staged.path() / kRunFile,
-             run_file_for(facts, steps, options.algorithm.value_or(Algorithm::kGptq), scheme));
+             run_file_for(facts, steps, options.algorithm.value_or(Algorithm::kGptq), scheme,
+                          options.source.accepted_keys));
   staged.move_to(options.path);
   const std::string run_file = options.path / kRunFile;
   print(options.json ? Json::object({{"folder", options.path.string()},
@@ -261,6 +265,10 @@ void add_experiment_commands(const Command& program, const Services& services) {
                 "A text, or for a graph, safetensors or a folder (default: a small text, or noise)",
                 options->calibration);
   creating.text("--evaluation", "FILE", "Other data, to evaluate on", options->evaluation);
+  creating.repeated(
+      "--accept-key", "KEY",
+      "Open the model in spite of this unknown key of its settings; may be repeated",
+      [options](const std::string& key) { options->source.accepted_keys.insert(key); });
 
   const Command validating =
       add("validate", "Check a run.yaml, and print every setting and where it came from",

@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from checkpoints import Checkpoint
 from formats import read_safetensors
 
 GATES = "plan,codec,forward,invariance,launches,batch"
@@ -213,3 +214,21 @@ def test_stored_samples_still_open(plangate):
     assert plangate("experiment", "report", folder) == stored
     expected = np.fromfile(folder / "output.logits", "f4")
     assert (plangate.logits(folder / "output", list(range(20))).ravel() == expected).all()
+
+
+def test_an_unknown_key_of_the_model_may_be_accepted(plangate, tmp_path):
+    model, folder = Checkpoint("llama").write(tmp_path / "m", odd=1), tmp_path / "exp"
+    create = ["experiment", "create", model, "-o", folder]
+    assert plangate.refused(*create) == "feature-unsupported"
+    plangate(*create, "--accept-key", "odd")
+    settings = plangate("experiment", "validate", folder)["settings"]
+    assert [row["value"] for row in settings if row["key"] == "accepted_keys"] == [["odd"]]
+
+    # GPTQ opens the model again, in plangate-torch.
+    text = f"version: 1.0\nsteps: [{aq('GPTQ')}]\n"
+    (folder / "run.yaml").write_text(text + "accepted_keys: [odd]")
+    (folder / "run.detail.yaml").write_text(f"detail: {few()}")
+    plangate("experiment", "run", folder)
+    assert json.loads((folder / "output/config.json").read_text())["accepted_keys"] == ["odd"]
+    (folder / "run.yaml").write_text(text)
+    assert plangate.refused("experiment", "run", folder) == "feature-unsupported"

@@ -140,7 +140,7 @@ def test_mxfp4_is_packed_without_loss(plangate, exported, tmp_path):
     assert refusal(plangate, path).startswith("tensor-not-finite")
 
 
-def test_a_type_that_needs_a_codebook_is_named(plangate, exported, tmp_path):
+def test_a_type_that_is_not_read_is_named(plangate, exported, tmp_path):
     name = "blk.0.ffn_down.weight"
-    path = with_last_tensor(exported("qwen2")[0], tmp_path / "x.gguf", name, 16, bytes(128 * 66))
-    assert re.match(f"tensor-type-unknown: .*{name}.*iq2_xxs", refusal(plangate, path))
+    path = with_last_tensor(exported("qwen2")[0], tmp_path / "x.gguf", name, 40, bytes(512 * 36))
+    assert re.match(f"tensor-type-unknown: .*{name}.*nvfp4", refusal(plangate, path))

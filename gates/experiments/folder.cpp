@@ -86,12 +86,18 @@ Facts Meta::facts(const Services& services) const {
 }
 
 std::string run_file_for(const Facts& facts, std::span<const Stage> steps, Algorithm algorithm,
-                         Scheme scheme) {
+                         Scheme scheme, const std::set<std::string>& accepted_keys) {
   std::string text = fmt::format(
       "# `plangate experiment validate` checks this file, and prints every setting with its "
       "origin.\n"
-      "# Finer settings go in {}, beside it.\nversion: \"1.0\"\n\nsteps:\n",
+      "# Finer settings go in {}, beside it.\nversion: \"1.0\"\n\n",
       kDetailFile);
+  if (!accepted_keys.empty())
+    text += fmt::format(
+        "# Unknown keys of the model's settings, which are not applied.\n"
+        "accepted_keys: {}\n\n",
+        Json::array(accepted_keys).dump_compact());
+  text += "steps:\n";
   for (const Stage step : steps) text += step_text(facts, step, algorithm, scheme);
   text +=
       "\n# A checkpoint is INPUT_MODEL, OUTPUT_MODEL, or a step's name.\nprofile: [INPUT_MODEL, "

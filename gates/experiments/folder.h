@@ -2,6 +2,7 @@
 // An experiment's folder, and the files that say what it is.
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -35,7 +36,8 @@ struct Meta {
 
 // The text of a commented run file.
 [[nodiscard]] std::string run_file_for(const Facts& facts, std::span<const Stage> steps,
-                                       Algorithm algorithm, Scheme scheme);
+                                       Algorithm algorithm, Scheme scheme,
+                                       const std::set<std::string>& accepted_keys);
 
 // Refuses if another process holds it.
 [[nodiscard]] Descriptor lock_experiment(const Path& folder);

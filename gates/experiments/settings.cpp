@@ -47,6 +47,7 @@ class Reader {
       detail_ = detail_file_->root()["detail"];
     }
     read_machine();
+    if (facts_.language_model) read_accepted_keys(root["accepted_keys"]);
     if (!facts_.language_model || !facts_.model_known) read_inference(root["inference"]);
     resolver_.require(root, "steps", "add steps, which may be " + std::string(kSupportedSequences));
     read_steps(root["steps"]);
@@ -86,6 +87,11 @@ class Reader {
                           "write gpu_device: cpu, or remove the key");
       return "cpu";
     });
+  }
+
+  void read_accepted_keys(const Setting& list) {
+    for (const Setting& item : list.items()) settings_.accepted_keys.insert(item.text());
+    resolver_.record("accepted_keys", Json::array(settings_.accepted_keys), list);
   }
 
   void read_inference(const Setting& block) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -91,6 +92,7 @@ struct ResolvedSetting {
 };
 
 struct Settings {
+  std::set<std::string> accepted_keys;  // Unknown keys of a language model's own settings.
   std::vector<Stage> steps;
   std::map<std::string, Tuning> tuning;  // By component.
   std::map<std::string, Mixing> mixing;

@@ -6,6 +6,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "engine/include/plangate/plangate.h"
 #include "gates/release/subject.h"
@@ -25,7 +26,8 @@ auto translated(const Body& body) {
   }
 }
 
-inline GateOptions options_for(const std::string& model, const Options& given) {
+inline GateOptions options_for(const std::string& model, const Options& given,
+                               const std::vector<std::string>& accepted_keys = {}) {
   if (given.threads > ThreadPool::kMaxThreads)
     refuse(Reason::kUsage, fmt::format("threads cannot be {}", given.threads),
            fmt::format("give at most {}", ThreadPool::kMaxThreads));
@@ -34,6 +36,7 @@ inline GateOptions options_for(const std::string& model, const Options& given) {
   options.target = given.target;
   if (given.threads != 0) options.threads = given.threads;
   options.given_target_options.trust.assign(given.trust.begin(), given.trust.end());
+  options.source_options.accepted_keys.insert(accepted_keys.begin(), accepted_keys.end());
   return options;
 }
 

@@ -114,8 +114,11 @@ struct Snapshot::State {
   plangate::Snapshot snapshot;
 };
 
-Model::Model(const std::string& model, const Options& options)
-    : state_(translated([&] { return std::make_shared<State>(options_for(model, options)); })) {}
+Model::Model(const std::string& model, const Options& options) : Model(model, options, {}) {}
+Model::Model(const std::string& model, const Options& options,
+             const std::vector<std::string>& accepted_keys)
+    : state_(translated(
+          [&] { return std::make_shared<State>(options_for(model, options, accepted_keys)); })) {}
 
 std::size_t Model::vocabulary() const { return state_->pack.plan.model.vocabulary; }
 std::size_t Model::context() const { return state_->pack.plan.model.context; }
@@ -227,8 +230,12 @@ struct LanguageModel::State : Opened {
 };
 
 LanguageModel::LanguageModel(const std::string& model, const Options& options, std::size_t context)
-    : state_(translated(
-          [&] { return std::make_unique<State>(options_for(model, options), context); })) {}
+    : LanguageModel(model, options, context, {}) {}
+LanguageModel::LanguageModel(const std::string& model, const Options& options, std::size_t context,
+                             const std::vector<std::string>& accepted_keys)
+    : state_(translated([&] {
+        return std::make_unique<State>(options_for(model, options, accepted_keys), context);
+      })) {}
 LanguageModel::LanguageModel(LanguageModel&& other) noexcept = default;
 LanguageModel& LanguageModel::operator=(LanguageModel&& other) noexcept = default;
 LanguageModel::~LanguageModel() = default;

@@ -3,10 +3,15 @@
 #include <plangate/plangate.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "engine/base/output.h"
+#include "fixtures/models.h"
+#include "fixtures/source_files.h"
 
 namespace plangate::api {
 namespace {
@@ -129,6 +134,21 @@ TEST(Library, BadInputIsRefusedAndChangesNothing) {
   EXPECT_EQ(refusal_name([&] { good.generate(three, {1, {.temperature = -1}}); }), "usage");
   EXPECT_EQ(refusal_name([&] { small.generate(Ids{1}, {3}); }), "context-exceeded");
   EXPECT_TRUE(good.ids().empty() && small.ids().empty());
+}
+
+TEST(Library, AnUnknownKeyMayBeAccepted) {
+  const TempFolder scratch;
+  setenv("XDG_CACHE_HOME", scratch.path().c_str(), 1);
+  fixtures::Checkpoint checkpoint(fixtures::make_model("tiny-dense"));
+  checkpoint.config["odd"] = 1;
+  const std::string folder = scratch.path() / "model";
+  checkpoint.write(folder);
+  EXPECT_EQ(Model(folder, {}, {"odd"}).tokenize("a"),
+            LanguageModel(folder, {}, 8, {"odd"}).tokenize("a"));
+  EXPECT_TRUE(gate_accepting(folder, {}, {"codec"}, {"odd"}).passed);
+  EXPECT_EQ(refusal_name([&] { Model(folder, {}, {"even"}); }), "feature-unsupported");
+  EXPECT_EQ(refusal_name([&] { LanguageModel(folder, {}); }), "feature-unsupported");
+  unsetenv("XDG_CACHE_HOME");
 }
 
 }  // namespace

@@ -21,8 +21,14 @@ namespace plangate::api {
 
 GateReport gate(const std::string& model, const Options& options,
                 const std::vector<std::string>& only) {
+  return gate_accepting(model, options, only, {});
+}
+
+GateReport gate_accepting(const std::string& model, const Options& options,
+                          const std::vector<std::string>& only,
+                          const std::vector<std::string>& accepted_keys) {
   return translated([&] {
-    GateOptions own = options_for(model, options);
+    GateOptions own = options_for(model, options, accepted_keys);
     own.only = only;
     const Json json = gates::Matrix({.pairings = {{model, options.target, own}}}, all_services())
                           .run({}, nullptr, [](const std::string& /*line*/) {});

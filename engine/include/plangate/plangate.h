@@ -43,6 +43,10 @@ struct GateReport {
 [[nodiscard, gnu::visibility("default")]] GateReport gate(
     const std::string& model, const Options& options = {},
     const std::vector<std::string>& only = {});
+// The same, in spite of these unknown keys of the model's settings, as with --accept-key.
+[[nodiscard, gnu::visibility("default")]] GateReport gate_accepting(
+    const std::string& model, const Options& options, const std::vector<std::string>& only,
+    const std::vector<std::string>& accepted_keys);
 
 // A draw depends only on the seed and the position, so no batch and no machine can change it.
 struct Sampling {
@@ -97,6 +101,9 @@ class [[gnu::visibility("default")]] Model {
  public:
   // A pack, a Hugging Face folder or id, a GGUF file, or fixture:NAME.
   explicit Model(const std::string& model, const Options& options = {});
+  // In spite of these unknown keys of its settings, as with --accept-key.
+  Model(const std::string& model, const Options& options,
+        const std::vector<std::string>& accepted_keys);
   Model(const Model&) = default;
   Model& operator=(const Model&) = default;
 
@@ -162,6 +169,9 @@ class [[gnu::visibility("default")]] LanguageModel {
   // positions, or as many as the model has if that is fewer.
   explicit LanguageModel(const std::string& model, const Options& options = {},
                          std::size_t context = 4096);
+  // In spite of these unknown keys of its settings, as with --accept-key.
+  LanguageModel(const std::string& model, const Options& options, std::size_t context,
+                const std::vector<std::string>& accepted_keys);
   LanguageModel(LanguageModel && other) noexcept;
   LanguageModel& operator=(LanguageModel&& other) noexcept;
   ~LanguageModel();

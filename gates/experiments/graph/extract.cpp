@@ -50,10 +50,11 @@ std::optional<std::string> registered_language_model(const Path& file) {
   return is_present(beside) ? std::filesystem::absolute(beside).string() : root["model"].text();
 }
 
-bool is_language_model(const std::string& model, const Services& services) {
+bool is_language_model(const std::string& model, const SourceOptions& options,
+                       const Services& services) {
   if (graph::is_graph(model) || is_register(model)) return false;
   try {
-    static_cast<void>(source_of(model, {}, services).open());
+    static_cast<void>(source_of(model, options, services).open());
     return true;
   } catch (const Refusal& refusal) {
     const bool of_its_settings = refusal.reason() == Reason::kArchitectureUnknown ||

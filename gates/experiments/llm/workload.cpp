@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "engine/base/hash.h"
+#include "engine/import/packer.h"
 #include "engine/open/torch.h"
 #include "gates/experiments/llm/steps.h"
 #include "gates/experiments/llm/texts.h"
@@ -33,9 +34,11 @@ class LanguageModel final : public Workload {
       : setup_(setup),
         settings_(setup.settings),
         pool_(setup.pool),
-        reference_(source_of(setup.meta.model, {}, setup.services)),
+        reference_(source_of(setup.meta.model, {.accepted_keys = settings_.accepted_keys},
+                             setup.services)),
         source_(reference_.open()),
         texts_(source_, setup.folder) {
+    notice_accepted_keys(source_.accepted_keys);
     for (const char* component : kComponents) candidates_.emplace(component, Candidate{source_});
   }
 
