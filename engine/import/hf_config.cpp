@@ -142,7 +142,7 @@ const Family& family_of(const Field& root) {
   const std::string type = root.at("model_type").string();
   for (const Family& family : kFamilies) {
     if (type == family.name || type == fmt::format("{}_text", family.name) ||
-        type + "_text" == family.name)
+        type + "_text" == family.name || is_listed(type, family.alias))
       return family;
   }
   refuse(Reason::kArchitectureUnknown,

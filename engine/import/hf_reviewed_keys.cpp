@@ -22,7 +22,9 @@ constexpr KeyList kHfSettings =
     "linear_value_head_dim linear_num_key_heads linear_num_value_heads num_experts "
     "num_local_experts num_experts_per_tok moe_intermediate_size shared_expert_intermediate_size "
     "norm_topk_prob decoder_sparse_step mlp_only_layers quantization quantization_config "
-    "compression_config output_gate_type";
+    "compression_config output_gate_type hidden_activation query_pre_attn_scalar "
+    "rope_local_base_freq sliding_window_pattern n_inner activation_function layer_norm_epsilon "
+    "scale_attn_weights scale_attn_by_inverse_layer_idx";
 
 constexpr KeyList kHfRopeSettings =
     "rope_type type rope_theta partial_rotary_factor factor original_max_position_embeddings "

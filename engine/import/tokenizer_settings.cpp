@@ -7,6 +7,7 @@
 #include <array>
 #include <charconv>
 
+#include "engine/import/keys.h"
 #include "engine/base/progress.h"
 #include "engine/plan/config.h"
 
@@ -51,7 +52,7 @@ std::optional<TokenizerClass> class_of_family(std::string_view type) {
   if (type.starts_with("qwen")) return TokenizerClass::kQwen2;
   if (type.starts_with("gemma")) return TokenizerClass::kGemma;
   if (type == "gpt2") return TokenizerClass::kGpt2;
-  if (type == "mistral" || type == "phi3") return TokenizerClass::kAsWritten;
+  if (is_listed(type, "mistral ministral phi3")) return TokenizerClass::kAsWritten;
   return std::nullopt;
 }
 

@@ -127,15 +127,15 @@ TEST(Engine, RefusedInputChangesNothing) {
 
 // A pack of each format version, with the logits that it gave when that version was new.
 TEST(StoredPack, StillOpensAndGivesItsLogits) {
-  for (const std::string name : {"t2", "i4", "i8", "float"}) {
-    const Pack pack = load_pack(testing::fixture_path("packs/v1-" + name));
+  for (const std::string name : {"v1-t2", "v1-i4", "v1-i8", "v1-float", "v2-window"}) {
+    const Pack pack = load_pack(testing::fixture_path("packs/" + name));
     ThreadPool pool(1);
     pack.container->verify(pool);
     const auto target = cpu::open_target(best_isa(), pool);
     Engine engine(pack, *target, pool, 8);
     const std::vector<Token> tokens = load_tokenizer(pack.folder).value().encode("a b");
     EXPECT_EQ(text_of(bytes_of(engine.feed(tokens, Want::kAllLogits).logits)),
-              read_file(testing::fixture_path("packs/v1-" + name + ".logits")))
+              read_file(testing::fixture_path("packs/" + name + ".logits")))
         << name;
   }
 }

@@ -152,9 +152,7 @@ TEST(Splitter, HasOnigurumasDialectAndUnicode16) {
 }
 
 void expect_llama_cpps_ids(const std::string& path) {
-  TokenizerSpec spec = open_tokenizer(path).value();
-  spec.nfc = false;  // llama.cpp leaves out this step of Qwen's tokenizers.
-  const Tokenizer tokenizer = as_packed(spec);
+  const Tokenizer tokenizer = as_packed(open_tokenizer(path).value());
   const std::string texts = read_file(path + ".inp");
   const std::string_view separator = "\n__ggml_vocab_test__\n";
   std::istringstream lines(read_file(path + ".out"));

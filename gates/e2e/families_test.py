@@ -45,3 +45,60 @@ def test_a_target_gives_the_oracles_bits(plangate, model, target):
     prompt = prompts(model)[-1]
     run = [model, prompt["ids"][:26], "--weights", "i8", *prompt.get("flags", []), "--target"]
     assert plangate.logits(*run, target).tobytes() == plangate.logits(*run, "oracle").tobytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("gemma3_text-older-keys", []),
+        ("gpt2-defaults", []),
+        ("mistral-window", ["--max-context", 4]),
+        ("phi3-short-factors", []),
+        ("phi3-long-factors", ["--max-context", 9]),
+    ],
+)
+def test_an_export_reads_back_as_the_same_model(plangate, tmp_path, name, flags):
+    model, gguf = STORED / name, tmp_path / "m.gguf"
+    ids = prompts(model)[0]["ids"][: flags[1] if flags else None]
+    plangate("export", model, "--weights", "float", *flags, "-o", gguf)
+    ours = plangate.logits(model, ids, *FLOAT, *flags)
+    assert abs(plangate.logits(gguf, ids, *FLOAT) - ours).max() <= 2e-5
+
+
+def test_a_window_that_llama_cpp_would_ignore_is_not_exported(plangate, tmp_path):
+    done = plangate("export", STORED / "mistral-window", "-o", tmp_path / "m.gguf", status=2)
+    assert "--max-context 4" in done["refused"]["remedy"]
+
+
+def test_the_context_chooses_longropes_factors(plangate):
+    model = STORED / "phi3-long-factors"
+    assert plangate("plan", model)["model"]["context"] == 8
+    short, full, long = (
+        plangate.logits(model, [5, 6, 7], *FLOAT, "--max-context", context).tobytes()
+        for context in (3, 8, 9)
+    )
+    assert short == full != long
+    assert plangate.refused("plan", model, "--max-context", 65) == "context-exceeded"
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("bitnet-biases", []),
+        ("gemma3_text-newer-keys", []),
+        ("phi3-long-factors", ["--max-context", 40]),
+        ("qwen3_moe-window", []),
+    ],
+)
+def test_a_family_passes_the_gates(plangate, name, flags):
+    gate = ["gate", STORED / name, *flags, "--budget", 0.1]
+    assert plangate(*gate)["bit_exact"]
+    more = plangate(*gate, "--only", "draft,batch,math")["gates"]
+    assert [each["outcome"] for each in more] == ["pass"] * 3
+
+
+def test_a_context_too_short_for_drafts_skips_only_that_gate(plangate):
+    gate = ["gate", STORED / "gpt2-inverse-layer", "--budget", 0.1]
+    assert plangate(*gate)["bit_exact"]
+    more = plangate(*gate, "--only", "draft,batch", status=1)["gates"]
+    assert {each["name"]: each["outcome"] for each in more} == {"batch": "pass", "draft": "skipped"}

@@ -28,7 +28,7 @@ READ_TYPES = {"F32": "f4", "F16": "f2", "BF16": "u2", "I8": "i1", "I64": "i8"}
 WRITTEN_TYPES = {
     "f4": "F32",
     "f2": "F16",
-    "u1": "I8",
+    "u1": "U8",
     "i1": "I8",
     "i4": "I32",
     "u4": "U32",
@@ -90,6 +90,8 @@ class Gguf:
             ).reshape(shape)
             for name, shape, kind, offset in entries
         }
+        # A tensor that is named here is written as this type and these bytes.
+        self.blocks: dict[str, tuple[int, bytes]] = {}
 
     def take(self, layout: str) -> tuple[Any, ...]:
         values = struct.unpack_from("<" + layout, self.data, self.at)
@@ -130,10 +132,11 @@ class Gguf:
         data = b""
         for name, values in self.tensors.items():
             layout = f"<I{values.ndim}QIQ"
+            kind, stored = self.blocks.get(name, (0, values.astype("f4").tobytes()))
             head += self.encode(name)[1] + struct.pack(
-                layout, values.ndim, *values.shape[::-1], 0, len(data)
+                layout, values.ndim, *values.shape[::-1], kind, len(data)
             )
-            data += values.astype("f4").tobytes() + bytes(-4 * values.size % 32)
+            data += stored + bytes(-len(stored) % 32)
         path.write_bytes(head + bytes(-len(head) % 32) + data)
         return path
 
@@ -193,7 +196,7 @@ def q4nx_matrix(
         for col in range(0, padded.shape[1], width):
             place = np.s_[row : row + 32, col : col + width]
             data, padded[place] = q4nx_chunk(padded[place], kind, order)
-            chunks.append(np.frombuffer(data, "u1"))
+            chunks.append(np.frombuffer(data, "i1"))
     grid = np.stack(chunks).reshape(padded.shape[0] // 32, padded.shape[1] // width, -1)
     return grid, padded[: matrix.shape[0], : matrix.shape[1]]
 

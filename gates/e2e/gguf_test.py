@@ -2,7 +2,6 @@
 """GGUF files as other tools write them, and keys that could change a result."""
 
 import re
-import struct
 import subprocess
 
 import numpy as np
@@ -69,8 +68,6 @@ def test_keys_without_effect_do_not_block_a_model(plangate, exported, tmp_path):
 @pytest.mark.parametrize(
     ("family", "key", "value", "name"),
     [
-        ("llama", "llama.attention.sliding_window", 4, "feature-unsupported"),
-        ("qwen3_moe", "qwen3moe.attention.sliding_window", 4, "feature-unsupported"),
         ("llama", "llama.attention.causal", False, "feature-unsupported"),
         ("llama", "llama.attention.clamp_kqv", 8, "feature-unsupported"),
         ("llama", "llama.attention.value_length", 16, "feature-unsupported"),
@@ -85,6 +82,15 @@ def test_a_key_that_cannot_be_honoured_is_named(
 ):
     path = exported(family)[0].write(tmp_path / "k.gguf", {key: value})
     assert re.match(f"{name}: .*{key}", refusal(plangate, path))
+
+
+def test_a_window_is_applied(plangate, exported, tmp_path):
+    file, whole = exported("qwen3_moe")
+    path = file.write(tmp_path / "k.gguf", {"qwen3moe.attention.sliding_window": 4})
+    folder = Checkpoint("qwen3_moe").write(
+        tmp_path / "folder", use_sliding_window=True, sliding_window=4
+    )
+    assert float_logits(plangate, path) == float_logits(plangate, folder) != whole
 
 
 def test_an_unknown_key_may_be_accepted(plangate, exported, tmp_path):
@@ -109,13 +115,9 @@ def test_bytes_after_the_last_tensor_get_a_warning(plangate, exported, tmp_path)
     assert b"4096 bytes after" in subprocess.run(command, capture_output=True, check=True).stderr
 
 
-def with_last_tensor(file, path, name, type_id, blocks):
-    """Writes the file with one matrix in another type."""
-    values = file.tensors[name] = file.tensors.pop(name)
-    data = bytearray(file.write(path, {}).read_bytes()[: -4 * values.size])
-    struct.pack_into("<I", data, data.index(name.encode()) + len(name) + 4 + 16, type_id)
-    path.write_bytes(data + blocks)
-    return path
+def with_blocks(file, path, name, type_id, blocks):
+    file.blocks[name] = type_id, blocks
+    return file.write(path, {})
 
 
 def test_mxfp4_is_packed_without_loss(plangate, exported, tmp_path):
@@ -127,7 +129,7 @@ def test_mxfp4_is_packed_without_loss(plangate, exported, tmp_path):
     power, half = codes >> 1 & 3, (codes & 1) / 2
     values = np.where(power, (1 + half) * 2.0 ** (power - 1), half) * np.where(codes & 8, -1, 1)
     blocks = np.hstack([exponents, codes[:, :16] | codes[:, 16:] << 4]).astype("u1")
-    path = with_last_tensor(file, tmp_path / "x.gguf", name, 39, blocks.tobytes())
+    path = with_blocks(file, tmp_path / "x.gguf", name, 39, blocks.tobytes())
 
     matrix, pack = "model.layers.0.mlp.up_proj.weight", tmp_path / "pack"
     assert matrix not in [t["name"] for t in plangate("pack", path, "-o", pack)["lossy_tensors"]]
@@ -136,11 +138,11 @@ def test_mxfp4_is_packed_without_loss(plangate, exported, tmp_path):
     assert np.array_equal(np.fromfile(tmp_path / "values", "f4"), expected.ravel())
 
     blocks[1, 0] = 255
-    with_last_tensor(file, path, name, 39, blocks.tobytes())
+    with_blocks(file, path, name, 39, blocks.tobytes())
     assert refusal(plangate, path).startswith("tensor-not-finite")
 
 
 def test_a_type_that_is_not_read_is_named(plangate, exported, tmp_path):
     name = "blk.0.ffn_down.weight"
-    path = with_last_tensor(exported("qwen2")[0], tmp_path / "x.gguf", name, 40, bytes(512 * 36))
+    path = with_blocks(exported("qwen2")[0], tmp_path / "x.gguf", name, 40, bytes(512 * 36))
     assert re.match(f"tensor-type-unknown: .*{name}.*nvfp4", refusal(plangate, path))

@@ -40,6 +40,12 @@ def rope(block=YARN, **changes):
         ("qwen3", WINDOW | {"max_window_layers": 0, "layer_types": FULL}, {}),
         ("qwen3_moe", WINDOW | {"sliding_window": CONTEXT}, {}),
         ("qwen3_moe", {"sliding_window": 4}, {}),
+        ("qwen3_moe", WINDOW | {"layer_types": FULL}, WINDOW),
+        (
+            "qwen2",
+            WINDOW | {"max_window_layers": 1},
+            WINDOW | {"layer_types": ["full_attention", "sliding_attention"]},
+        ),
         ("qwen3_5", {"output_gate_type": "swish"}, {}),
         ("llama", {"head_dim": ABSENT, "is_causal": True, "rope_traditional": False}, {}),
         ("llama", {"_name_or_path": "a", "license": "MIT", "unsloth_version": "1", "top_k": 5}, {}),
@@ -56,25 +62,8 @@ def test_a_setting_means_what_it_does_to_transformers(plangate, tmp_path, family
 @pytest.mark.parametrize(
     ("family", "given", "says"),
     [
-        ("qwen3_moe", WINDOW, "feature-unsupported: .*sliding_window"),
-        ("qwen3_moe", WINDOW | {"layer_types": FULL}, "feature-unsupported: .*sliding_window"),
-        (
-            "qwen3_moe",
-            {"use_sliding_window": True, "max_position_embeddings": 4097},
-            "feature-unsupported: .*sliding_window is 4096",
-        ),
-        (
-            "qwen3_moe",
-            WINDOW | {"sliding_window": CONTEXT} | rope(factor=8),
-            "feature-unsupported: .*context of 64",
-        ),
         ("llama", {"sliding_window": 4}, "feature-unsupported: .*sliding_window"),
-        ("qwen2", WINDOW | {"max_window_layers": 1}, "feature-unsupported: .*sliding_window"),
-        (
-            "qwen3",
-            WINDOW | {"layer_types": ["full_attention", "sliding_attention"]},
-            "feature-unsupported: .*sliding_window",
-        ),
+        ("qwen3", {"layer_types": ["sliding_attention"] * 2}, "feature-unsupported: .*no window"),
         ("qwen3_5", {"layer_types": ["sliding_attention"] * 2}, "feature-unsupported: .*sliding"),
         ("qwen3_5", {"output_gate_type": "sigmoid"}, "feature-unsupported: .*output_gate_type"),
         ("qwen2", {"is_causal": False}, "feature-unsupported: .*is_causal"),
@@ -103,6 +92,19 @@ def test_yarn_extends_the_context(plangate, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("given", "window"),
+    [
+        ({"use_sliding_window": True, "max_position_embeddings": 4097}, 4096),
+        (WINDOW | {"sliding_window": CONTEXT} | rope(factor=8), CONTEXT),
+    ],
+)
+def test_a_window_that_only_a_long_prompt_meets_is_planned(plangate, tmp_path, given, window):
+    plan = plangate("plan", Checkpoint("qwen3_moe").write(tmp_path / "m", **given))
+    assert plan["model"]["window"]["size"] == window
+    assert {"role": "local_attn", "op": "attn_step", "executor": "host"} in plan["ops"]
+
+
 def test_an_accepted_key_is_named_by_packs_and_reports(plangate, tmp_path):
     model = Checkpoint("qwen3_5")
     plain = float_logits(plangate, model.write(tmp_path / "plain"))
@@ -126,7 +128,7 @@ def test_an_accepted_key_is_named_by_packs_and_reports(plangate, tmp_path):
 
 
 def test_a_known_setting_cannot_be_accepted(plangate, tmp_path):
-    folder = Checkpoint("qwen3_moe").write(tmp_path / "m", **WINDOW)
+    folder = Checkpoint("llama").write(tmp_path / "m", sliding_window=4)
     assert "sliding_window" in refusal(plangate, folder, "--accept-key", "sliding_window")
 
 

@@ -88,7 +88,7 @@ std::vector<Provocation> model_provocations(Workshop& w) {
       {Reason::kArchitectureUnknown, [&] { w.import(w.with_setting("model_type", "mamba")); }},
       {Reason::kFeatureUnsupported,
        [&] {
-         w.import(w.with_setting("rope_scaling", Json::object({{"rope_type", "longrope"}})));
+         w.import(w.with_setting("rope_scaling", Json::object({{"rope_type", "dynamic"}})));
        }},
       {Reason::kTensorMissing,
        [&] { w.import(w.checkpoint([](Checkpoint& c) { c.tensors.erase(kMatrix); })); }},

@@ -65,6 +65,7 @@ struct FamilyExperts {
 
 struct Family {
   std::string_view name;  // Its model_type, with or without "_text", and its name in a pack.
+  std::string_view alias;  // Another model_type with the same math.
   std::string_view gguf_architecture;
   std::string_view gguf_aliases;  // Other architectures that are read, with spaces between.
 
@@ -76,7 +77,7 @@ struct Family {
   std::size_t default_attention_interval = 0;  // With any, the other layers are DeltaNet's.
   std::span<const DefaultSize> default_sizes;
   std::span<const KeyName> key_names;
-  std::string_view own_keys;  // The keys that only this family has, as a KeyList.
+  std::string_view own_keys;  // The keys that are known only in this family, as a KeyList.
   bool tied_by_default = false;
   bool yarn_means_longrope = false;
   WindowRule window = WindowRule::kUnclear;

@@ -26,9 +26,7 @@ inline constexpr Family kGemma3{
     .default_local_theta = 1e4,
     .default_sizes = kGemma3Sizes,
     .key_names = kGemma3Keys,
-    .own_keys =
-        "hidden_activation query_pre_attn_scalar rope_local_base_freq "
-        "sliding_window_pattern mm_tokens_per_image *_token_index",
+    .own_keys = "mm_tokens_per_image *_token_index",
     .tied_by_default = true,
     .window = WindowRule::kPattern,
     .style = {.output_norms = true, .activation = Nonlinearity::kGeluTanh},

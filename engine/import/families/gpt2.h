@@ -32,8 +32,7 @@ inline constexpr Family kGpt2{
     .default_sizes = kGpt2Sizes,
     .key_names = kGpt2Keys,
     .own_keys =
-        "n_embd n_positions n_head n_layer n_inner activation_function layer_norm_epsilon "
-        "scale_attn_weights scale_attn_by_inverse_layer_idx reorder_and_upcast_attn n_ctx "
+        "n_embd n_positions n_head n_layer reorder_and_upcast_attn n_ctx "
         "n_special predict_special_tokens summary_*",
     .tied_by_default = true,
     .style = {.layer_norm = true, .gated = false, .activation = Nonlinearity::kGeluTanh},

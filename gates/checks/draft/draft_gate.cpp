@@ -17,6 +17,7 @@ namespace plangate::gates {
 namespace {
 
 constexpr std::size_t kTokens = 64;
+constexpr std::size_t kLeastContext = 40;  // For the scripted drafts.
 
 // A policy's report has many subjects. The one that counts is the nearest to this pack.
 Json figures_in_report(const Path& path, const Pack& pack) {
@@ -62,7 +63,7 @@ Pack with_a_drafter(Pack pack) {
 }
 
 void check_real_drafter(const Context& context, const Pack& pack, Result& result) {
-  const GenerateOptions options{.max_tokens = context.affordable_tokens(2e10, 8, kTokens)};
+  const GenerateOptions options{.max_tokens = std::min(context.affordable_tokens(2e10, 8, kTokens), pack.plan.model.context - 1)};
   auto prompts = fixtures::prompts_for(pack, options.max_tokens, context.options.seed);
   const std::size_t longest = context.affordable_tokens(2e10, 16, 128);
   for (std::vector<Token>& prompt : prompts) prompt.resize(std::min(prompt.size(), longest));
@@ -98,6 +99,10 @@ void check_real_drafter(const Context& context, const Pack& pack, Result& result
 }  // namespace
 
 void draft_gate(const Context& context, Result& result) {
+  if (const std::size_t positions = context.plan().model.context; positions < kLeastContext) {
+    result.summary = fmt::format("its cases need {} positions, and the context holds {}", kLeastContext, positions);
+    return;
+  }
   const Path& earlier = context.options.draft_baseline;
   const Pack pack = with_a_drafter(context.subject.pack);
   const Json baseline = earlier.empty()
