@@ -22,7 +22,7 @@ plangate_library(yaml ${yaml_sources} USES plangate_core yaml-cpp)
 plangate_library(signed target/signed USES plangate_target PkgConfig::sodium)
 plangate_library(quantize quantize USES plangate_container)
 plangate_library(text text USES plangate_plan PkgConfig::oniguruma PkgConfig::utf8proc)
-plangate_library(draft draft USES plangate_text)
+plangate_library(draft draft USES plangate_model plangate_text)
 plangate_library(import import export USES plangate_quantize plangate_text)
 plangate_hot_sources(export/gguf_blocks.cpp import/gguf_blocks.cpp import/source.cpp
   import/tensor_encoder.cpp)

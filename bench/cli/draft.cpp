@@ -14,7 +14,7 @@
 #include "engine/base/progress.h"
 #include "engine/base/rng.h"
 #include "engine/cli/prompt_options.h"
-#include "engine/draft/draft_loop.h"
+#include "engine/open/drafts.h"
 #include "engine/runtime/engine.h"
 
 namespace plangate {
@@ -50,10 +50,11 @@ int draft(const DraftOptions& options, const Services& services) {
   Pack pack = open_model(options, services, pool).pack;
   Drafting& settings = pack.plan.policy.drafter;
   const bool scripted = options.scripted >= 0;
-  if (scripted ? options.draft.value_or(DraftSource::kNone) != DraftSource::kNone
+  if (scripted ? options.draft.value_or(DraftSource::kNone) != DraftSource::kNone ||
+                     !options.draft_model.empty()
                : settings.head == DraftSource::kNone)
     refuse(Reason::kUsage, "exactly one drafter is needed",
-           "give --draft ngram, --draft mtp or --scripted P");
+           "give --draft ngram, --draft mtp, --draft-model MODEL or --scripted P");
   // A script drafts as n-grams do, with no head to load.
   if (scripted) settings.head = DraftSource::kNgram;
   check_drafter(pack.plan);
@@ -62,6 +63,7 @@ int draft(const DraftOptions& options, const Services& services) {
       options.target, options.target_options())({pool, &pack.plan, pack.folder / "kernels"});
   verify_weights(pack, pool);
   Engine engine(pack, *target, pool, positions_needed(prompt.size(), options.count));
+  const Drafts drafts(options, services, pack, *target, engine, pool);
   const auto plain = [&](const GenerateOptions& given) { return generate(engine, prompt, given); };
 
   const std::vector<Token> expected = time_decoding(engine, *target, options.count, plain).tokens;
@@ -70,14 +72,13 @@ int draft(const DraftOptions& options, const Services& services) {
   const auto script = [&](std::size_t position, std::size_t /*depth*/) {
     return Rng(options.seed, position).unit() < options.scripted ? 'R' : 'W';
   };
-  const std::unique_ptr<Drafter> drafter =
-      scripted ? scripted_drafter(answers, pack.plan.model.vocabulary, script)
-               : drafter_for(pack.plan, engine);
+  const std::unique_ptr<Drafter> from_script =
+      scripted ? scripted_drafter(answers, pack.plan.model.vocabulary, script) : nullptr;
   std::vector<double> without;
   std::vector<double> with;
   DraftCounts counts;
   for (std::size_t round = 0; round < options.rounds; ++round) {
-    DraftLoop loop(engine, *drafter, settings);
+    DraftLoop loop = drafts.loop(from_script.get());
     const Timed drafted =
         time_decoding(engine, *target, options.count,
                       [&](const GenerateOptions& given) { return loop.generate(prompt, given); });
@@ -91,7 +92,7 @@ int draft(const DraftOptions& options, const Services& services) {
     without.push_back(time_decoding(engine, *target, options.count, plain).tokens_per_second);
   }
   const bench::Interval ratio = bench::paired_ratio(with, without);
-  const std::string name = scripted ? "scripted" : std::string(name_of(settings.head));
+  const std::string name = scripted ? "scripted" : drafts.name();
   print(options.json
             ? Json::object({{"drafter", name},
                             {"target", target->name()},
@@ -125,7 +126,7 @@ void add_draft_command(const Command& program, const Services& services) {
                          "draft MODEL --draft ngram --prompt-file edit.txt");
   const auto options = std::make_shared<DraftOptions>();
   declare_model_options(command, *options, services);
-  declare_drafting_options(command, *options);
+  declare_drafting_options(command, *options, true);
   options->declare_prompt(command);
   command.size("-n,--tokens", "New tokens, past any stop token (default 64)", options->count, 2,
                kMaxContext);

@@ -5,6 +5,8 @@
 
 #include <string>
 
+#include "engine/base/progress.h"
+
 namespace plangate {
 namespace {
 
@@ -107,12 +109,25 @@ void declare_model_options(const Command& command, ModelOptions& options, const 
   command.flag("--json", "Print one JSON document", options.json);
 }
 
-void declare_drafting_options(const Command& command, ModelOptions& options) {
+void declare_drafting_options(const Command& command, ModelOptions& options, bool decodes) {
   command.choice<DraftSource>(
       "--draft", "The drafter, which never changes the output (default: the plan's, none)",
       options.draft);
-  command.size("--verify-rows", "Rows that verify drafts, with the token in hand (default 4)",
-               options.verify_rows, 1, kMaxDecodeRows);
+  if (decodes)
+    command.text("--draft-model", "MODEL", "Draft with this smaller model of the same tokenizer",
+                 options.draft_model);
+  command.option(
+      "--verify-rows", decodes ? "N|auto" : "N",
+      "Rows that verify drafts, with the token in hand (default 4)",
+      [&options, decodes](const std::string& given) {
+        if (given != "auto") {
+          options.verify_rows = parse_size("--verify-rows", given, 1, kMaxDecodeRows);
+        } else if (decodes) {
+          options.auto_rows = true;
+        } else {
+          notice("--verify-rows auto is for run and draft; this keeps the plan's fixed rows");
+        }
+      });
   command.size("--draft-k", "The most drafts in a chain (default: as many as those rows hold)",
                options.draft_k, 1, kMaxDecodeRows - 1);
   command.option("--draft-tau", "X", "A chain ends before a draft of less confidence (default 0.6)",

@@ -11,7 +11,8 @@ namespace plangate {
 void declare_model_options(const Command& command, ModelOptions& options, const Services& services,
                            bool lists = false);
 // For the commands that a plan's drafter matters to.
-void declare_drafting_options(const Command& command, ModelOptions& options);
+// A command that `decodes` also takes what no plan can store.
+void declare_drafting_options(const Command& command, ModelOptions& options, bool decodes = false);
 void declare_target_options(const Command& command, TargetOptions& options);
 void declare_source_options(const Command& command, SourceOptions& options);
 

@@ -18,7 +18,7 @@
 #include "engine/base/utf8.h"
 #include "engine/cli/commands.h"
 #include "engine/cli/prompt_options.h"
-#include "engine/draft/draft_loop.h"
+#include "engine/open/drafts.h"
 #include "engine/text/sampling_defaults.h"
 
 namespace plangate {
@@ -41,21 +41,6 @@ void append_logits(OutputFile& file, std::span<const float> logits) {
   std::vector<float> values(logits.begin(), logits.end());
   for (float& value : values) value = std::isnan(value) ? std::bit_cast<float>(0x7fc00000U) : value;
   file.append(bytes_of(values));
-}
-
-// The oracle defines the output, so it never drafts.
-std::vector<Token> decode(const Runner& runner, const Plan& plan, std::span<const Token> prompt,
-                          const GenerateOptions& settings, std::optional<DraftCounts>& counts) {
-  if (plan.policy.drafter.head == DraftSource::kNone)
-    return generate(runner.forward(), prompt, settings);
-  if (runner.engine() == nullptr)
-    refuse(Reason::kUsage, "the oracle decodes only plainly",
-           "give --draft none, or another --target");
-  const auto drafter = drafter_for(plan, *runner.engine());
-  DraftLoop loop(*runner.engine(), *drafter, plan.policy.drafter);
-  std::vector<Token> ids = loop.generate(prompt, settings);
-  counts = loop.counts();
-  return ids;
 }
 
 // A flag that was given overrides the model's default.
@@ -92,6 +77,14 @@ int run(const RunOptions& options, const std::vector<std::string>& given,
   const std::size_t count =
       options.count.value_or(std::min(kDefaultTokens, model.context - prompt.size() + 1));
   const Runner runner(options, services, pack, pool, positions_needed(prompt.size(), count));
+  std::optional<Drafts> drafter;
+  if (pack.plan.policy.drafter.head != DraftSource::kNone) {
+    // The oracle defines the output, so it never drafts.
+    if (runner.engine() == nullptr)
+      refuse(Reason::kUsage, "the oracle decodes only plainly",
+             "give --draft none, or another --target");
+    drafter.emplace(options, services, pack, *runner.target(), *runner.engine(), pool);
+  }
 
   const Json::Object defaults = load_sampling_defaults(pack.folder);
   GenerateOptions settings = sampling_of(options, given, defaults);
@@ -118,8 +111,10 @@ int run(const RunOptions& options, const std::vector<std::string>& given,
     if (!first_token_seconds) first_token_seconds = clock.seconds();
     if (tokenizer && !settings.stops_at(token)) emit(stream.push(tokenizer->decode(token)));
   };
-  std::optional<DraftCounts> drafts;
-  const std::vector<Token> ids = decode(runner, pack.plan, prompt, settings, drafts);
+  std::optional<DraftLoop> loop = drafter ? std::optional(drafter->loop()) : std::nullopt;
+  const std::vector<Token> ids =
+      loop ? loop->generate(prompt, settings) : generate(runner.forward(), prompt, settings);
+  const DraftCounts* drafts = loop ? &loop->counts() : nullptr;
   const double seconds = clock.seconds();
   emit(stream.finish());
   if (logits) logits->commit();
@@ -133,14 +128,14 @@ int run(const RunOptions& options, const std::vector<std::string>& given,
   if (!defaults.empty())
     json["model_sampling"] =
         Json::object({{"defaults", defaults}, {"applied", options.model_sampling}});
-  if (drafts) json["draft"] = drafts->to_json();
+  if (drafts != nullptr) json["draft"] = drafts->to_json();
   print(options.json ? json.dump() : (tokenizer ? "" : join(ids, ",")) + "\n");
   if (!options.json && ids.size() > 1) {
     notice(fmt::format("{} prompt tokens in {:.2f} s, then {:.1f} tokens/s on {} (wall clock)",
                        prompt.size(), *first_token_seconds,
                        static_cast<double>(ids.size() - 1) / (seconds - *first_token_seconds),
                        runner.target_name()));
-    if (drafts)
+    if (drafts != nullptr)
       notice(fmt::format("{} of {} drafts were accepted: {:.2f} passes a token", drafts->accepted,
                          drafts->drafted, drafts->passes_per_token()));
   }
@@ -155,7 +150,7 @@ void add_run_command(const Command& program, const Services& services) {
       "run HuggingFaceTB/SmolLM2-135M-Instruct --prompt \"The capital of France is\" -n 32");
   const auto options = std::make_shared<RunOptions>();
   declare_model_options(command, *options, services);
-  declare_drafting_options(command, *options);
+  declare_drafting_options(command, *options, true);
   options->declare_prompt(command);
   command.option("--ids", "N,N", "The prompt as token ids", [options](const std::string& given) {
     options->ids.emplace();

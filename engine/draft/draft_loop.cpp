@@ -34,24 +34,56 @@ std::vector<Token> DraftLoop::generate(std::span<const Token> prompt,
   const Prediction first = feed_prompt(model_, prompt, options);
   sequence_.assign(model_.tokens().begin(), model_.tokens().end());
   TokenChooser chooser(options);
-  if (!chooser.done())
-    sequence_.push_back(chooser.choose(first, first.best.size() - 1, sequence_.size()));
+  if (chooser.done()) return {};
+  drafter_.read(sequence_);
+  sequence_.push_back(chooser.choose(first, first.best.size() - 1, sequence_.size()));
+  RowChooser rows(options.max_tokens - 1);
   while (!chooser.done()) {
-    propose(options.max_tokens - chooser.tokens().size() - 1);
-    verify(chooser);
+    // With no room left, a plain pass is refused by name.
+    const std::size_t most_rows = std::clamp<std::size_t>(model_.room(), 1, settings_.verify_rows);
+    const std::size_t most_drafts =
+        std::min({options.max_tokens - chooser.tokens().size() - 1, settings_.k, most_rows - 1});
+    if (clock_) {
+      rows.record(timed_pass(rows.choose(most_drafts + 1), chooser));
+    } else {
+      propose({most_rows, most_drafts});
+      verify(chooser);
+    }
   }
   return chooser.tokens();
 }
 
-void DraftLoop::propose(std::size_t depth) {
+RowChooser::Pass DraftLoop::timed_pass(const RowChooser::Choice& most, TokenChooser& chooser) {
+  const DraftCounts before = counts_;
+  const double start = clock_();
+  const std::size_t asked = propose(most);
+  const double proposed = clock_();
+  verify(chooser);
+  const std::size_t right =
+      counts_.accepted - before.accepted + (rowless_draft_ == sequence_.back() ? 1 : 0);
+  return {.rows = rows_.size(),
+          .tokens = counts_.tokens - before.tokens,
+          .asked = asked,
+          .judged = rowless_draft_ ? 1 : std::min(right + 1, chain_rows_ - 1),
+          .right = right,
+          .drafter_seconds = proposed - start,
+          .seconds = clock_() - proposed};
+}
+
+std::size_t DraftLoop::propose(const RowChooser::Choice& most) {
   const std::size_t known = sequence_.size();
-  const std::size_t most_rows = std::min(settings_.verify_rows, model_.room());
   rows_ = {sequence_.back()};
   parents_ = {-1};
+  rowless_draft_.reset();
   std::vector<std::optional<Token>> runners_up;
-  while (runners_up.size() < std::min(depth, settings_.k) && rows_.size() < most_rows) {
-    const std::optional<Draft> draft = drafter_.next(sequence_, runners_up.size());
+  std::size_t asked = 0;
+  while (asked < most.drafts) {
+    const std::optional<Draft> draft = drafter_.next(sequence_, asked++);
     if (!draft || draft->confidence < settings_.tau) break;
+    if (rows_.size() == most.rows) {
+      rowless_draft_ = draft->token;
+      break;
+    }
     parents_.push_back(static_cast<std::int32_t>(runners_up.size()));
     rows_.push_back(draft->token);
     sequence_.push_back(draft->token);
@@ -59,12 +91,13 @@ void DraftLoop::propose(std::size_t depth) {
   }
   sequence_.resize(known);
   chain_rows_ = rows_.size();
-  if (settings_.tree != DraftTree::kLeaf) return;
-  for (std::size_t parent = 0; parent < runners_up.size() && rows_.size() < most_rows; ++parent) {
+  if (settings_.tree != DraftTree::kLeaf) return asked;
+  for (std::size_t parent = 0; parent < runners_up.size() && rows_.size() < most.rows; ++parent) {
     if (!runners_up[parent]) continue;
     parents_.push_back(static_cast<std::int32_t>(parent));
     rows_.push_back(runners_up[parent].value());
   }
+  return asked;
 }
 
 // Each token is chosen from the logits of the row before it, just as in plain decoding. A draft

@@ -2,17 +2,21 @@
 // Speculative decoding. docs/drafting.md describes it.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "engine/base/json.h"
 #include "engine/draft/drafter.h"
+#include "engine/draft/row_chooser.h"
 #include "engine/text/generate.h"
 
 namespace plangate {
 
-// These are exact, and the same on every target. A turn's first token comes from its prompt, and is
-// not counted.
+// With fixed rows, these are the same on every target. A turn's first token comes from its prompt,
+// and is not counted.
 struct DraftCounts {
   std::size_t passes = 0;
   std::size_t tokens = 0;
@@ -26,11 +30,14 @@ struct DraftCounts {
   [[nodiscard]] Json to_json() const;
 };
 
+using Clock = std::function<double()>;  // In seconds.
+
 class DraftLoop {
  public:
-  // The model and the drafter must outlive it.
-  DraftLoop(Verifier& model, Drafter& drafter, const Drafting& settings)
-      : model_(model), drafter_(drafter), settings_(settings) {}
+  // The model and the drafter must outlive it. With a clock, it chooses each pass's rows, up to the
+  // settings'.
+  DraftLoop(Verifier& model, Drafter& drafter, const Drafting& settings, Clock clock = {})
+      : model_(model), drafter_(drafter), settings_(settings), clock_(std::move(clock)) {}
 
   // Gives the tokens that plangate::generate would, and leaves the same state. It continues
   // whatever the sequence has read.
@@ -38,18 +45,22 @@ class DraftLoop {
   [[nodiscard]] const DraftCounts& counts() const { return counts_; }
 
  private:
-  // Fills the rows: the token in hand, a chain of at most `depth` drafts, and then any leaves.
-  void propose(std::size_t depth);
+  // Fills the rows: the token in hand, a chain of drafts, and then any leaves. Gives how many times
+  // it asked the drafter.
+  std::size_t propose(const RowChooser::Choice& most);
   void verify(TokenChooser& chooser);
+  RowChooser::Pass timed_pass(const RowChooser::Choice& most, TokenChooser& chooser);
 
   Verifier& model_;
   Drafter& drafter_;
   Drafting settings_;
+  Clock clock_;
   DraftCounts counts_;
   std::vector<Token> sequence_;  // What the model has read, and then the token in hand.
   std::vector<Token> rows_;
   std::vector<std::int32_t> parents_;
   std::size_t chain_rows_ = 0;
+  std::optional<Token> rowless_draft_;
 };
 
 }  // namespace plangate

@@ -60,26 +60,6 @@ class MtpDrafter final : public Drafter {
   }
 
  private:
-  static std::optional<Draft> likeliest(std::span<const float> logits) {
-    // A million tokens this far below the best would change the confidence by 0.2%.
-    constexpr float kNegligible = -20;
-    Token best = 0;
-    std::optional<Token> second;
-    for (Token id = 1; id < logits.size(); ++id) {
-      if (logits[id] > logits[best]) {
-        second = std::exchange(best, id);
-      } else if (!second || logits[id] > logits[*second]) {
-        second = id;
-      }
-    }
-    if (!std::isfinite(logits[best])) return std::nullopt;
-    double total = 0;
-    for (const float logit : logits) {
-      if (logit - logits[best] > kNegligible) total += portable_exp(logit - logits[best]);
-    }
-    return Draft{best, 1 / total, second};
-  }
-
   DraftHead& head_;
   std::size_t width_;
   std::vector<float> hidden_;
@@ -110,6 +90,26 @@ class ScriptedDrafter final : public Drafter {
 };
 
 }  // namespace
+
+std::optional<Draft> likeliest(std::span<const float> logits) {
+  // A million tokens this far below the best would change the confidence by 0.2%.
+  constexpr float kNegligible = -20;
+  Token best = 0;
+  std::optional<Token> second;
+  for (Token id = 1; id < logits.size(); ++id) {
+    if (logits[id] > logits[best]) {
+      second = std::exchange(best, id);
+    } else if (!second || logits[id] > logits[*second]) {
+      second = id;
+    }
+  }
+  if (!std::isfinite(logits[best])) return std::nullopt;
+  double total = 0;
+  for (const float logit : logits) {
+    if (logit - logits[best] > kNegligible) total += portable_exp(logit - logits[best]);
+  }
+  return Draft{best, 1 / total, second};
+}
 
 std::unique_ptr<Drafter> scripted_drafter(std::vector<Token> answers, std::size_t vocabulary,
                                           DraftScript script) {

@@ -77,6 +77,11 @@ void ModelOptions::adjust(Plan& plan) const {
   drafter = {draft.value_or(drafter.head), draft_k != 0 ? draft_k : drafter.k,
              draft_tau.value_or(drafter.tau), verify_rows != 0 ? verify_rows : drafter.verify_rows,
              draft_tree.value_or(drafter.tree)};
+  if (!draft_model.empty()) {
+    if (draft) refuse(Reason::kUsage, "--draft and --draft-model each name a drafter", "give one");
+    drafter.head = DraftSource::kNgram;  // Like n-grams, it needs nothing of this model.
+  }
+  if (auto_rows) drafter.verify_rows = std::min(drafter.verify_rows, plan.policy.decode_rows);
   check_drafter(plan);
 }
 

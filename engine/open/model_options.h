@@ -41,6 +41,8 @@ struct ModelOptions {
   std::optional<double> draft_tau;
   std::size_t verify_rows = 0;
   std::optional<DraftTree> draft_tree;
+  bool auto_rows = false;
+  std::string draft_model;
   std::optional<Path> plan_file;
   bool derive = false;
   std::size_t max_rows = 0;
@@ -88,10 +90,11 @@ class Runner {
          std::size_t context);
 
   [[nodiscard]] Forward& forward() const { return *forward_; }
-  // Null for the oracle.
+  // These two are null for the oracle.
   [[nodiscard]] Engine* engine() const {
     return target_ ? static_cast<Engine*>(forward_.get()) : nullptr;
   }
+  [[nodiscard]] Target* target() const { return target_.get(); }
   [[nodiscard]] std::string target_name() const { return target_ ? target_->name() : "oracle"; }
 
  private:

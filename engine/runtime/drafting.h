@@ -49,11 +49,13 @@ struct Draft {
   std::optional<Token> runner_up;
 };
 
-// It keeps nothing from one pass to the next. What it knows of a sequence is in the Sequence, so a
-// snapshot has that too.
+// Its drafts depend only on what it is handed and on the Sequence, so a snapshot has all that it
+// knows.
 class Drafter {
  public:
   virtual ~Drafter() = default;
+  // A chance to prepare, before a turn's first token.
+  virtual void read(std::span<const Token> /*prompt*/) {}
   // Guesses what follows `sequence`. That is the model's tokens, one more that it has yet to read,
   // and then `depth` drafts. Within a pass, depths count up from 0.
   virtual std::optional<Draft> next(std::span<const Token> sequence, std::size_t depth) = 0;

@@ -95,3 +95,31 @@ def test_a_twin_pack_passes_against_its_own_counts(plangate, tmp_path):
     baseline.write_text(json.dumps(report))
     failed = plangate(*gate, "--draft-baseline", baseline, status=1)
     assert "prefill alone" in failed["gates"][0]["summary"]
+
+
+@pytest.mark.parametrize("model", ["tiny", "tiny-dense", "tiny-window"])
+@pytest.mark.parametrize("rows", [4, "auto"])
+def test_another_model_drafts_and_changes_no_token(plangate, model, rows):
+    run = ["run", f"fixture:{model}", "--ids", "5,6,7", "-n", 300]
+    drafting = ["--draft-tau", 0, "--verify-rows", rows, "--draft-model"]
+    plain = plangate(*run)["ids"]
+    itself, stranger = (plangate(*run, *drafting, f"fixture:{model}@{seed}") for seed in (0, 1))
+    assert itself["ids"] == stranger["ids"] == plain
+    assert itself["draft"]["accepted"] == itself["draft"]["drafted"]
+    if rows != "auto":
+        assert itself["draft"]["accepted"] > 200
+        assert stranger["draft"]["accepted"] < stranger["draft"]["drafted"]
+
+
+def test_a_model_with_other_tokens_cannot_draft(plangate):
+    run = ["run", "fixture:tiny", "--ids", 1, "--draft-model"]
+    refused = plangate(*run, plangate.root / "fixtures/demo", status=2)["refused"]
+    assert "cannot draft for fixture:tiny" in refused["detail"]
+    assert plangate.refused(*run, "fixture:tiny", "--draft", "ngram") == "usage"
+
+
+@pytest.mark.parametrize(("right", "least"), [(0, 0.97), (0.2, 0.97), (0.8, 2)])
+def test_automatic_rows_on_a_modelled_clock(plangate, right, least):
+    draft = ["draft", "fixture:tiny", "--prompt", "a", "--target", "xdna-model", "-r", 2, "-n", 200]
+    done = plangate(*draft, "--scripted", right, "--verify-rows", "auto")
+    assert done["basis"] == "modelled" and done["ratio"]["value"] >= least

@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: Apache-2.0
+// The drafter that a command's options ask for.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "engine/draft/draft_loop.h"
+#include "engine/open/model_options.h"
+
+namespace plangate {
+
+class Drafts {
+ public:
+  // Opens any --draft-model beside the engine, on its target. Refuses one with another tokenizer.
+  // Requires a plan with a drafter. The pack, the target and the engine must outlive it.
+  Drafts(const ModelOptions& options, const Services& services, const Pack& pack, Target& target,
+         Engine& engine, ThreadPool& pool);
+
+  [[nodiscard]] std::string name() const;
+  // With another drafter, if one is given.
+  [[nodiscard]] DraftLoop loop(Drafter* instead = nullptr) const;
+
+ private:
+  Drafting settings_;
+  Engine& engine_;
+  Clock clock_;
+  std::optional<Pack> small_pack_;
+  std::optional<Engine> small_engine_;
+  std::unique_ptr<Drafter> drafter_;
+};
+
+}  // namespace plangate
