@@ -40,6 +40,15 @@ double dot_round([[maybe_unused]] Isa isa, [[maybe_unused]] std::size_t rounds) 
         : PLANGATE_CLOBBERS);
     return 12 * 64;
   }
+  if (isa == Isa::kAvxVnni) {
+    asm volatile(
+        "1:\n.irp r,0,1,2,3,4,5,6,7,8,9,10,11\n%{vex%} vpdpbusd %%ymm12, %%ymm13, %%ymm\\r\n.endr\n"
+        "dec %0\njnz 1b\nvzeroupper"
+        : "+r"(rounds)
+        :
+        : PLANGATE_CLOBBERS);
+    return 12 * 32;
+  }
   if (isa == Isa::kAvx2) {
     asm volatile(
         "1:\n.irp r,0,1,2,3,4,5,6,7,8,9,10,11\nvpmaddubsw %%ymm12, %%ymm13, %%ymm14\nvpaddw "

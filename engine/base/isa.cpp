@@ -26,6 +26,9 @@ std::vector<Isa> available_isas() {
       (leaf[2] & bit_F16C) == 0)
     return isas;
   isas.push_back(Isa::kAvx2);
+  if (__get_cpuid_count(7, 1, leaf.data(), &leaf[1], &leaf[2], &leaf[3]) != 0 &&
+      (leaf[0] & bit_AVXVNNI) != 0)
+    isas.push_back(Isa::kAvxVnni);
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
     isas.push_back(Isa::kAvx512);

@@ -9,9 +9,9 @@
 namespace plangate {
 
 // Instruction sets, slowest first within an architecture.
-enum class Isa { kScalar, kAvx2, kAvx512, kDotprod, kI8mm };
+enum class Isa { kScalar, kAvx2, kAvxVnni, kAvx512, kDotprod, kI8mm };
 constexpr auto enum_names(Isa /*unused*/) {
-  return names("scalar", "avx2", "avx512", "dotprod", "i8mm");
+  return names("scalar", "avx2", "avxvnni", "avx512", "dotprod", "i8mm");
 }
 
 // Those that this processor runs, slowest first. Never empty.

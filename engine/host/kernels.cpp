@@ -25,7 +25,7 @@ double polynomial(std::span<const double> terms, double x) {
 const HostKernels& host_kernels([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
   if (isa == Isa::kAvx512) return kAvx512HostKernels;
-  if (isa == Isa::kAvx2) return kAvx2HostKernels;
+  if (isa == Isa::kAvx2 || isa == Isa::kAvxVnni) return kAvx2HostKernels;
 #endif
   return kScalarHostKernels;  // On Arm the baseline already has NEON and fused multiply-add.
 }

@@ -10,7 +10,7 @@ foreach(model rotated moe)
   add_test(NAME gate.${model} COMMAND plangate gate fixture:tiny-${model}
     --only plan,codec,kernels,forward,invariance,launches,math --budget 0.3 ${cache})
 endforeach()
-foreach(isa scalar avx2)
+foreach(isa scalar avx2 avxvnni)
   add_test(NAME gate.kernels.${isa}
     COMMAND plangate gate fixture:tiny --only kernels --target cpu:${isa} ${cache})
   set_tests_properties(gate.kernels.${isa} PROPERTIES SKIP_REGULAR_EXPRESSION "\\[isa-unavailable\\]")

@@ -24,6 +24,12 @@ void prepare_block(const GemvKernelSet& kernels, const Format& format,
   kernels.prepare(format, multiplier, block);
 }
 
+// Tiles of nearly equal size, since a last one of a row or two would be slow for each of them.
+std::size_t tile_rows_for(const GemvKernel& kernel, std::size_t rows) {
+  return rows > kernel.max_rows ? kernel.tile_rows
+                                : ceil_div(rows, ceil_div(rows, kernel.tile_rows));
+}
+
 // Requires i8. Says whether every group of a row has the same scale.
 bool has_row_scales(const MatrixView& matrix) {
   const Layout& layout = matrix.layout;
@@ -103,8 +109,9 @@ void Gemv::run(const pg_gemv& op, std::size_t rows, std::span<const MatrixView* 
 void Gemv::prepare(const pg_gemv& op, std::size_t rows, const Format& format) {
   const std::size_t padded = round_up(op.cols, kColStep);
   const std::size_t blocks = ceil_div(op.cols, kBlockCols);
-  const std::size_t tile_rows = kernel_for(format.kind).tile_rows;
-  InputBlock* inputs = inputs_.reserve(rows * blocks);
+  const std::size_t tile_rows = tile_rows_for(kernel_for(format.kind), rows);
+  const std::size_t planes = kernel_for(format.kind).planes;
+  InputBlock* inputs = inputs_.reserve(rows * blocks * planes);
   pool_.for_each(ceil_div(rows, tile_rows), [&](std::size_t tile, std::size_t /*thread*/) {
     const std::size_t first = tile * tile_rows;
     const std::size_t count = std::min(tile_rows, rows - first);
@@ -114,7 +121,7 @@ void Gemv::prepare(const pg_gemv& op, std::size_t rows, const Format& format) {
         prepare_block(kernels_, format,
                       {op.codes + row * padded + col, std::min(kBlockCols, padded - col)},
                       op.multipliers[row * blocks + block],
-                      inputs[first * blocks + block * count + row - first]);
+                      inputs[(first * blocks + block * count + row - first) * planes]);
       }
     }
   });
@@ -127,6 +134,7 @@ void Gemv::multiply(const pg_gemv& op, std::size_t rows,
   const GemvKernel& kernel = kernel_for(shared.format.kind);
   const std::size_t panel_bytes = shared.panel_bytes();
   const std::size_t blocks = ceil_div(op.cols, kBlockCols);
+  const std::size_t tile_rows = tile_rows_for(kernel, rows);
   const std::size_t task_panels =
       ceil_div(kTaskBytes, panel_bytes * ceil_div(rows, kernel.tile_rows));
   std::array<std::size_t, PG_MAX_MATRICES + 1> first_task{};
@@ -145,7 +153,8 @@ void Gemv::multiply(const pg_gemv& op, std::size_t rows,
     for (std::size_t panel = begin; panel < std::min(panels, begin + task_panels); ++panel) {
       for (std::size_t row = 0; row < rows; row += kernel.max_rows) {
         PanelJob job = jobs[i].at(panel, row, std::min(kernel.max_rows, rows - row));
-        job.inputs = inputs_.data() + row * blocks;
+        job.inputs = inputs_.data() + row * blocks * kernel.planes;
+        job.tile_rows = tile_rows;
         kernel.run(job);
       }
     }

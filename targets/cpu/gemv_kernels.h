@@ -16,8 +16,8 @@ namespace plangate::cpu {
 struct alignas(32) InputBlock {
   std::int8_t codes[contract::kActivationGroup];
   // At the first 32 inputs of each weight group: what its dot starts from, to cancel the bias of
-  // the stored codes. For i4_offset, the sum of the group's codes times the multiplier. AVX2 has a
-  // form of its own for both fields.
+  // the stored codes. For i4_offset, the sum of the group's codes times the multiplier. AVX2's
+  // 16-bit sums have a form of their own for both fields.
   std::int32_t starts[contract::kActivationGroup / kColStep];
   std::int32_t multiplier;
 };
@@ -29,7 +29,7 @@ struct PanelJob {
   std::size_t group;
   bool bf16_scales;
 
-  const InputBlock* inputs;  // [tiles of the kernel's tile_rows][blocks][rows of the tile]
+  const InputBlock* inputs;  // [tiles][blocks][rows of the tile]
   const float* scales;       // [rows]
   std::size_t rows;          // From 1 to the kernel's max_rows.
 
@@ -37,14 +37,16 @@ struct PanelJob {
   std::size_t out_stride;  // In bytes.
   std::size_t outputs;     // At most 32.
   bool exact;
+  std::size_t tile_rows = 0;  // The last tile may have fewer.
 };
 
 struct GemvKernel {
   Isa isa;
   Kind kind;
-  std::size_t tile_rows;
-  std::size_t max_rows;  // A multiple of tile_rows.
+  std::size_t tile_rows;  // At most.
+  std::size_t max_rows;   // A multiple of tile_rows.
   void (*run)(const PanelJob& job);
+  std::size_t planes = 1;  // `prepare` makes each block into this many, side by side.
 };
 
 // For i8 with one scale in each row of weights, and multipliers that are all 1, as in a
