@@ -22,19 +22,30 @@ ContainerWriter::ContainerWriter(const Path& path, std::span<const std::string> 
   file_.truncate(header_bytes_);
 }
 
+// Writes end on huge pages, so that the page cache can keep the file in those. Weights then stream
+// with fewer misses in the TLB.
 void ContainerWriter::append(Bytes bytes) {
-  file_.append(bytes);
+  constexpr std::size_t kHugePage = 2 << 20;
   hasher_.add(bytes);
+  while (!bytes.empty()) {
+    const Bytes part = bytes.first(std::min(bytes.size(), kHugePage - size() % kHugePage));
+    unwritten_.insert(unwritten_.end(), part.begin(), part.end());
+    bytes = bytes.subspan(part.size());
+    if (size() % kHugePage != 0) continue;
+    file_.append(unwritten_);
+    unwritten_.clear();
+  }
 }
 
 void ContainerWriter::discard() {
-  if (file_.size() != tensor_start_) file_.truncate(tensor_start_);
+  if (file_.size() > tensor_start_) file_.truncate(tensor_start_);
+  unwritten_.resize(tensor_start_ - file_.size());
   hasher_ = Hasher();
 }
 
 void ContainerWriter::finish_tensor(const TensorInfo& info, const Fidelity& fidelity) {
   const Layout layout = info.layout();
-  const std::size_t bytes = file_.size() - tensor_start_;
+  const std::size_t bytes = size() - tensor_start_;
   if (bytes != layout.bytes() || (!layout.is_plain() && tensor_start_ % kVectorBytes != 0)) {
     throw std::logic_error(info.name + " was written with the wrong size or out of order");
   }
@@ -62,7 +73,7 @@ void ContainerWriter::finish_tensor(const TensorInfo& info, const Fidelity& fide
   entry["exact"] = fidelity.exact;
   entry["error"] = static_cast<float>(fidelity.error);
   entry["truncated_scales"] = fidelity.truncated_scales;
-  tensor_start_ = file_.size();
+  tensor_start_ = size();
   hasher_ = Hasher();
 }
 
@@ -78,6 +89,7 @@ void ContainerWriter::commit(std::string_view recipe, std::string_view rope) {
   const std::string header = safetensors_header(entries_, header_bytes_);
   if (header.size() != header_bytes_)
     throw std::logic_error("the container's header outgrew its room");
+  file_.append(unwritten_);
   file_.write_at(0, bytes_of(header));
   file_.commit();
 }

@@ -33,7 +33,10 @@ class ContainerWriter {
   void commit(std::string_view recipe, std::string_view rope = "");
 
  private:
+  [[nodiscard]] std::size_t size() const { return file_.size() + unwritten_.size(); }
+
   OutputFile file_;
+  std::vector<std::uint8_t> unwritten_;
   std::size_t header_bytes_;
   std::size_t tensor_start_;
   Hasher hasher_;
