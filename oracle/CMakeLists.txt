@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 plangate_library(oracle exact USES plangate_graph_form plangate_plan)
-plangate_hot_sources(exact/matrix.cpp)
+plangate_hot_sources(exact/math.cpp exact/matrix.cpp exact/steps.cpp)
 
 find_library(PLANGATE_TORCH_LIBRARY torch_cpu)
 find_library(PLANGATE_C10_LIBRARY c10)

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -36,13 +37,17 @@ std::pair<float, float> cos_and_sin(float angle) {
 
 }  // namespace
 
+float power_of_two(int exponent) {
+  return std::bit_cast<float>(static_cast<std::uint32_t>(exponent + 127) << 23);
+}
+
 float half_to_float(std::uint16_t bits) {
   const int exponent = (bits >> 10) & 31;
   const int fraction = bits & 1023;
   float magnitude = static_cast<float>(exponent == 0 ? 2 * fraction : 1024 + fraction) * 0x1p-25F *
                     static_cast<float>(1U << exponent);
   if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
-  return bits >> 15 != 0 ? -magnitude : magnitude;
+  return std::copysign(magnitude, static_cast<float>(static_cast<std::int16_t>(bits)));
 }
 
 std::uint16_t float_to_half(float value) {
@@ -54,13 +59,13 @@ std::uint16_t float_to_half(float value) {
   return sign | ((exponent + 14) * 1024 + steps);
 }
 
-float exponential(float x) {
+PLANGATE_CLONED float exponential(float x) {
   if (std::isnan(x)) return x;
   if (x < contract::kExpMin) return 0;
   if (x > contract::kExpMax) return INFINITY;
   const float n = std::fma(x, contract::kLog2E, contract::kRoundingBias) - contract::kRoundingBias;
   const float r = std::fma(-n, contract::kLn2Low, std::fma(-n, contract::kLn2High, x));
-  return horner(contract::kExpTerms, r) * std::ldexp(1.0F, static_cast<int>(n));
+  return horner(contract::kExpTerms, r) * power_of_two(static_cast<int>(n));
 }
 
 float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
@@ -82,22 +87,17 @@ float erf(float x) {
 
 float gelu(float x) { return 0.5F * x * (1 + erf(x * contract::kRootHalf)); }
 
-// The clone only spares a call into libm for each step.
-#if defined(__x86_64__)
-__attribute__((target_clones("default", "fma")))
-#endif
-static float
-fused_chain(const float* a, const float* b, std::size_t stride, std::size_t n) {
+PLANGATE_CLONED float chain(Floats a, const float* b, std::size_t stride) {
   float sum = 0;
-  for (std::size_t i = 0; i < n; ++i) sum = std::fma(a[i], b[i * stride], sum);
+  for (std::size_t i = 0; i < a.size(); ++i) sum = std::fma(a[i], b[i * stride], sum);
   return sum;
 }
 
-float chain(Floats a, const float* b, std::size_t stride) {
-  return fused_chain(a.data(), b, stride, a.size());
+PLANGATE_CLONED void extend_chains(Vector& sums, float factor, const float* x) {
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = std::fma(factor, x[i], sums[i]);
 }
 
-float lane_sum(Floats a, Floats b) {
+PLANGATE_CLONED float lane_sum(Floats a, Floats b) {
   std::array<float, contract::kSumLanes> lanes{};
   for (std::size_t i = 0; i < a.size(); ++i)
     lanes[i % lanes.size()] = std::fma(a[i], b[i], lanes[i % lanes.size()]);
@@ -217,8 +217,8 @@ std::vector<Choice> route(Floats logits, std::size_t active, bool normalise) {
 }
 
 Vector mix(Floats sum, float weight, Floats x) {
-  Vector y(x.size());
-  for (std::size_t i = 0; i < x.size(); ++i) y[i] = std::fma(weight, x[i], sum[i]);
+  Vector y(sum.begin(), sum.end());
+  extend_chains(y, weight, x.data());
   return y;
 }
 

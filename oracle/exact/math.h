@@ -9,11 +9,21 @@
 
 #include "engine/contract/ops.h"
 
+// Also compiles a function for newer processors, where an fma is no call into libm and a loop of
+// integers is twice as wide. Each copy gives the same bits.
+#if defined(__x86_64__) && !defined(__clang__)
+#define PLANGATE_CLONED __attribute__((target_clones("default", "arch=x86-64-v3"), flatten))
+#else
+#define PLANGATE_CLONED
+#endif
+
 namespace plangate::oracle {
 
 using Vector = std::vector<float>;
 using Floats = std::span<const float>;
 
+// Requires an exponent from -126 to 127.
+[[nodiscard]] float power_of_two(int exponent);
 [[nodiscard]] float half_to_float(std::uint16_t bits);
 [[nodiscard]] std::uint16_t float_to_half(float value);
 
@@ -26,6 +36,8 @@ using Floats = std::span<const float>;
 
 // The fused chain over a[i] * b[i * stride], for i from 0 up.
 [[nodiscard]] float chain(Floats a, const float* b, std::size_t stride = 1);
+// One step of many chains: sums[i] = fma(factor, x[i], sums[i]).
+void extend_chains(Vector& sums, float factor, const float* x);
 // The sum of a[i] * b[i] in the contract's sixteen lanes.
 [[nodiscard]] float lane_sum(Floats a, Floats b);
 

@@ -52,7 +52,9 @@ TEST(OracleContract, SpecialRowsQuantiseAsDocumented) {
 // The worked example of docs/numerics.md.
 TEST(OracleContract, GivesTheDocumentedExample) {
   const Activations x = quantize(Vector{1, -0.25F, 0.75F});
-  const WeightRow weights{128, {1, -1, 1}, {0.75F}, {0}, -1};
+  WeightRow weights{128, {1, -1, 1}, {0.75F}, {0}};
+  align(weights);
+  EXPECT_EQ(weights.exponent, -1);
   EXPECT_EQ(x.codes, (std::vector<std::int16_t>{127, -32, 95}));
   EXPECT_EQ(x.multipliers.front(), 1023);
   EXPECT_EQ(exact_sum(weights, x), 254LL * 1023 * 12582912);

@@ -36,7 +36,26 @@ void read_lane(const std::uint8_t* lane, std::size_t count, int bias,
   }
 }
 
+std::int32_t dot(const std::int16_t* a, const std::int16_t* b, std::size_t count) {
+  std::int32_t sum = 0;
+  for (std::size_t k = 0; k < count; ++k) sum += a[k] * b[k];
+  return sum;
+}
+
 }  // namespace
+
+void align(WeightRow& row) {
+  float largest = 0;
+  for (std::size_t g = 0; g < row.scales.size(); ++g)
+    largest = std::max({largest, std::abs(row.scales[g]), std::abs(row.offsets[g])});
+  row.exponent = largest == 0 ? 0 : std::clamp(std::ilogb(largest), contract::kMinRowExponent, 127);
+  row.aligned_scales.resize(row.scales.size());
+  row.aligned_offsets.resize(row.scales.size());
+  for (std::size_t g = 0; g < row.scales.size(); ++g) {
+    row.aligned_scales[g] = aligned(row.scales[g], row.exponent);
+    row.aligned_offsets[g] = aligned(row.offsets[g], row.exponent);
+  }
+}
 
 WeightRow read_codes(const MatrixView& matrix, std::size_t row) {
   const Format& format = matrix.layout.format;
@@ -49,6 +68,8 @@ WeightRow read_codes(const MatrixView& matrix, std::size_t row) {
   const std::uint8_t* tile = matrix.data + row / 32 * matrix.layout.panel_bytes();
 
   WeightRow out{.group = format.group, .codes = std::vector<std::int16_t>(padded)};
+  out.scales.reserve(matrix.layout.groups());
+  out.offsets.reserve(matrix.layout.groups());
   for (std::size_t first = 0; first < padded; first += 256) {
     const std::size_t count = std::min<std::size_t>(256, padded - first);
     const std::size_t groups = (count + format.group - 1) / format.group;
@@ -72,11 +93,7 @@ WeightRow read_codes(const MatrixView& matrix, std::size_t row) {
     tile += 128 * (offsets ? groups : (groups + 1) / 2);
   }
   out.codes.resize(matrix.layout.cols);
-
-  float largest = 0;
-  for (std::size_t g = 0; g < out.scales.size(); ++g)
-    largest = std::max({largest, std::abs(out.scales[g]), std::abs(out.offsets[g])});
-  out.exponent = largest == 0 ? 0 : std::clamp(std::ilogb(largest), contract::kMinRowExponent, 127);
+  align(out);
   return out;
 }
 
@@ -103,7 +120,7 @@ Vector read_floats(const MatrixView& matrix, std::size_t row) {
   return values;
 }
 
-Activations quantize(Floats x) {
+PLANGATE_CLONED Activations quantize(Floats x) {
   Activations out{std::vector<std::int16_t>(x.size()),
                   std::vector<std::int32_t>((x.size() + kGroup - 1) / kGroup, 1)};
   Vector tops(out.multipliers.size());
@@ -146,25 +163,25 @@ Activations quantize_as(Floats x, const InputFormat& format) {
   return out;
 }
 
-std::int64_t exact_sum(const WeightRow& weights, const Activations& x) {
+PLANGATE_CLONED std::int64_t exact_sum(const WeightRow& weights, const Activations& x) {
   std::int64_t sum = 0;
-  for (std::size_t g = 0; g < weights.scales.size(); ++g) {
-    const std::size_t first = g * weights.group;
-    const std::size_t end = std::min(weights.codes.size(), first + weights.group);
+  for (std::size_t g = 0, first = 0; first < weights.codes.size(); ++g, first += weights.group) {
+    const std::size_t count = std::min(weights.group, weights.codes.size() - first);
+    const std::int16_t* w = &weights.codes[first];
+    const std::int16_t* q = &x.codes[first];
     const std::int64_t multiplier = x.multipliers[first / kGroup];
-    std::int32_t dot = 0;
-    for (std::size_t k = first; k < end; ++k) dot += weights.codes[k] * x.codes[k];
-    sum += dot * multiplier * aligned(weights.scales[g], weights.exponent);
-    if (weights.offsets[g] == 0) continue;
-    sum += std::accumulate(x.codes.data() + first, x.codes.data() + end, 0) * multiplier *
-           aligned(weights.offsets[g], weights.exponent);
+    // The usual count is spelt out, so that the compiler unrolls its loop.
+    sum += (count == kGroup ? dot(w, q, kGroup) : dot(w, q, count)) * multiplier *
+           weights.aligned_scales[g];
+    if (weights.aligned_offsets[g] != 0)
+      sum += std::accumulate(q, q + count, 0) * multiplier * weights.aligned_offsets[g];
   }
   return sum;
 }
 
 float product(const WeightRow& weights, const Activations& x) {
   return static_cast<float>(exact_sum(weights, x)) *
-         (std::ldexp(1.0F, weights.exponent - contract::kScaleBits) * x.scale);
+         (power_of_two(weights.exponent - contract::kScaleBits) * x.scale);
 }
 
 }  // namespace plangate::oracle

@@ -17,6 +17,8 @@ struct WeightRow {
   Vector scales;
   Vector offsets;    // Zeros for a kind that has none.
   int exponent = 0;  // Worked out from the scales, not read from the container.
+  std::vector<std::int64_t> aligned_scales;
+  std::vector<std::int64_t> aligned_offsets;
 };
 
 struct Activations {
@@ -25,6 +27,8 @@ struct Activations {
   float scale = 0;
 };
 
+// Fills in the exponent, and the aligned scales and offsets.
+void align(WeightRow& row);
 // Requires a quantised kind.
 [[nodiscard]] WeightRow read_codes(const MatrixView& matrix, std::size_t row);
 // For any kind.

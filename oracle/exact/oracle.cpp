@@ -312,13 +312,20 @@ class Oracle final : public Forward {
       });
     }
     Rows y(rows(), Vector(matrix.layout.rows));
-    pool_.for_each(matrix.layout.rows, [&](std::size_t n, std::size_t /*thread*/) {
-      if (quantised) {
-        const WeightRow weights = read_codes(matrix, n);
-        for (std::size_t r = 0; r < rows(); ++r) y[r][n] = product(weights, codes[r]);
-      } else {
-        const Vector weights = float_row(weight, n);
-        for (std::size_t r = 0; r < rows(); ++r) y[r][n] = chain(x[r], weights.data());
+    pool_.for_each(matrix.layout.panels(), [&](std::size_t panel, std::size_t /*thread*/) {
+      const std::size_t first = panel * kPanelRows;
+      std::vector<WeightRow> weights;
+      for (std::size_t n = first; n < std::min(first + kPanelRows, matrix.layout.rows); ++n) {
+        if (quantised) {
+          weights.push_back(read_codes(matrix, n));
+          continue;
+        }
+        const Vector floats = float_row(weight, n);
+        for (std::size_t r = 0; r < rows(); ++r) y[r][n] = chain(x[r], floats.data());
+      }
+      for (std::size_t r = 0; r < rows(); ++r) {
+        for (std::size_t i = 0; i < weights.size(); ++i)
+          y[r][first + i] = product(weights[i], codes[r]);
       }
     });
     report(role,

@@ -51,12 +51,15 @@ Stored encode(const KvCache& cache, Floats row) {
   return stored;
 }
 
-float decode(const KvCache& cache, Bytes row, std::size_t i) {
-  if (cache.type == KvType::kF32) return load<float>(&row[4 * i]);
-  if (cache.type == KvType::kF16) return half_to_float(load<std::uint16_t>(&row[2 * i]));
-  const std::uint8_t* head = &row[i / cache.dim * (cache.dim + 2)];
-  return static_cast<float>(load<std::int8_t>(head + i % cache.dim)) *
-         from_brain(load<std::uint16_t>(head + cache.dim));
+void decode_head(const KvCache& cache, Bytes row, std::size_t head, Vector& to) {
+  const std::uint8_t* from = &row[head * (row.size() / cache.heads)];
+  for (std::size_t d = 0; d < cache.dim; ++d) {
+    to.push_back(cache.type == KvType::kF32 ? load<float>(from + 4 * d)
+                 : cache.type == KvType::kF16
+                     ? half_to_float(load<std::uint16_t>(from + 2 * d))
+                     : static_cast<float>(load<std::int8_t>(from + d)) *
+                           from_brain(load<std::uint16_t>(from + cache.dim)));
+  }
 }
 
 // Over the positions from `begin` up to `end`.
@@ -81,8 +84,8 @@ Vector attend_head(const KvCache& cache, std::size_t begin, std::size_t end, std
     in_lanes.insert(in_lanes.end(), weights.begin(), weights.end());
     const float block_total = lane_sum(in_lanes, Vector(in_lanes.size(), 1));
     Vector block_out(dim);
-    for (std::size_t d = 0; d < dim; ++d)
-      block_out[d] = chain(weights, &cache.values[first * cache.width + column + d], cache.width);
+    for (std::size_t t = 0; t < weights.size(); ++t)
+      extend_chains(block_out, weights[t], &cache.values[(first + t) * cache.width + column]);
 
     if (first == begin) {
       std::tie(top, total, out) = std::tie(block_top, block_total, block_out);
@@ -115,9 +118,9 @@ void KvCache::append(Floats key, Floats value) {
 void KvCache::append_stored(Bytes key, Bytes value) {
   stored_keys.insert(stored_keys.end(), key.begin(), key.end());
   stored_values.insert(stored_values.end(), value.begin(), value.end());
-  for (std::size_t i = 0; i < width; ++i) {
-    keys.push_back(decode(*this, key, i));
-    values.push_back(decode(*this, value, i));
+  for (std::size_t head = 0; head < heads; ++head) {
+    decode_head(*this, key, head, keys);
+    decode_head(*this, value, head, values);
   }
 }
 
@@ -163,8 +166,9 @@ std::array<StateArray, 2> DeltaState::arrays(const GdnConfig& config, int layer)
           to_array(layer, "history", history, config.channels())};
 }
 
-Vector delta_step(const GdnConfig& config, const DeltaWeights& weights, DeltaState& state,
-                  Floats input, Floats decay_in, Floats beta_in) {
+PLANGATE_CLONED Vector delta_step(const GdnConfig& config, const DeltaWeights& weights,
+                                  DeltaState& state, Floats input, Floats decay_in,
+                                  Floats beta_in) {
   const std::size_t channels = config.channels();
   const std::size_t dk = config.key_dim;
   const std::size_t dv = config.value_dim;
@@ -190,13 +194,17 @@ Vector delta_step(const GdnConfig& config, const DeltaWeights& weights, DeltaSta
     const float alpha =
         exponential(weights.decay_rate[head] * softplus(decay_in[head] + weights.decay_bias[head]));
     const float beta = sigmoid(beta_in[head]);
-    for (std::size_t j = 0; j < dv; ++j) {
-      float* column = &state.matrix[head * dk * dv + j];
-      const float delta = (v[j] - alpha * chain(k, column, dv)) * beta;
-      for (std::size_t i = 0; i < dk; ++i)
-        column[i * dv] = std::fma(k[i], delta, alpha * column[i * dv]);
-      out[head * dv + j] = chain(q, column, dv);
+    float* matrix = &state.matrix[head * dk * dv];
+    Vector delta(dv);
+    for (std::size_t i = 0; i < dk; ++i) extend_chains(delta, k[i], matrix + i * dv);
+    for (std::size_t j = 0; j < dv; ++j) delta[j] = (v[j] - alpha * delta[j]) * beta;
+    Vector sums(dv);
+    for (std::size_t i = 0; i < dk; ++i) {
+      float* row = matrix + i * dv;
+      for (std::size_t j = 0; j < dv; ++j) row[j] = std::fma(k[i], delta[j], alpha * row[j]);
+      extend_chains(sums, q[i], row);
     }
+    std::ranges::copy(sums, &out[head * dv]);
   }
   return out;
 }
