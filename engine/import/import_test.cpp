@@ -238,7 +238,8 @@ TEST(BlocksGolden, EveryTypeDecodesBitForBitAndKeepsItsKind) {
   EXPECT_EQ(join(by_kind["i4"], " "), "pq2_0.code3 q2_0.code3 q2_0.scale64 q4_0 tq2_0.code3");
   EXPECT_EQ(join(by_kind["i4_offset"], " "), "q4_1");
   EXPECT_EQ(join(by_kind["i8"], " "), "iq4_nl mxfp4 q5_0 q8_0");
-  EXPECT_EQ(join(by_kind["rounded"], " "), "iq1_m iq1_s iq2_s iq2_xs iq2_xxs iq3_s iq3_xxs iq4_xs q2_k q3_k q4_k q5_1 q5_k q6_k");
+  EXPECT_EQ(join(by_kind["rounded"], " "),
+            "iq1_m iq1_s iq2_s iq2_xs iq2_xxs iq3_s iq3_xxs iq4_xs q2_k q3_k q4_k q5_1 q5_k q6_k");
 }
 
 }  // namespace

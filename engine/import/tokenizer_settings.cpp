@@ -7,8 +7,8 @@
 #include <array>
 #include <charconv>
 
-#include "engine/import/keys.h"
 #include "engine/base/progress.h"
+#include "engine/import/keys.h"
 #include "engine/plan/config.h"
 
 namespace plangate {

@@ -35,6 +35,7 @@ struct Script {
   bool also_untapped;
   std::size_t ops_compared = 0;
   bool telling = false;
+  bool recalled = false;
 };
 
 // The prompt as one feed, and then the generated tokens singly.
@@ -86,22 +87,8 @@ void report(const Context& context, const Script& script, const Trace::Entry& wr
 
 // The oracle reads the engine's greedy tokens, in one pass if the phases read the same weights. If
 // it would have chosen each of them too, it would have written the same text.
-double check_script(const Context& context, Engine& engine, Script& script, std::size_t generated,
-                    Result& result) {
-  Trace trace;
-  Transcript actual;
-  engine.reset();
-  engine.observe([&](const OpTrace& op) { trace.record(op); });
-  actual.add(engine.feed(script.tokens, Want::kAllLogits));
-  for (std::size_t i = 0; i < generated && actual.best.back() < context.plan().model.vocabulary;
-       ++i) {
-    script.tokens.push_back(actual.best.back());
-    actual.add(engine.feed({&script.tokens.back(), 1}, Want::kLastLogits, Phase::kGeneration));
-  }
-  engine.observe({});
-  actual.state = engine.state();
-
-  Transcript expected;
+double compare_with_oracle(const Context& context, Script& script, Trace& trace,
+                           const Transcript& actual, Transcript& expected, Result& result) {
   const std::unique_ptr<Forward> reference = oracle::open(context.subject.pack, context.pool);
   if (!context.options.tolerance_bits)
     reference->observe([&](const OpTrace& op) { trace.check(op); });
@@ -116,13 +103,60 @@ double check_script(const Context& context, Engine& engine, Script& script, std:
   } else if (const auto gap = trace.first_gap(); gap && !context.options.tolerance_bits) {
     result.fail(fmt::format("{}, {}", script.name, gap->place), gap->message);
   }
+  script.ops_compared = trace.rows_compared();
+  return divergence;
+}
+
+// Of all that the oracle's answers depend on, but the tokens. Nothing if none may be kept.
+std::optional<std::string> pack_digest(const Context& context) {
+  if (!context.options.memory.is_on() || context.options.tolerance_bits) return std::nullopt;
+  return to_hex(hash_bytes(context.subject.pack.container->file().bytes())) +
+         to_json(context.plan()).dump_compact();
+}
+
+std::uint64_t answer_digest(const Trace& trace, const Transcript& transcript, Script& script) {
+  Hasher hasher;
+  script.ops_compared = trace.add_to(hasher);
+  hasher.add(bytes_of(transcript.logits));
+  hasher.add(bytes_of(transcript.best));
+  for (const StateArray& array : transcript.state) hasher.add(array.bytes);
+  return hasher.finish();
+}
+
+double check_script(const Context& context, Engine& engine, Script& script, std::size_t generated,
+                    const std::optional<std::string>& pack, Result& result) {
+  Trace trace;
+  Transcript actual;
+  engine.reset();
+  engine.observe([&](const OpTrace& op) { trace.record(op); });
+  actual.add(engine.feed(script.tokens, Want::kAllLogits));
+  for (std::size_t i = 0; i < generated && actual.best.back() < context.plan().model.vocabulary;
+       ++i) {
+    script.tokens.push_back(actual.best.back());
+    actual.add(engine.feed({&script.tokens.back(), 1}, Want::kLastLogits, Phase::kGeneration));
+  }
+  engine.observe({});
+  actual.state = engine.state();
+
+  const Memory& memory = context.options.memory;
+  const std::uint64_t question = hash_bytes(bytes_of(
+      fmt::format("{}\n{}\n{}", pack.value_or(""), script.prompt_length, join(script.tokens))));
+  const std::uint64_t answer = pack ? answer_digest(trace, actual, script) : 0;
+  script.recalled = pack && memory.has_answer(question, answer);
+  Transcript expected;
+  double divergence = 0;
+  if (script.recalled) {
+    expected = std::move(actual);
+  } else {
+    divergence = compare_with_oracle(context, script, trace, actual, expected, result);
+    if (pack && result.failures.empty()) memory.keep_answer(question, answer);
+  }
   // Tapping every op changes the timing, which could hide a race.
   if (script.also_untapped && result.failures.empty()) {
     result.count("runs with no tap");
     compare_transcripts(context, script.name + ", with no tap", expected, replay(engine, script),
                         result);
   }
-  script.ops_compared = trace.rows_compared();
   script.telling = is_telling(expected.logits);
   return divergence;
 }
@@ -149,13 +183,16 @@ void forward_gate(const Context& context, Result& result) {
   double worst = 0;
   std::size_t tokens = 0;
   std::size_t ops = 0;
+  std::size_t recalled = 0;
+  const std::optional<std::string> pack = pack_digest(context);
   for (std::size_t i = 0; i < prompts.size() && result.failures.empty(); ++i) {
     const std::size_t extra = i < kGreedyPrompts ? generated : 0;
     prompts[i].resize(std::min(prompts[i].size(), longest - extra));
     Script script{fmt::format("prompt {}", i), prompts[i], prompts[i].size(),
                   i == 0 || i + 1 == prompts.size()};
     result.count("logits and state");
-    worst = std::max(worst, check_script(context, session.engine, script, extra, result));
+    worst = std::max(worst, check_script(context, session.engine, script, extra, pack, result));
+    recalled += script.recalled ? 1 : 0;
     tokens += script.tokens.size();
     ops += script.ops_compared;
     if (!script.telling)
@@ -169,6 +206,9 @@ void forward_gate(const Context& context, Result& result) {
       text += tokenizer ? tokenizer->decode(token) : fmt::format(" {}", token);
     texts.emplace_back(text);
   }
+  if (recalled != 0)
+    result.notes.push_back(fmt::format(
+        "{} prompts were held to digests of the oracle's answers, from an earlier run", recalled));
   result.figures = Json::object(
       {{"tokens", tokens}, {"ops_compared", ops}, {"kld", worst}, {"greedy_texts", texts}});
   result.summary =

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <fmt/core.h>
+#include <malloc.h>
 
 #include <cstdio>
 #include <memory>
@@ -44,7 +45,14 @@ gates::MathBounds parse_bounds(const std::string& given) {
 gates::ReleasePolicy policy_of(const RunOptions& options, const Command& command) {
   if (options.policy.empty() == options.model.empty())
     refuse(Reason::kUsage, "gate takes either a MODEL or a --policy", "see `plangate gate --help`");
-  if (options.policy.empty()) return {.pairings = {{options.model, options.target, options}}};
+  if (options.policy.empty()) {
+    GateOptions own = options;
+    // What may be signed off is computed afresh.
+    if (!options.report)
+      own.settings.memory = {options.pack_cache() / "gate-memory",
+                             options.model + '\n' + options.target};
+    return {.pairings = {{options.model, options.target, own}}};
+  }
   constexpr auto kOfTheMachine =
       names("--policy", "--report", "--shard", "--list", "--json", "--threads", "--cache-dir",
             "--lease-timeout", "--coverage", "--fail-fast");
@@ -94,6 +102,11 @@ gates::ReleasePolicy begin_run(const RunOptions& options, const Command& command
 }
 
 int gate(const RunOptions& options, const Command& command, const Services& services) {
+#if defined(__GLIBC__)
+  // Cases allocate megabytes again and again, and fresh pages would cost a tenth of the time.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
+#endif
   std::optional<gates::ReportFolder> folder;
   if (options.report && !options.list) folder.emplace(*options.report);
   const gates::ReleasePolicy policy = begin_run(options, command, folder);

@@ -102,13 +102,14 @@ def test_a_twin_pack_passes_against_its_own_counts(plangate, tmp_path):
 def test_another_model_drafts_and_changes_no_token(plangate, model, rows):
     run = ["run", f"fixture:{model}", "--ids", "5,6,7", "-n", 300]
     drafting = ["--draft-tau", 0, "--verify-rows", rows, "--draft-model"]
-    plain = plangate(*run)["ids"]
-    itself, stranger = (plangate(*run, *drafting, f"fixture:{model}@{seed}") for seed in (0, 1))
-    assert itself["ids"] == stranger["ids"] == plain
+    itself = plangate(*run, *drafting, f"fixture:{model}")
+    assert itself["ids"] == plangate(*run)["ids"]
     assert itself["draft"]["accepted"] == itself["draft"]["drafted"]
+    sampled = plangate(*run, "--temperature", 2, *drafting, f"fixture:{model}@1")
+    assert sampled["ids"] == plangate(*run, "--temperature", 2)["ids"]
     if rows != "auto":
         assert itself["draft"]["accepted"] > 200
-        assert stranger["draft"]["accepted"] < stranger["draft"]["drafted"]
+        assert sampled["draft"]["accepted"] < sampled["draft"]["drafted"]
 
 
 def test_a_model_with_other_tokens_cannot_draft(plangate):

@@ -202,3 +202,19 @@ def test_faults_beyond_the_catalogue_are_caught(plangate, tmp_path, file, old, n
     flags = ["-O3", "-shared", "-fPIC", '-DTARGET_NAME="p"', "-lm", "-o", tmp_path / "p.so"]
     subprocess.run(["cc", *(tmp_path / "p").glob("*.c"), *flags], check=True)
     plangate("gate", TINY, "--target", tmp_path / "p.so", *QUICK, status=1)
+
+
+def test_kept_answers_hide_no_fault_and_the_last_failure_goes_first(plangate, build):
+    wrong = build(SUBMIT, SUBMIT + " if (ops[0].rows == 5) return PG_OK;")
+    forward = ["gate", TINY, "--only", "forward", "--shrink-seconds", 0]
+    plangate(*forward)
+    plangate(*forward, "--target", build(SUBMIT, SUBMIT + " return PG_OK;"), status=1)
+
+    gate = ["gate", TINY, "--target", wrong, "--fail-fast", "--shrink-seconds", 0]
+    first, second = (
+        {each["name"]: each for each in plangate(*gate, status=1)["gates"]} for _ in range(2)
+    )
+    assert list(first) == list(second)
+    assert (first["plan"]["outcome"], second["plan"]["outcome"]) == ("pass", "skipped")
+    assert first["kernels"]["failures"][0]["place"] == second["kernels"]["failures"][0]["place"]
+    assert first["kernels"]["target_cases"] > second["kernels"]["target_cases"]

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <numeric>
 #include <utility>
 
 #include "engine/base/escape.h"
@@ -78,6 +79,18 @@ bool is_waived(const ReleasePolicy& policy, const Standing& job) {
 
 Result skipped_result(const std::string& gate, const std::string& why) {
   return {.name = gate, .summary = why, .tests = select_gates({gate}).front().tests};
+}
+
+// Under --fail-fast, the gate that failed last goes first.
+std::vector<std::size_t> running_order(const std::vector<std::string>& gates,
+                                       const Options& options) {
+  std::vector<std::size_t> order(gates.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto failed =
+      options.stop_at_first_failure ? options.memory.last_failed("gate") : std::nullopt;
+  std::stable_partition(order.begin(), order.end(),
+                        [&](std::size_t i) { return gates[i] == failed; });
+  return order;
 }
 
 // A job as the work folder keeps it.
@@ -215,19 +228,24 @@ void Matrix::run_jobs(const Shard& shard, WorkFolder* work, const std::string& r
       say(fmt::format("\n{} on {}\n", one_line(pairing.model), one_line(pairing.target)));
     const std::string inputs =
         work != nullptr ? run + head.dump_compact() + subjects_[subject]->source_stamp() : "";
-    for (const std::string& gate : gates) {
+    const std::size_t first = results.size();
+    results.resize(first + gates.size());
+    const Options& options = pairing.options.settings;
+    for (const std::size_t place : running_order(gates, options)) {
+      const std::string& gate = gates[place];
       const std::string why = refused.value_or("an earlier gate failed, and --fail-fast was given");
       Json done = refused || stopped
                       ? job_record(skipped_result(gate, why), pairing.options, has_policy)
                       : run_job(subject, gate, inputs, work);
-      Json& entry = results.emplace_back(done["gate"]);
+      Json& entry = results[first + place] = done["gate"];
+      if (entry["outcome"] == Json(Outcome::kFail)) options.memory.keep_failed("gate", gate);
       say(*done["text"].get<std::string>() + (entry.find("resumed") != nullptr
                                                   ? "  note     kept from a run that was stopped\n"
                                                   : ""));
       entry["subject"] = subject;
-      stopped = stopped || (pairing.options.settings.stop_at_first_failure &&
-                            entry["outcome"] != Json(Outcome::kPass) &&
-                            !is_waived(policy_, {pairing.model, pairing.target, gate}));
+      stopped =
+          stopped || (options.stop_at_first_failure && entry["outcome"] != Json(Outcome::kPass) &&
+                      !is_waived(policy_, {pairing.model, pairing.target, gate}));
     }
     if (has_policy) release_leases();
   }

@@ -16,6 +16,7 @@
 #include "engine/runtime/engine.h"
 #include "gates/launch/rig.h"
 #include "gates/report/result.h"
+#include "gates/runner/memory.h"
 
 namespace plangate::gates {
 
@@ -50,6 +51,7 @@ struct Options {
   Path cases_dir;  // Empty to neither shrink nor save failing launches.
   double shrink_seconds = 8;
   bool stop_at_first_failure = false;
+  Memory memory;
 
   Path draft_baseline;  // An earlier report.
 

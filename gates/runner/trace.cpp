@@ -62,6 +62,15 @@ void Trace::check(const OpTrace& op) {
   }
 }
 
+std::size_t Trace::add_to(Hasher& hasher) const {
+  for (const Entry& entry : entries_) {
+    hasher.add(bytes_of(fmt::format("{}\n{}\n{} x {}\n", entry.place(0), entry.label,
+                                    entry.compared.size(), entry.cols)));
+    hasher.add(bytes_of(entry.actual));
+  }
+  return index_.size();
+}
+
 std::optional<Trace::Gap> Trace::first_gap() const {
   if (untraced_) return untraced_;
   for (const Entry& entry : entries_) {

@@ -9,6 +9,7 @@
 #include <tuple>
 #include <vector>
 
+#include "engine/base/hash.h"
 #include "engine/contract/forward.h"
 
 namespace plangate::gates {
@@ -40,6 +41,9 @@ class Trace {
   void record(const OpTrace& op);
   // The oracle's, one row at a time.
   void check(const OpTrace& op);
+
+  // Adds all that the engine's ops were and gave, and returns how many rows that is.
+  std::size_t add_to(Hasher& hasher) const;
 
   // These require that the oracle has finished.
   [[nodiscard]] const Entry* first_wrong() const {

@@ -64,7 +64,7 @@ struct FamilyExperts {
 };
 
 struct Family {
-  std::string_view name;  // Its model_type, with or without "_text", and its name in a pack.
+  std::string_view name;   // Its model_type, with or without "_text", and its name in a pack.
   std::string_view alias;  // Another model_type with the same math.
   std::string_view gguf_architecture;
   std::string_view gguf_aliases;  // Other architectures that are read, with spaces between.

@@ -7,7 +7,8 @@ namespace plangate::families {
 
 inline constexpr DefaultSize kMistralSizes[]{{"num_key_value_heads", 8}, {"sliding_window", 4096}};
 
-inline constexpr Family kMistral{.name = "mistral", .alias = "ministral",
+inline constexpr Family kMistral{.name = "mistral",
+                                 .alias = "ministral",
                                  .gguf_architecture = "llama",
                                  .default_context = 131072,
                                  .default_sizes = kMistralSizes,

@@ -63,7 +63,8 @@ Pack with_a_drafter(Pack pack) {
 }
 
 void check_real_drafter(const Context& context, const Pack& pack, Result& result) {
-  const GenerateOptions options{.max_tokens = std::min(context.affordable_tokens(2e10, 8, kTokens), pack.plan.model.context - 1)};
+  const GenerateOptions options{.max_tokens = std::min(context.affordable_tokens(2e10, 8, kTokens),
+                                                       pack.plan.model.context - 1)};
   auto prompts = fixtures::prompts_for(pack, options.max_tokens, context.options.seed);
   const std::size_t longest = context.affordable_tokens(2e10, 16, 128);
   for (std::vector<Token>& prompt : prompts) prompt.resize(std::min(prompt.size(), longest));
@@ -100,7 +101,8 @@ void check_real_drafter(const Context& context, const Pack& pack, Result& result
 
 void draft_gate(const Context& context, Result& result) {
   if (const std::size_t positions = context.plan().model.context; positions < kLeastContext) {
-    result.summary = fmt::format("its cases need {} positions, and the context holds {}", kLeastContext, positions);
+    result.summary = fmt::format("its cases need {} positions, and the context holds {}",
+                                 kLeastContext, positions);
     return;
   }
   const Path& earlier = context.options.draft_baseline;

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <future>
 #include <map>
 #include <optional>
 #include <set>
@@ -31,6 +32,8 @@ namespace {
 constexpr double kSampleAboveProducts = 1e8;
 constexpr double kLargestCaseProducts = 2e10;  // At a budget of 1.
 constexpr double kSmallCaseProducts = 5e6;
+constexpr double kBatchProducts = 3e8;
+constexpr std::size_t kBatchCases = 48;
 constexpr std::size_t kMostFailures = 3;
 constexpr std::size_t kHistoryLaunches = 512;
 constexpr std::size_t kHistoryBytes = 128 << 20;
@@ -101,41 +104,42 @@ class Dealer {
 
   [[nodiscard]] Target& target() const { return rig_->target(); }
 
-  // False once going on would tell nothing new.
-  bool deal(const KernelCase& dealt, std::uint64_t seed) {
-    if (context_.options.stop_at_first_failure && !result_.failures.empty()) return false;
-    if (failed_families_.contains(dealt.family)) return true;
-    Rng rng(seed);
-    const auto previous = chains_.find(dealt.chain);
-    std::vector<Launch> launches =
-        dealt.make(rng, previous == chains_.end() ? nullptr : &previous->second);
-    for (Launch& launch : launches) {
-      launch.joins_previous = &launch != launches.data();
-      fill_expected(launch, {kSampleAboveProducts, seed, context_.options.tolerance_bits},
-                    context_.pool);
-      sampled_ += std::ranges::any_of(launch.expected,
-                                      [](const Expected& each) { return !each.sampled.empty(); })
-                      ? 1
-                      : 0;
+  // While one batch of cases is submitted in order, other threads make and answer the next.
+  void deal_all(std::span<const KernelCase> cases, std::span<const std::uint64_t> seeds) {
+    ThreadPool makers(context_.pool.size());
+    const auto begin_batch = [&](std::size_t first) {
+      return std::async(std::launch::async, [&, first] {
+        return make_batch(cases.subspan(first), seeds.subspan(first), makers);
+      });
+    };
+    Progress progress("kernels");
+    std::future<Batch> next = begin_batch(0);
+    for (std::size_t at = 0; at < cases.size();) {
+      Batch batch = next.get();
+      next = begin_batch(at + batch.size());
+      for (std::vector<Launch>& launches : batch) {
+        const std::size_t failures = result_.failures.size();
+        const bool going_on = deal(cases[at], seeds[at], std::move(launches));
+        if (failures == 0 && !result_.failures.empty())
+          context_.options.memory.keep_failed("kernels", std::to_string(seeds[at]));
+        if (!going_on) return;
+        progress.update(at++, cases.size());
+      }
     }
-    if (dealt.chain != 0) chains_.insert_or_assign(dealt.chain, launches.back());
-    const std::optional<Fault> fault = rig_->submit(launches);
-    // A set that is built for fixed shapes can be asked only for those.
-    const std::optional<KernelTable>& table = target().code().table;
-    if (fault && fault->refusal && fault->refusal->reason() == Reason::kKernelMissing && table &&
-        table->has_fixed_shapes()) {
-      ++unlisted_;
-      return true;
+  }
+
+  // Under --fail-fast, the case that failed last is tried before all others. If it passes, it
+  // leaves no mark, and is dealt again in its place.
+  void try_last_failed(std::span<const KernelCase> cases, std::span<const std::uint64_t> seeds) {
+    if (!context_.options.stop_at_first_failure) return;
+    const std::optional<std::string> failed = context_.options.memory.last_failed("kernels");
+    for (std::size_t i = 0; failed && i < cases.size(); ++i) {
+      if (std::to_string(seeds[i]) != failed) continue;
+      std::vector<Launch> launches = make(cases[i], seeds[i], nullptr, context_.pool);
+      const bool fails = rig_->submit(launches).has_value();
+      reopen();
+      if (fails) deal(cases[i], seeds[i], std::move(launches));
     }
-    result_.count(dealt.family);
-    if (dealt.ran) dealt.ran();
-    launches_ += launches.size();
-    for (const Launch& launch : launches) remember(launch);
-    if (!fault) return true;
-    report(dealt.family, launches[fault->launch], *fault);
-    reopen();
-    return result_.failures.size() < kMostFailures &&
-           result_.failures.back().refusal != Reason::kWorkerTimeout;
   }
 
   // On the same target, which by then has a long past.
@@ -174,6 +178,70 @@ class Dealer {
   }
 
  private:
+  using Batch = std::vector<std::vector<Launch>>;
+
+  // The first few cases, as far as their cost and memory allow. One of a chain is left empty, since
+  // it continues whatever was dealt before it.
+  [[nodiscard]] Batch make_batch(std::span<const KernelCase> cases,
+                                 std::span<const std::uint64_t> seeds, ThreadPool& pool) const {
+    std::size_t count = 0;
+    for (double products = 0; count < std::min(cases.size(), kBatchCases); ++count) {
+      products += cases[count].products;
+      if (count != 0 && products > kBatchProducts) break;
+    }
+    Batch batch(count);
+    const auto make_one = [&](std::size_t i, ThreadPool& own) {
+      if (cases[i].chain == 0) batch[i] = make(cases[i], seeds[i], nullptr, own);
+    };
+    if (count == 1) make_one(0, pool);
+    pool.for_each(count > 1 ? count : 0, [&](std::size_t i, std::size_t /*thread*/) {
+      ThreadPool alone(1);
+      make_one(i, alone);
+    });
+    return batch;
+  }
+
+  [[nodiscard]] std::vector<Launch> make(const KernelCase& dealt, std::uint64_t seed,
+                                         const Launch* previous, ThreadPool& pool) const {
+    Rng rng(seed);
+    std::vector<Launch> launches = dealt.make(rng, previous);
+    for (Launch& launch : launches) {
+      launch.joins_previous = &launch != launches.data();
+      fill_expected(launch, {kSampleAboveProducts, seed, context_.options.tolerance_bits}, pool);
+    }
+    return launches;
+  }
+
+  // Makes the launches, if none are given. False once going on would tell nothing new.
+  bool deal(const KernelCase& dealt, std::uint64_t seed, std::vector<Launch> launches) {
+    if (context_.options.stop_at_first_failure && !result_.failures.empty()) return false;
+    if (failed_families_.contains(dealt.family)) return true;
+    if (const auto last = chains_.find(dealt.chain); launches.empty())
+      launches = make(dealt, seed, last == chains_.end() ? nullptr : &last->second, context_.pool);
+    sampled_ += std::ranges::count_if(launches, [](const Launch& launch) {
+      return std::ranges::any_of(launch.expected,
+                                 [](const Expected& each) { return !each.sampled.empty(); });
+    });
+    if (dealt.chain != 0) chains_.insert_or_assign(dealt.chain, launches.back());
+    const std::optional<Fault> fault = rig_->submit(launches);
+    // A set that is built for fixed shapes can be asked only for those.
+    const std::optional<KernelTable>& table = target().code().table;
+    if (fault && fault->refusal && fault->refusal->reason() == Reason::kKernelMissing && table &&
+        table->has_fixed_shapes()) {
+      ++unlisted_;
+      return true;
+    }
+    result_.count(dealt.family);
+    if (dealt.ran) dealt.ran();
+    launches_ += launches.size();
+    for (Launch& launch : launches) remember(fault ? Launch(launch) : std::move(launch));
+    if (!fault) return true;
+    report(dealt.family, launches[fault->launch], *fault);
+    reopen();
+    return result_.failures.size() < kMostFailures &&
+           result_.failures.back().refusal != Reason::kWorkerTimeout;
+  }
+
   void remember(Launch launch) {
     history_bytes_ += history_.emplace_back(std::move(launch)).bytes();
     while (history_.size() > 4 &&
@@ -233,10 +301,9 @@ void kernels_gate(const Context& context, Result& result) {
   add_step_spaces(deck);
   result.notes = deck.notes;
   const std::vector<KernelCase> cases = within_budget(deck.cases, options.budget, deck.rng, result);
-  Progress progress("kernels");
-  for (std::size_t i = 0; i < cases.size() && dealer.deal(cases[i], deck.rng.next()); ++i)
-    progress.update(i, cases.size());
-  progress.finish();
+  const auto seeds = collect(cases, [&](const KernelCase& /*each*/) { return deck.rng.next(); });
+  dealer.try_last_failed(cases, seeds);
+  dealer.deal_all(cases, seeds);
   dealer.run_soak(deck.formats());
   dealer.summarise();
   Json::Array dimensions;

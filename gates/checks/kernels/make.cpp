@@ -18,14 +18,33 @@ namespace {
 
 void fill_codes(std::span<std::int8_t> codes, Codes fill, int low, int high, Rng& rng) {
   const std::size_t hot = rng.below(codes.size());
-  std::uint64_t bits = 0;
-  for (std::size_t k = 0; k < codes.size(); ++k, bits >>= 16) {
-    if (k % 4 == 0) bits = rng.next();
-    const int random = low + static_cast<int>((bits & 0xffff) * (high - low + 1) >> 16);
-    const int end = (bits & 1) != 0 ? high : low;
-    const std::array<int, 7> choices{
-        random, high, low, end, (bits & 14) == 0 ? random : 0, k == hot ? end : 0, 0};
-    codes[k] = static_cast<std::int8_t>(choices[static_cast<std::size_t>(fill)]);
+  // Each code takes 16 random bits, whether it reads them or not.
+  const auto each = [&](const auto& code) {
+    Rng own = rng;
+    for (std::size_t k = 0; k < codes.size(); k += 4) {
+      const std::uint64_t bits = own.next();
+      for (std::size_t i = 0; i < 4; ++i) {
+        if (k + i < codes.size())
+          codes[k + i] =
+              static_cast<std::int8_t>(code(static_cast<int>(bits >> (16 * i) & 0xffff), k + i));
+      }
+    }
+    rng = own;
+  };
+  const auto random = [=](int bits) { return low + (bits * (high - low + 1) >> 16); };
+  const auto end = [=](int bits) { return (bits & 1) != 0 ? high : low; };
+  switch (fill) {
+    case Codes::kRandom:
+      return each([=](int bits, std::size_t /*k*/) { return random(bits); });
+    case Codes::kBothEnds:
+      return each([=](int bits, std::size_t /*k*/) { return end(bits); });
+    case Codes::kSparse:
+      return each([=](int bits, std::size_t /*k*/) { return (bits & 14) == 0 ? random(bits) : 0; });
+    case Codes::kOneHot:
+      return each([=](int bits, std::size_t k) { return k == hot ? end(bits) : 0; });
+    default:
+      const int same = fill == Codes::kAllHighest ? high : fill == Codes::kAllLowest ? low : 0;
+      each([=](int /*bits*/, std::size_t /*k*/) { return same; });
   }
 }
 
@@ -223,6 +242,10 @@ Launch make_product(OpKind op, std::vector<SharedTensor> matrices, std::size_t r
 std::vector<float> make_floats(std::size_t count, Values values, Rng& rng) {
   std::vector<float> floats(count);
   const float shared = rng.uniform(-1, 1);
+  if (values == Values::kOrdinary) {
+    for (float& value : floats) value = rng.uniform(-1.5F, 1.5F);
+    return floats;
+  }
   bool zeros = false;
   for (float& value : floats) {
     value = rng.uniform(-1.5F, 1.5F);
