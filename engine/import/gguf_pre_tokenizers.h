@@ -12,7 +12,7 @@ namespace plangate {
 struct PreTokenizer {
   std::string_view names;  // Between spaces. Export writes the first.
   std::array<std::string_view, 6> splits;
-  bool nfc = false;  // The original tokenizer has this step, which llama.cpp leaves out.
+  bool nfc = false;
   bool whole_words = false;
   bool bos = false;  // Where the file does not say.
 };

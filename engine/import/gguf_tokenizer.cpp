@@ -92,6 +92,7 @@ std::vector<Split> splits_of(const PreTokenizer& pre) {
 void read_merged(const Gguf& file, std::span<const std::string_view> tokens,
                  const PreTokenizer& pre, TokenizerSpec& spec) {
   spec.splits = splits_of(pre);
+  spec.nfc = pre.nfc;
   spec.whole_words = pre.whole_words;
   Vocabulary vocabulary(spec, file.origin());
   for (std::size_t id = 0; id < tokens.size(); ++id) vocabulary.add_piece(tokens[id], id);
@@ -144,7 +145,7 @@ void strip_after_phi3_tokens(const Gguf& file, TokenizerSpec& spec) {
 
 std::optional<std::string_view> gguf_pre_tokenizer(const TokenizerSpec& spec) {
   for (const PreTokenizer& pre : kPreTokenizers) {
-    if (splits_of(pre) == spec.splits && (pre.nfc || !spec.nfc) &&
+    if (splits_of(pre) == spec.splits && pre.nfc == spec.nfc &&
         pre.whole_words == spec.whole_words && spec.space_prefix == SpacePrefix::kNone)
       return pre.names.substr(1, pre.names.find(' ', 1) - 1);
   }

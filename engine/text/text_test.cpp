@@ -152,7 +152,9 @@ TEST(Splitter, HasOnigurumasDialectAndUnicode16) {
 }
 
 void expect_llama_cpps_ids(const std::string& path) {
-  const Tokenizer tokenizer = as_packed(open_tokenizer(path).value());
+  TokenizerSpec spec = open_tokenizer(path).value();
+  spec.nfc = false;  // llama.cpp leaves out this step of Qwen's tokenizers.
+  const Tokenizer tokenizer = as_packed(spec);
   const std::string texts = read_file(path + ".inp");
   const std::string_view separator = "\n__ggml_vocab_test__\n";
   std::istringstream lines(read_file(path + ".out"));
