@@ -14,6 +14,7 @@
 #include "gates/release/report_folder.h"
 #include "gates/release/shard_reader.h"
 #include "gates/release/standing.h"
+#include "gates/release/subject.h"
 
 namespace plangate::gates {
 namespace {
