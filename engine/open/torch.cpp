@@ -24,7 +24,7 @@ void run_torch(const std::string& command, const SourceRef& source,
            "install libtorch-dev, and build again");
   // OpenBLAS takes a processor that is newer than itself for a very old one.
   if (best_isa() >= Isa::kAvx2 && best_isa() <= Isa::kAvx512)
-    setenv("OPENBLAS_CORETYPE", best_isa() == Isa::kAvx2 ? "Haswell" : "SkylakeX", 0);
+    setenv("OPENBLAS_CORETYPE", best_isa() == Isa::kAvx512 ? "SkylakeX" : "Haswell", 0);
   // OpenMP's threads spin for so long that one other busy process makes a run fifteen times slower.
   setenv("GOMP_SPINCOUNT", "5000", 0);
   arguments.insert(arguments.begin(),
