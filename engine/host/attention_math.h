@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Host kernels for one block of attention.
+// Host kernels for one block of attention. Keys and values are read in strides, which memory
+// serves slowly. So scoring asks for the block's values, in order, and mixing for the next keys.
 #pragma once
 
 #include <cstddef>
@@ -69,7 +70,8 @@ PLANGATE_INLINE void score(const AttentionBlock& block, const float* const* quer
     }
     Floats sums[Rows][kVectors] = {};
     chain(sums, queries, keys, PG_KEY_PAGE, 0, block.dim, kAllLanes,
-          [&](std::size_t /*d*/, std::size_t v) PLANGATE_INLINE_LAMBDA { return scales[v]; });
+          [&](std::size_t /*d*/, std::size_t v) PLANGATE_INLINE_LAMBDA { return scales[v]; },
+          static_cast<const Stored*>(block.values) + first * (block.dim + kScaleElements<Stored>));
     PLANGATE_UNROLL
     for (std::size_t r = 0; r < Rows; ++r) {
       PLANGATE_UNROLL
@@ -108,7 +110,9 @@ PLANGATE_INLINE void mix(const AttentionBlock& block, const float* const* weight
   const std::size_t stride = block.dim + kScaleElements<Stored>;
   const auto scale = [=](std::size_t t, std::size_t /*v*/)
                          PLANGATE_INLINE_LAMBDA { return splat(scales[t]); };
-  chain(sums, weights, values, stride, begin, shared, lanes, scale);
+  // A block that is not full is the last, and asks only for what it has.
+  const Stored* keys = static_cast<const Stored*>(block.keys) + (shared == kBlock ? kBlock * stride : 0);
+  chain(sums, weights, values, stride, begin, shared, lanes, scale, keys + first * shared);
   PLANGATE_UNROLL
   for (std::size_t r = 0; r < Rows; ++r) {
     Floats own[1][Vectors];
@@ -144,7 +148,6 @@ void attend_rows(const AttentionBlock& block, std::size_t first_query) {
   for (std::size_t t = begin; kScaleElements<Stored> != 0 && t < most; ++t) {
     const auto* scale =
         static_cast<const std::uint8_t*>(block.values) + t * (block.dim + 2) + block.dim;
-    prefetch_ahead(scale);
     scales[t] = same_bits<float>(std::uint32_t{scale[0]} << 16 | std::uint32_t{scale[1]} << 24);
   }
   constexpr std::size_t kVectors = kRegisters == 32 || Rows <= 2 ? 4 : 2;

@@ -44,6 +44,10 @@ using Ints = std::int32_t __attribute__((vector_size(4 * kWidth)));
 using Words = std::uint32_t __attribute__((vector_size(4 * kWidth)));
 using Shorts = std::uint16_t __attribute__((vector_size(2 * kWidth)));
 using Chars = std::int8_t __attribute__((vector_size(kWidth)));
+// These have half as many lanes.
+using Longs = std::int64_t __attribute__((vector_size(4 * kWidth)));
+using LongWords = std::uint64_t __attribute__((vector_size(4 * kWidth)));
+using FewFloats = float __attribute__((vector_size(2 * kWidth)));
 
 // Tags for 16-bit floats in memory.
 enum class Half : std::uint16_t {};
@@ -58,11 +62,11 @@ PLANGATE_INLINE To same_bits(From from) {
   return __builtin_bit_cast(To, from);
 }
 
-// Asks for a line that a stream will reach in 8 KB. Into the second-level cache, which can have
-// more lines on their way from memory than the first.
-PLANGATE_INLINE void prefetch_ahead(const void* at) {
-  __builtin_prefetch(static_cast<const char*>(at) + 8192, 0, 2);
-}
+// Into the second-level cache, which can have more lines on their way from memory than the first.
+PLANGATE_INLINE void prefetch(const void* at) { __builtin_prefetch(at, 0, 2); }
+
+// Asks for a line that a stream will reach in 8 KB.
+PLANGATE_INLINE void prefetch_ahead(const void* at) { prefetch(static_cast<const char*>(at) + 8192); }
 
 PLANGATE_INLINE Floats splat(float value) { return value - Floats{}; }
 
@@ -147,6 +151,21 @@ PLANGATE_INLINE Shorts to_halves(Floats x) {
   Shorts bits{};
   for (std::size_t i = 0; i < kWidth; ++i) bits[i] = to_f16(x[i]);
   return bits;
+#endif
+}
+
+PLANGATE_INLINE FewFloats to_floats(Longs sums) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // Rounds once, though it goes through double: a sum that is too long for one first folds its low
+  // bits into a sticky bit.
+  const auto x = same_bits<LongWords>(sums);
+  const LongWords sticky = (x | ((x & 0x7ff) + 0x7ff)) & ~0x7ffULL;
+  const LongWords fitted = same_bits<Longs>((x + (1ULL << 53)) >> 54) == 0 ? x : sticky;
+  const auto high = same_bits<__m256d>((fitted >> 32) ^ 0x4530000080000000);
+  const auto low = same_bits<__m256d>((fitted & 0xffffffff) | 0x4330000000000000);
+  return _mm256_cvtpd_ps(high - (0x1p84 + 0x1p63 + 0x1p52) + low);
+#else
+  return __builtin_convertvector(sums, FewFloats);
 #endif
 }
 

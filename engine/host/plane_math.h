@@ -31,8 +31,8 @@ inline void to_planes(const PlaneCodes& job) {
   });
 }
 
-template <class HalfFloats, std::size_t... Lane>
-PLANGATE_INLINE Floats joined(HalfFloats low, HalfFloats high,
+template <std::size_t... Lane>
+PLANGATE_INLINE Floats joined(FewFloats low, FewFloats high,
                               std::index_sequence<Lane...> /*lanes*/) {
   return __builtin_shufflevector(low, high, Lane...);
 }
@@ -41,24 +41,21 @@ inline void from_planes(const PlaneSums& given) {
   // A vector holds half as many sums as floats. They are unsigned, since a faulty target's may be
   // anything.
   constexpr std::size_t kHalf = kWidth / 2;
-  using Bits = std::uint64_t __attribute__((vector_size(4 * kWidth)));
-  using Longs = std::int64_t __attribute__((vector_size(4 * kWidth)));
-  using HalfFloats = float __attribute__((vector_size(2 * kWidth)));
   const PlaneSums job = given;
   const auto sums_at = [&](std::size_t i, auto count) PLANGATE_INLINE_LAMBDA {
     const auto read = [&](const std::int64_t* from) PLANGATE_INLINE_LAMBDA {
-      Bits bits{};
+      LongWords bits{};
       __builtin_memcpy(&bits, from + i, count * sizeof(std::int64_t));
       return bits;
     };
-    Bits sums = read(job.high);
+    LongWords sums = read(job.high);
     if (job.low != nullptr) sums = (sums << 8) + read(job.low);
     if (job.offsets != nullptr) sums -= read(job.offsets);
-    return __builtin_convertvector(same_bits<Longs>(sums), HalfFloats);
+    return to_floats(same_bits<Longs>(sums));
   };
   across(job.count, [&](std::size_t i, auto lanes) PLANGATE_INLINE_LAMBDA {
-    const HalfFloats low = sums_at(i, least(lanes, kHalf));
-    const HalfFloats high = lanes > kHalf ? sums_at(i + kHalf, lanes - kHalf) : HalfFloats{};
+    const FewFloats low = sums_at(i, least(lanes, kHalf));
+    const FewFloats high = lanes > kHalf ? sums_at(i + kHalf, lanes - kHalf) : FewFloats{};
     Chars exponents{};
     __builtin_memcpy(&exponents, job.exponents + i, lanes);
     const auto units = same_bits<Floats>(

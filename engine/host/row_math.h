@@ -154,18 +154,26 @@ inline void halves(const float* x, std::uint16_t* out, std::size_t n) {
 
 // sums[r][v] += scalars[r][i] * vectors[i * stride + v * kWidth ...], for i in [begin, end): the
 // contract's chain, for Rows x Vectors outputs at once. The last vector has `lanes` lanes. int8
-// codes are first multiplied by scale(i, v).
+// codes are first multiplied by scale(i, v). With `upcoming`, it asks for as many bytes from there
+// as it reads, in order, and not for what lies ahead of `vectors`.
 template <std::size_t Rows, std::size_t Vectors, class Stored, class Lanes,
-          class Scale = std::nullptr_t>
+          class Scale = std::nullptr_t, class Upcoming = std::nullptr_t>
 PLANGATE_INLINE void chain(Floats (&sums)[Rows][Vectors], const float* const* scalars,
                            const Stored* vectors, std::size_t stride, std::size_t begin,
-                           std::size_t end, Lanes lanes, const Scale& scale = {}) {
+                           std::size_t end, Lanes lanes, const Scale& scale = {},
+ Upcoming upcoming = {}) {
   for (std::size_t i = begin; i < end; ++i) {
     const Stored* at = vectors + i * stride;
     Floats loaded[Vectors];
     PLANGATE_UNROLL
     for (std::size_t v = 0; v < Vectors; ++v) {
-      if (v * kWidth * sizeof(Stored) % 64 == 0) prefetch_ahead(at + v * kWidth);
+      if (v * kWidth * sizeof(Stored) % 64 == 0) {
+        if constexpr (std::is_pointer_v<Upcoming>) {
+          prefetch(upcoming + (i * Vectors + v) * kWidth);
+        } else {
+          prefetch_ahead(at + v * kWidth);
+        }
+      }
       loaded[v] = v + 1 < Vectors ? get(at + v * kWidth) : get(at + v * kWidth, lanes);
       if constexpr (sizeof(Stored) == 1) loaded[v] *= scale(i, v);
     }

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstring>
 #include <map>
@@ -48,8 +49,16 @@ class GuardedSlot {
   std::uint8_t* place(const std::uint8_t* contents, std::size_t bytes, std::size_t element,
                       Placement placement) {
     const std::size_t needed = bytes + 2 * kGuardBytes + element;
+    const FencedPages* had = pages_.get();
     if (!pages_ || pages_->size() < needed)
       pages_ = std::make_unique<FencedPages>(std::max(kLeastSlotBytes, 2 * needed));
+    // Only an array that was taken back has left its guards, and its own place, whole.
+    if (array_.data() != nullptr || pages_.get() != had) guarded_ = {};
+    const bool at_end = placement == Placement::kEndAtFence;
+    if (std::size_t& done = guarded_[at_end ? 1 : 0]; done < needed) {
+      std::memset(at_end ? pages_->end() - needed : pages_->begin() + done, kGuardByte, needed - done);
+      done = needed;
+    }
     std::uint8_t* start = placement == Placement::kEndAtFence ? pages_->end() - bytes
                           : placement == Placement::kStartAtFence
                               ? pages_->begin()
@@ -57,8 +66,6 @@ class GuardedSlot {
     array_ = {start, bytes};
     before_ = {placement == Placement::kStartAtFence ? start : start - kGuardBytes, start};
     after_ = {start + bytes, placement == Placement::kEndAtFence ? 0 : kGuardBytes};
-    for (const std::span<std::uint8_t> guard : {before_, after_})
-      std::memset(guard.data(), kGuardByte, guard.size());
     contents == nullptr ? std::memset(start, kPoisonByte, bytes)
                         : std::memcpy(start, contents, bytes);
     return start;
@@ -84,10 +91,12 @@ class GuardedSlot {
   void take_back(std::uint8_t* output) {
     if (output != nullptr) std::memcpy(output, array_.data(), array_.size());
     std::memset(array_.data(), kGuardByte, array_.size());
+    array_ = {};
   }
 
  private:
   std::unique_ptr<FencedPages> pages_;
+  std::array<std::size_t, 2> guarded_{};  // The bytes at each end that hold kGuardByte.
   std::span<std::uint8_t> array_;
   std::span<std::uint8_t> before_;
   std::span<std::uint8_t> after_;

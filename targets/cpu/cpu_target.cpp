@@ -32,6 +32,11 @@ class CpuTarget final : public HostTarget {
     return own;
   }
 
+  void release(pg_handle handle) noexcept override {
+    gemv_.forget(handle);
+    HostTarget::release(handle);
+  }
+
  private:
   void run(std::span<const pg_op> ops, std::span<pg_receipt> /*receipts*/) override {
     for (const pg_op& op : ops) {

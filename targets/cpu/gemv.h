@@ -7,6 +7,7 @@
 #include "engine/base/pages.h"
 #include "engine/base/thread_pool.h"
 #include "engine/include/plangate/plangate_target.h"
+#include "targets/cpu/flat_gemv.h"
 #include "targets/cpu/gemv_kernels.h"
 
 namespace plangate::cpu {
@@ -14,10 +15,11 @@ namespace plangate::cpu {
 // Lays out a launch's activations for the kernels, and shares its panels among the threads.
 class Gemv {
  public:
-  Gemv(Isa isa, ThreadPool& pool) : kernels_(gemv_kernels(isa)), pool_(pool) {}
+  Gemv(Isa isa, ThreadPool& pool) : kernels_(gemv_kernels(isa)), pool_(pool), flat_(kernels_.flat, pool) {}
 
   // `matrices` stand for op.matrices.
   void run(const pg_gemv& op, std::size_t rows, std::span<const MatrixView* const> matrices);
+  void forget(pg_handle matrix) noexcept { flat_.forget(matrix); }
 
  private:
   [[nodiscard]] const GemvKernel& kernel_for(Kind kind) const {
@@ -27,15 +29,10 @@ class Gemv {
   void multiply(const pg_gemv& op, std::size_t rows, std::span<const MatrixView* const> matrices,
                 std::size_t first, std::size_t end);
 
-  [[nodiscard]] bool is_flat(const pg_gemv& op, std::size_t rows,
-                             std::span<const MatrixView* const> matrices) const;
-  void multiply_flat(const pg_gemv& op, std::size_t rows,
-                     std::span<const MatrixView* const> matrices);
-
   const GemvKernelSet& kernels_;
   ThreadPool& pool_;
   Scratch<InputBlock> inputs_;    // As PanelJob takes them.
-  Scratch<std::int32_t> starts_;  // As FlatKernel takes them.
+  FlatGemv flat_;
 };
 
 }  // namespace plangate::cpu

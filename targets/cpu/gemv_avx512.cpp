@@ -207,12 +207,24 @@ void flat_rows(const PanelJob& job, const std::int8_t* codes, const std::int32_t
   });
 }
 
-void run_flat(const PanelJob& job, const std::int8_t* codes, const std::int32_t* starts) {
-  with_count<FlatKernel::kMaxRows>(job.rows,
-                                   [&](auto rows) { flat_rows<rows>(job, codes, starts); });
-}
+constexpr std::size_t kFlatRows = 8;
 
-constexpr FlatKernel kFlat{flat_start, run_flat};
+// A tile is what each row's dots start from, to cancel the bias of the stored codes.
+constexpr FlatKernel kFlat{
+    .tile_rows = kFlatRows,
+    .suits = [](const std::int8_t* /*codes*/, std::size_t /*cols*/) { return true; },
+    .tile_bytes = [](std::size_t /*padded_cols*/) { return kFlatRows * sizeof(std::int32_t); },
+    .prepare =
+        [](const std::int8_t* codes, std::size_t rows, std::size_t padded_cols, void* tile) {
+          for (std::size_t row = 0; row < rows; ++row)
+            static_cast<std::int32_t*>(tile)[row] = flat_start(codes + row * padded_cols, padded_cols);
+        },
+    .run =
+        [](const PanelJob& job, const FlatInputs& inputs) {
+          with_count<kFlatRows>(job.rows, [&](auto rows) {
+            flat_rows<rows>(job, inputs.codes, static_cast<const std::int32_t*>(inputs.tile));
+          });
+        }};
 
 }  // namespace
 

@@ -2,5 +2,5 @@
 #include "targets/cpu/ymm_kernels.h"
 
 namespace plangate::cpu {
-extern const GemvKernelSet kAvxVnniKernels = kYmmKernels;
+extern const GemvKernelSet kAvxVnniKernels = ymm_kernels();
 }  // namespace plangate::cpu

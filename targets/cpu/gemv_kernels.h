@@ -49,16 +49,27 @@ struct GemvKernel {
   std::size_t planes = 1;  // `prepare` makes each block into this many, side by side.
 };
 
+struct FlatInputs {
+  const std::int8_t* codes;  // The tile's rows, where the launch has them.
+  const void* tile;          // What `prepare` made of them.
+  const std::int32_t* weight_sums;
+};
+
 // For i8 with one scale in each row of weights, and multipliers that are all 1, as in a
-// convolution. An output is then one 32-bit dot, and codes are read where they lie.
+// convolution. An output is then one 32-bit dot.
 struct FlatKernel {
-  static constexpr std::size_t kMaxRows = 8;
+  static constexpr std::size_t kLeastRows = 8;
   static constexpr std::size_t kMaxInputs = 65536;
 
-  // What a row's dots start from, to cancel the bias of the stored codes.
-  std::int32_t (*start)(const std::int8_t* codes, std::size_t padded_cols);
+  std::size_t tile_rows;
+  // Whether it beats the general kernel on rows like this one. It is right on any.
+  bool (*suits)(const std::int8_t* codes, std::size_t cols);
+  std::size_t (*tile_bytes)(std::size_t padded_cols);
+  void (*prepare)(const std::int8_t* codes, std::size_t rows, std::size_t padded_cols, void* tile);
   // Does not read job.inputs.
-  void (*run)(const PanelJob& job, const std::int8_t* codes, const std::int32_t* starts);
+  void (*run)(const PanelJob& job, const FlatInputs& inputs);
+  // The sum of each row's codes in a panel. Null if `run` does not read them.
+  void (*sum_weights)(const PanelJob& job, std::int32_t* sums) = nullptr;
 };
 
 // One instruction set's row of the table.

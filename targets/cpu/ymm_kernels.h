@@ -151,7 +151,7 @@ struct StoredStep {
     return _mm256_and_si256(_mm256_srli_epi16(packed, shift),
                             _mm256_set1_epi8(static_cast<char>((1 << kBits<kind>)-1)));
   }
-  PLANGATE_INLINE void prefetch(std::size_t part, std::size_t quad) const {
+  PLANGATE_INLINE void ask_ahead(std::size_t part, std::size_t quad) const {
     if (quad % kFields<kind> == 0 && part % 2 == 0)
       prefetch_ahead(codes + quad / kFields<kind> * kVectorBytes + 32 * part);
   }
@@ -175,7 +175,7 @@ struct UnpackedStep {
                                             std::size_t plane) const {
     return vectors[index(part, quad, plane)];
   }
-  PLANGATE_INLINE void prefetch(std::size_t /*part*/, std::size_t /*quad*/) const {}
+  PLANGATE_INLINE void ask_ahead(std::size_t /*part*/, std::size_t /*quad*/) const {}
   [[nodiscard]] PLANGATE_INLINE UnpackedStep from(std::size_t part) const {
     return {opaque(vectors + index(part, 0, 0))};
   }
@@ -216,7 +216,7 @@ PLANGATE_INLINE void add_parts(Step weights, std::size_t step, std::size_t steps
       if constexpr (std::is_same_v<Step, StoredStep<kind>> && Rows > 4) weights = weights.from(0);
       __m256i codes[Parts];
       unrolled<Parts>([&](auto part) PLANGATE_INLINE_LAMBDA {
-        if (kPlane == 0) weights.prefetch(part, kQuad);
+        if (kPlane == 0) weights.ask_ahead(part, kQuad);
         codes[part] = weights.get(part, kQuad, kPlane);
       });
       unrolled<Rows>([&](auto row) PLANGATE_INLINE_LAMBDA {
@@ -286,34 +286,38 @@ struct EvenThenOdd {
   static constexpr std::size_t slot_of(std::size_t lane) { return even_odd_slot(lane); }
 };
 
-// Rounds once, though it goes through double: a sum that is too long for one first folds its low
-// bits into a sticky bit.
-PLANGATE_INLINE __m128 to_floats(__m256i sums) {
-  using Longs = std::int64_t __attribute__((vector_size(32)));
-  using Bits = std::uint64_t __attribute__((vector_size(32)));
-  const auto x = same_bits<Bits>(sums);
-  const Bits sticky = (x | ((x & 0x7ff) + 0x7ff)) & ~0x7ffULL;
-  const Bits fitted = same_bits<Longs>((x + (1ULL << 53)) >> 54) == 0 ? x : sticky;
-  const auto high = same_bits<__m256d>((fitted >> 32) ^ 0x4530000080000000);
-  const auto low = same_bits<__m256d>((fitted & 0xffffffff) | 0x4330000000000000);
-  return _mm256_cvtpd_ps(high - (0x1p84 + 0x1p63 + 0x1p52) + low);
+// 2 to the power of `sign` times the exponents of a part's rows, less those of an aligned scale.
+PLANGATE_INLINE Floats powers(const PanelJob& job, std::size_t part, int sign) {
+  Chars exponents;
+  __builtin_memcpy(&exponents, job.exponents + kWidth * part, kWidth);
+  return same_bits<Floats>(
+      same_bits<Words>((to_ints(exponents) - contract::kScaleBits) * sign + 127) << 23);
 }
 
 inline void finish(const PanelJob& job, const PanelSums* sums) {
-  if (job.exact || job.outputs < kPanelRows) {
+  if (job.outputs < kPanelRows) {
     for (std::size_t row = 0; row < job.rows; ++row) finish_lanes<EvenThenOdd>(job, sums[row], row);
     return;
   }
   Floats units[kParts];
-  for (std::size_t n = 0; n < kPanelRows; ++n)
-    units[n / kWidth][n % kWidth] = two_to(job.exponents[n] - contract::kScaleBits);
+  for (std::size_t part = 0; part < kParts; ++part) units[part] = powers(job, part, 1);
   for (std::size_t row = 0; row < job.rows; ++row) {
+    std::uint8_t* out = job.out + row * job.out_stride;
     unrolled<kParts>([&](auto part) PLANGATE_INLINE_LAMBDA {
-      const __m128 even = to_floats(read(sums[row].lanes + 8 * part));
-      const __m128 odd = to_floats(read(sums[row].lanes + 8 * part + 4));
-      const Floats values = _mm256_set_m128(_mm_unpackhi_ps(even, odd), _mm_unpacklo_ps(even, odd));
-      write(job.out + row * job.out_stride + 32 * part,
-            same_bits<__m256i>(values * (units[part] * job.scales[row])));
+      const __m256i even = read(sums[row].lanes + 8 * part);
+      const __m256i odd = read(sums[row].lanes + 8 * part + 4);
+      if (job.exact) {
+        const __m256i low = _mm256_unpacklo_epi64(even, odd);
+        const __m256i high = _mm256_unpackhi_epi64(even, odd);
+        write(out + 64 * part, _mm256_permute2x128_si256(low, high, 0x20));
+        write(out + 64 * part + 32, _mm256_permute2x128_si256(low, high, 0x31));
+        return;
+      }
+      const __m128 first = to_floats(same_bits<Longs>(even));
+      const __m128 second = to_floats(same_bits<Longs>(odd));
+      const Floats values =
+          _mm256_set_m128(_mm_unpackhi_ps(first, second), _mm_unpacklo_ps(first, second));
+      write(out + 32 * part, same_bits<__m256i>(values * (units[part] * job.scales[row])));
     });
   }
 }
@@ -405,8 +409,7 @@ void run_unpacked(const PanelJob& job, const float* align, std::size_t row_block
 template <Kind kind>
 void run(const PanelJob& job) {
   alignas(32) float align[kPanelRows];
-  for (std::size_t n = 0; n < kPanelRows; ++n)
-    align[n] = two_to(contract::kScaleBits - job.exponents[n]);
+  for (std::size_t part = 0; part < kParts; ++part) put(align + kWidth * part, powers(job, part, -1));
   PanelSums sums[kMostRows];
   __builtin_memset(sums, 0, job.rows * sizeof(PanelSums));
   const std::size_t row_blocks =
@@ -427,9 +430,11 @@ template <Kind kind>
 inline constexpr GemvKernel kKernel{
     kVnni ? Isa::kAvxVnni : Isa::kAvx2, kind, kTileRows, kMostRows, run<kind>, kPlanes<kind>};
 
-inline constexpr GemvKernelSet kYmmKernels{
-    {kKernel<Kind::kT2>, kKernel<Kind::kI4>, kKernel<Kind::kI4Offset>, kKernel<Kind::kI8>},
-    YmmInputs::prepare};
+constexpr GemvKernelSet ymm_kernels(const FlatKernel* flat = nullptr) {
+  return {{kKernel<Kind::kT2>, kKernel<Kind::kI4>, kKernel<Kind::kI4Offset>, kKernel<Kind::kI8>},
+          YmmInputs::prepare,
+          flat};
+}
 
 }  // namespace
 }  // namespace plangate::cpu

@@ -21,6 +21,7 @@
 
 #include "engine/base/progress.h"
 #include "engine/target/worker/client.h"
+#include "gates/checks/kernels/case_queue.h"
 #include "gates/checks/kernels/families.h"
 #include "gates/checks/kernels/space.h"
 #include "gates/launch/expect.h"
@@ -32,8 +33,6 @@ namespace {
 constexpr double kSampleAboveProducts = 1e8;
 constexpr double kLargestCaseProducts = 2e10;  // At a budget of 1.
 constexpr double kSmallCaseProducts = 5e6;
-constexpr double kBatchProducts = 3e8;
-constexpr std::size_t kBatchCases = 48;
 constexpr std::size_t kMostFailures = 3;
 constexpr std::size_t kHistoryLaunches = 512;
 constexpr std::size_t kHistoryBytes = 128 << 20;
@@ -104,27 +103,19 @@ class Dealer {
 
   [[nodiscard]] Target& target() const { return rig_->target(); }
 
-  // While one batch of cases is submitted in order, other threads make and answer the next.
   void deal_all(std::span<const KernelCase> cases, std::span<const std::uint64_t> seeds) {
-    ThreadPool makers(context_.pool.size());
-    const auto begin_batch = [&](std::size_t first) {
-      return std::async(std::launch::async, [&, first] {
-        return make_batch(cases.subspan(first), seeds.subspan(first), makers);
-      });
-    };
+    // One of a chain is left empty, since it continues whatever was dealt before it.
+    CaseQueue queue(cases, context_.pool.size(), [&](std::size_t i, ThreadPool& pool) {
+      return cases[i].chain == 0 ? make(cases[i], seeds[i], nullptr, pool) : std::vector<Launch>();
+    });
     Progress progress("kernels");
-    std::future<Batch> next = begin_batch(0);
-    for (std::size_t at = 0; at < cases.size();) {
-      Batch batch = next.get();
-      next = begin_batch(at + batch.size());
-      for (std::vector<Launch>& launches : batch) {
-        const std::size_t failures = result_.failures.size();
-        const bool going_on = deal(cases[at], seeds[at], std::move(launches));
-        if (failures == 0 && !result_.failures.empty())
-          context_.options.memory.keep_failed("kernels", std::to_string(seeds[at]));
-        if (!going_on) return;
-        progress.update(at++, cases.size());
-      }
+    for (std::size_t at = 0; at < cases.size(); ++at) {
+      const std::size_t failures = result_.failures.size();
+      const bool going_on = deal(cases[at], seeds[at], queue.take());
+      if (failures == 0 && !result_.failures.empty())
+        context_.options.memory.keep_failed("kernels", std::to_string(seeds[at]));
+      if (!going_on) return;
+      progress.update(at, cases.size());
     }
   }
 
@@ -178,29 +169,6 @@ class Dealer {
   }
 
  private:
-  using Batch = std::vector<std::vector<Launch>>;
-
-  // The first few cases, as far as their cost and memory allow. One of a chain is left empty, since
-  // it continues whatever was dealt before it.
-  [[nodiscard]] Batch make_batch(std::span<const KernelCase> cases,
-                                 std::span<const std::uint64_t> seeds, ThreadPool& pool) const {
-    std::size_t count = 0;
-    for (double products = 0; count < std::min(cases.size(), kBatchCases); ++count) {
-      products += cases[count].products;
-      if (count != 0 && products > kBatchProducts) break;
-    }
-    Batch batch(count);
-    const auto make_one = [&](std::size_t i, ThreadPool& own) {
-      if (cases[i].chain == 0) batch[i] = make(cases[i], seeds[i], nullptr, own);
-    };
-    if (count == 1) make_one(0, pool);
-    pool.for_each(count > 1 ? count : 0, [&](std::size_t i, std::size_t /*thread*/) {
-      ThreadPool alone(1);
-      make_one(i, alone);
-    });
-    return batch;
-  }
-
   [[nodiscard]] std::vector<Launch> make(const KernelCase& dealt, std::uint64_t seed,
                                          const Launch* previous, ThreadPool& pool) const {
     Rng rng(seed);
@@ -281,6 +249,13 @@ class Dealer {
 void kernels_gate(const Context& context, Result& result) {
   const Options& options = context.options;
   Dealer dealer(context, result);
+  Deck deck(context.subject.pack, dealer.target().caps(), options.seed, !options.tolerance_bits);
+  std::future<void> stacked = std::async(std::launch::async, [&deck] {
+    add_product_cases(deck);
+    add_step_cases(deck);
+    add_product_spaces(deck);
+    add_step_spaces(deck);
+  });
   check_host_math(context.subject.host_math != nullptr ? *context.subject.host_math
                                                        : host_kernels(dealer.target().host_isa()),
                   options.seed, result);
@@ -294,11 +269,7 @@ void kernels_gate(const Context& context, Result& result) {
     dealer.reopen();
   }
 
-  Deck deck(context.subject.pack, dealer.target().caps(), options.seed, !options.tolerance_bits);
-  add_product_cases(deck);
-  add_step_cases(deck);
-  add_product_spaces(deck);
-  add_step_spaces(deck);
+  stacked.get();
   result.notes = deck.notes;
   const std::vector<KernelCase> cases = within_budget(deck.cases, options.budget, deck.rng, result);
   const auto seeds = collect(cases, [&](const KernelCase& /*each*/) { return deck.rng.next(); });

@@ -223,6 +223,38 @@ void add_row_scales(Deck& deck) {
   }
 }
 
+// Rows as a ReLU leaves them under a zero point: most codes are at or near -128. A kernel may sum
+// such codes in 16 bits where it finds that they fit, so some rise by 256 in all, or by one more.
+void add_rectified(Deck& deck) {
+  for (const Format& format : deck.formats()) {
+    if (format.kind != Kind::kI8) continue;
+    for (const Codes weights : {Codes::kRandom, Codes::kAllLowest, Codes::kAllHighest}) {
+      for (const std::size_t cols : {64, 147, 576}) {
+        const Layout layout =
+            layout_within(deck, format, deck.rng.pick<std::size_t>({24, 64, 70}), cols);
+        const bool exact = deck.exact_sums && deck.rng.one_in(2);
+        const std::size_t rows = deck.rows(8 + deck.rng.below(72));
+        deck.add("rows after a ReLU", 1e6, [=](Rng& rng) {
+          const SharedTensor matrix = make_matrix(layout, {weights, Scales::kOrdinary, true}, rng);
+          Launch launch = make_product(OpKind::kGemv, {matrix}, rows,
+                                       {Codes::kAllLowest, Scales::kOrdinary, true}, rng, exact);
+          const auto codes = elements<std::int8_t>(launch.arrays[kCodes]);
+          for (std::size_t spot = 0; spot < rows * layout.cols / 64; ++spot) {
+            const std::size_t row = rng.below(rows) * round_up(layout.cols, kColStep);
+            const std::size_t first = 2 * rng.below(ceil_div(layout.cols, 2));
+            const int part = rng.between(2, 255);
+            const std::size_t other = first + rng.pick<std::size_t>({1, 2, 4, 5, 8, 13});
+            codes[row + first] = static_cast<std::int8_t>(part - 128);
+            if (other < layout.cols)
+              codes[row + other] = static_cast<std::int8_t>(rng.pick({256, 257}) - part - 128);
+          }
+          return launch;
+        });
+      }
+    }
+  }
+}
+
 void add_far_offsets(Deck& deck) {
   for (const Format& format : deck.formats()) {
     if (format.group != 128 || format.scale != ScaleType::kF16) continue;
@@ -346,6 +378,7 @@ void add_product_cases(Deck& deck) {
   add_repeats(deck);
   if (deck.serves(OpKind::kLmHead)) add_heads(deck);
   add_row_scales(deck);
+  add_rectified(deck);
 }
 
 }  // namespace plangate::gates
