@@ -15,7 +15,7 @@ class Rng {
   // One of many unrelated sequences under a seed.
   Rng(std::uint64_t seed, std::uint64_t stream) : state_(Rng(Rng(seed).next() ^ stream).next()) {}
 
-  std::uint64_t next() {
+  [[gnu::always_inline]] std::uint64_t next() {
     std::uint64_t z = state_ += 0x9e3779b97f4a7c15;
     z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
     z = (z ^ (z >> 27)) * 0x94d049bb133111eb;

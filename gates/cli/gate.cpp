@@ -106,6 +106,7 @@ int gate(const RunOptions& options, const Command& command, const Services& serv
   // Cases allocate megabytes again and again, and fresh pages would cost a tenth of the time.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 128 << 20);
+  mallopt(M_TOP_PAD, 32 << 20);
 #endif
   std::optional<gates::ReportFolder> folder;
   if (options.report && !options.list) folder.emplace(*options.report);

@@ -41,15 +41,6 @@ float power_of_two(int exponent) {
   return std::bit_cast<float>(static_cast<std::uint32_t>(exponent + 127) << 23);
 }
 
-float half_to_float(std::uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const int fraction = bits & 1023;
-  float magnitude = static_cast<float>(exponent == 0 ? 2 * fraction : 1024 + fraction) * 0x1p-25F *
-                    static_cast<float>(1U << exponent);
-  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
-  return std::copysign(magnitude, static_cast<float>(static_cast<std::int16_t>(bits)));
-}
-
 std::uint16_t float_to_half(float value) {
   const int sign = std::signbit(value) ? 0x8000 : 0;
   if (std::isnan(value)) return sign | 0x7e00;

@@ -2,6 +2,7 @@
 // docs/numerics.md, one scalar at a time.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -24,7 +25,14 @@ using Floats = std::span<const float>;
 
 // Requires an exponent from -126 to 127.
 [[nodiscard]] float power_of_two(int exponent);
-[[nodiscard]] float half_to_float(std::uint16_t bits);
+[[nodiscard]] inline float half_to_float(std::uint16_t bits) {
+  const int exponent = (bits >> 10) & 31;
+  const int fraction = bits & 1023;
+  float magnitude = static_cast<float>(exponent == 0 ? 2 * fraction : 1024 + fraction) * 0x1p-25F *
+                    static_cast<float>(1U << exponent);
+  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
+  return std::copysign(magnitude, static_cast<float>(static_cast<std::int16_t>(bits)));
+}
 [[nodiscard]] std::uint16_t float_to_half(float value);
 
 [[nodiscard]] float exponential(float x);

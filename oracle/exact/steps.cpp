@@ -51,10 +51,12 @@ Stored encode(const KvCache& cache, Floats row) {
   return stored;
 }
 
-void decode_head(const KvCache& cache, Bytes row, std::size_t head, Vector& to) {
+PLANGATE_CLONED void decode_head(const KvCache& cache, Bytes row, std::size_t head, Vector& to) {
   const std::uint8_t* from = &row[head * (row.size() / cache.heads)];
-  for (std::size_t d = 0; d < cache.dim; ++d) {
-    to.push_back(cache.type == KvType::kF32 ? load<float>(from + 4 * d)
+  to.resize(to.size() + cache.dim);
+  const std::span decoded = std::span(to).last(cache.dim);
+  for (std::size_t d = 0; d < decoded.size(); ++d) {
+    decoded[d] = (cache.type == KvType::kF32 ? load<float>(from + 4 * d)
                  : cache.type == KvType::kF16
                      ? half_to_float(load<std::uint16_t>(from + 2 * d))
                      : static_cast<float>(load<std::int8_t>(from + d)) *

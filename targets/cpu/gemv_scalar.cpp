@@ -11,7 +11,7 @@ namespace plangate::cpu {
 namespace {
 
 struct Scalar {
-  static constexpr std::size_t kMaxRows = 4;
+  static constexpr std::size_t kMaxRows = 8;
   static constexpr bool kUnrollsSmallGroups = false;
 
   static constexpr std::size_t slot_of(std::size_t lane) { return lane; }

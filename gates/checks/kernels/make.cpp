@@ -20,18 +20,18 @@ void fill_codes(std::span<std::int8_t> codes, Codes fill, int low, int high, Rng
   const std::size_t hot = rng.below(codes.size());
   // Each code takes 16 random bits, whether it reads them or not.
   const auto each = [&](const auto& code) {
-    Rng own = rng;
-    for (std::size_t k = 0; k < codes.size(); k += 4) {
-      const std::uint64_t bits = own.next();
-      for (std::size_t i = 0; i < 4; ++i) {
-        if (k + i < codes.size())
-          codes[k + i] =
-              static_cast<std::int8_t>(code(static_cast<int>(bits >> (16 * i) & 0xffff), k + i));
-      }
+    constexpr std::size_t kAtOnce = 64;
+    for (std::size_t first = 0; first < codes.size(); first += kAtOnce) {
+      const std::size_t count = std::min(kAtOnce, codes.size() - first);
+      std::array<std::uint16_t, kAtOnce> bits{};
+      for (std::size_t i = 0; i < count; i += 4) store(&bits[i], rng.next());
+      std::array<std::int8_t, kAtOnce> made{};
+      for (std::size_t i = 0; i < kAtOnce; ++i)
+        made[i] = static_cast<std::int8_t>(code(bits[i], first + i));
+      std::copy_n(made.begin(), count, &codes[first]);
     }
-    rng = own;
   };
-  const auto random = [=](int bits) { return low + (bits * (high - low + 1) >> 16); };
+  const auto random = [=](int bits) { return low + (bits * static_cast<std::uint16_t>(high - low + 1) >> 16); };
   const auto end = [=](int bits) { return (bits & 1) != 0 ? high : low; };
   switch (fill) {
     case Codes::kRandom:
