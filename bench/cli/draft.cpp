@@ -11,7 +11,6 @@
 #include "bench/cli/commands.h"
 #include "bench/statistics.h"
 #include "engine/base/escape.h"
-#include "engine/base/progress.h"
 #include "engine/base/rng.h"
 #include "engine/cli/prompt_options.h"
 #include "engine/open/drafts.h"
@@ -35,8 +34,7 @@ struct Timed {
 template <class Generate>
 Timed time_decoding(Engine& engine, const Target& target, std::size_t count,
                     const Generate& generate) {
-  const Stopwatch clock;
-  const auto now = [&] { return target.modelled_seconds().value_or(clock.seconds()); };
+  const auto now = clock_of(target);
   std::optional<double> start;
   engine.reset();
   std::vector<Token> tokens = generate(GenerateOptions{

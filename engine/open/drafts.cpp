@@ -36,14 +36,18 @@ void require_same_tokens(const ModelOptions& options, const Pack& pack, const Pa
 
 }  // namespace
 
+std::function<double()> clock_of(const Target& target) {
+  return [&target, watch = Stopwatch()] {
+    return target.modelled_seconds().value_or(watch.seconds());
+  };
+}
+
 Drafts::Drafts(const ModelOptions& options, const Services& services, const Pack& pack,
                Target& target, Engine& engine, ThreadPool& pool)
     : settings_(pack.plan.policy.drafter), engine_(engine) {
   if (options.auto_rows) {
     settings_.verify_rows = pack.plan.policy.decode_rows;
-    clock_ = [&target, watch = Stopwatch()] {
-      return target.modelled_seconds().value_or(watch.seconds());
-    };
+    clock_ = clock_of(target);
   }
   if (options.draft_model.empty()) {
     drafter_ = drafter_for(pack.plan, engine);

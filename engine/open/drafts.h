@@ -2,6 +2,7 @@
 // The drafter that a command's options ask for.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +11,9 @@
 #include "engine/open/model_options.h"
 
 namespace plangate {
+
+// Seconds on a modelled target's own clock, or else on the wall's.
+[[nodiscard]] std::function<double()> clock_of(const Target& target);
 
 class Drafts {
  public:

@@ -2,6 +2,7 @@
 #include "gates/runner/runner.h"
 
 #include <fmt/core.h>
+#include <malloc.h>
 
 #include "engine/base/progress.h"
 #include "engine/target/worker/client.h"
@@ -49,6 +50,10 @@ Result run_witnessed(const Gate& gate, TargetOpener& open,
     result.summary = "it had no case to run";
   if (result.outcome() == Outcome::kFail) result.summary = result.failures.front().place;
   if (result.outcome() == Outcome::kInconclusive) result.summary = result.undecided;
+#if defined(__GLIBC__)
+  // What one gate's threads freed would otherwise add to the next gate's peak.
+  malloc_trim(0);
+#endif
   result.seconds = clock.seconds();
   return result;
 }

@@ -49,16 +49,19 @@ void Trace::check(const OpTrace& op) {
       continue;
     }
     const std::size_t row = op.first_position - entry.first_position;
+    if (entry.actual.empty()) continue;
     rows_compared_ += entry.compared[row] ? 0 : 1;
     entry.compared[row] = true;
     // Only the earliest entry that differs is worth keeping.
-    if (found->second > first_wrong_ ||
-        !compare_exactly("", Element::kF32, op.cols, bytes_of(op.values),
-                         bytes_of(std::span(entry.actual).subspan(row * op.cols, op.cols))))
-      continue;
-    if (entry.expected.empty()) entry.expected = entry.actual;
-    std::ranges::copy(op.values, &entry.expected[row * op.cols]);
-    first_wrong_ = found->second;
+    if (found->second <= first_wrong_ &&
+        compare_exactly("", Element::kF32, op.cols, bytes_of(op.values),
+                        bytes_of(std::span(entry.actual).subspan(row * op.cols, op.cols)))) {
+      if (entry.expected.empty()) entry.expected = entry.actual;
+      std::ranges::copy(op.values, &entry.expected[row * op.cols]);
+      first_wrong_ = found->second;
+    }
+    if (entry.expected.empty() && std::ranges::count(entry.compared, false) == 0)
+      entry.actual = std::vector<float>();
   }
 }
 

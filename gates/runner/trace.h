@@ -26,7 +26,7 @@ class Trace {
     std::string label;
     std::size_t first_position;
     std::size_t cols;
-    std::vector<float> actual;
+    std::vector<float> actual;  // Released once the oracle has agreed with every row.
     std::vector<float> expected;  // Empty for as long as the oracle agrees.
     std::vector<bool> compared;   // By row.
   };
@@ -42,7 +42,8 @@ class Trace {
   // The oracle's, one row at a time.
   void check(const OpTrace& op);
 
-  // Adds all that the engine's ops were and gave, and returns how many rows that is.
+  // Adds all that the engine's ops were and gave, and returns how many rows that is. Requires that
+  // nothing has been checked.
   std::size_t add_to(Hasher& hasher) const;
 
   // These require that the oracle has finished.
