@@ -3,12 +3,13 @@
 
     compare_onnxruntime.py MODEL.pt2 PACK [--threads N] [--rounds N]
 
-It needs torch, onnx, onnxruntime and safetensors. The peer is quantised statically, by channel, in
-each of its two activation types, and its faster one counts.
+It needs torch, onnx, onnxruntime, safetensors and scipy. The peer is quantised statically, by
+channel, in each of its two activation types, and its faster one counts.
 """
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import tempfile
@@ -20,6 +21,7 @@ import onnxruntime
 import torch
 from onnxruntime import quantization
 from safetensors.torch import save_file
+from scipy import stats
 
 PROGRAM = Path(__file__).resolve().parents[1] / "build/bin/plangate"
 RUNS = 30
@@ -88,11 +90,12 @@ def main() -> None:
             result = plangate("infer", given.pack, "-i", file, "-r", RUNS, "-t", given.threads)
             ours.append(result["timing"]["milliseconds"])
             theirs.append(min(peer_milliseconds(each, sample, given.threads) for each in models))
-    ratios = sorted(peer / own for own, peer in zip(ours, theirs, strict=True))
+    logs = [math.log(peer / own) for own, peer in zip(ours, theirs, strict=True)]
+    low, high = stats.t.interval(0.95, len(logs) - 1, statistics.mean(logs), stats.sem(logs))
     print(
         f"plangate {statistics.median(ours):.1f} ms, ONNX Runtime {onnxruntime.__version__} "
-        f"{statistics.median(theirs):.1f} ms: {statistics.median(ratios):.2f} of its speed "
-        f"({ratios[0]:.2f} to {ratios[-1]:.2f} over {given.rounds} rounds; measured)"
+        f"{statistics.median(theirs):.1f} ms: {math.exp(statistics.mean(logs)):.2f} of its speed "
+        f"({math.exp(low):.2f} to {math.exp(high):.2f} at 95%, over {given.rounds} rounds; measured)"
     )
 
 
