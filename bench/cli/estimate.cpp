@@ -9,7 +9,7 @@
 #include "bench/cli/commands.h"
 #include "engine/base/escape.h"
 #include "engine/base/progress.h"
-#include "fixtures/models.h"
+#include "bench/model_plan.h"
 #include "targets/registry/table.h"
 
 namespace plangate {
@@ -19,18 +19,6 @@ struct EstimateOptions : ModelOptions {
   std::size_t rows = 1;
   std::size_t depth = 128;
 };
-
-// A fixture's kinds are known without packing it, which at 27B takes a minute and 7 GB.
-Plan plan_of(const EstimateOptions& options, const Services& services) {
-  if (!is_fixture(options.model) || options.plan_file) {
-    ThreadPool pool(options.threads);
-    return open_model(options, services, pool).pack.plan;
-  }
-  Plan plan = fixtures::plan_without_packing(source_of(options.model, {}, services).open(),
-                                             options.recipe());
-  options.adjust(plan);
-  return plan;
-}
 
 void show(const Estimate& estimate, const EstimateOptions& options) {
   const auto rows = static_cast<double>(options.rows);
@@ -96,7 +84,7 @@ const BuiltInTarget& with_cost_model(std::string_view name) {
 
 int estimate(const EstimateOptions& options, const Services& services) {
   const BuiltInTarget& target = with_cost_model(options.target);
-  const Plan plan = plan_of(options, services);
+  const Plan plan = bench::plan_of(options, services);
   check_context(options.depth + options.rows, plan.model.context);
   if (options.rows > plan.max_rows() || plan.find_step(Role::kHead, OpKind::kQuantize) == nullptr)
     refuse(Reason::kUsage,

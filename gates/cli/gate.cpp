@@ -85,20 +85,32 @@ void check_baseline_output(const Path& file) {
   if (!is_present(file) || is_folder(file)) const OutputFile can_be_written(file);
 }
 
+using MakePolicy = std::function<gates::ReleasePolicy()>;
+
 // With a folder, any earlier report is set aside before the run can be refused.
-gates::ReleasePolicy begin_run(const RunOptions& options, const Command& command,
+gates::ReleasePolicy begin_run(const MakePolicy& make, const Path& policy_file,
                                const std::optional<gates::ReportFolder>& folder) {
   gates::ReleasePolicy policy;
   try {
-    policy = policy_of(options, command);
+    policy = make();
   } catch (const Refusal&) {
-    if (folder) folder->set_aside(options.policy);
+    if (folder) folder->set_aside(policy_file);
     throw;
   }
   if (!folder) return policy;
   folder->check_run(policy);
-  folder->set_aside(options.policy);
+  folder->set_aside(policy_file);
   return policy;
+}
+
+int run_matrix(gates::Matrix& matrix, const gates::Shard& shard, std::optional<gates::ReportFolder>& folder, bool as_json) {
+  const Json json = matrix.run(shard, folder ? &*folder : nullptr, [&](const std::string& text) {
+    as_json ? static_cast<void>(std::fputs(text.c_str(), stderr)) : print(text);
+  });
+  const JsonOrigin origin = gates::report_origin("the report");
+  const Field report(json, origin);
+  print(as_json ? json.dump() : "\n" + gates::to_terminal(report));
+  return report.at("verdict").string().starts_with("pass") ? kDone : kNotPassed;
 }
 
 int gate(const RunOptions& options, const Command& command, const Services& services) {
@@ -110,7 +122,7 @@ int gate(const RunOptions& options, const Command& command, const Services& serv
 #endif
   std::optional<gates::ReportFolder> folder;
   if (options.report && !options.list) folder.emplace(*options.report);
-  const gates::ReleasePolicy policy = begin_run(options, command, folder);
+  const gates::ReleasePolicy policy = begin_run([&] { return policy_of(options, command); }, options.policy, folder);
   gates::Matrix matrix(policy, services);
   if (options.list) return list(matrix, options.json);
   check_baseline_output(options.settings.save_baseline);
@@ -119,17 +131,17 @@ int gate(const RunOptions& options, const Command& command, const Services& serv
            fmt::format("there are {} jobs, so {} shards would not all have one", jobs,
                        options.shard.count),
            "use fewer shards");
-  const Json json =
-      matrix.run(options.shard, folder ? &*folder : nullptr, [&](const std::string& text) {
-        options.json ? static_cast<void>(std::fputs(text.c_str(), stderr)) : print(text);
-      });
-  const JsonOrigin origin = gates::report_origin("the report");
-  const Field report(json, origin);
-  print(options.json ? json.dump() : "\n" + gates::to_terminal(report));
-  return report.at("verdict").string().starts_with("pass") ? kDone : kNotPassed;
+  return run_matrix(matrix, options.shard, folder, options.json);
 }
 
 }  // namespace
+
+int run_and_report(const GateOptions& machine, const MakePolicy& make, const Services& services) {
+  std::optional<gates::ReportFolder> folder;
+  if (machine.report) folder.emplace(*machine.report);
+  gates::Matrix matrix(begin_run(make, {}, folder), services);
+  return run_matrix(matrix, {}, folder, machine.json);
+}
 
 void add_gate_command(const Command& program, const Services& services) {
   const Command command =

@@ -12,7 +12,7 @@
 namespace plangate {
 namespace {
 
-bench::AuditedTarget audit(std::unique_ptr<Target> target, std::function<bool(const pg_op&)> choose,
+bench::AuditedTarget with_auditor(std::unique_ptr<Target> target, std::function<bool(const pg_op&)> choose,
                            ThreadPool& pool) {
   auto auditor = std::make_unique<gates::Auditor>(std::move(target), std::move(choose),
                                                   gates::Checking{.sample_above = 0}, pool);
@@ -38,8 +38,9 @@ int main(int argc, char** argv) {
     add_perplexity_command(program, services);
     add_infer_command(program, services);
     add_gate_command(program, services);
+    add_audit_command(program, services);
     add_release_commands(program, services);
-    add_bench_command(program, services, audit);
+    add_bench_command(program, services, with_auditor);
     add_draft_command(program, services);
     add_estimate_command(program, services);
     add_experiment_commands(program, services);

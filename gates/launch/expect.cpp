@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/base/rng.h"
+#include "gates/launch/bounds.h"
 #include "oracle/exact/matrix.h"
 #include "oracle/exact/steps.h"
 
@@ -16,27 +17,47 @@ namespace {
 using oracle::Floats;
 using oracle::Vector;
 
-// The worst that rounding can do to a float sum of the same terms: float32 additions over one
-// group and then across groups, operands rounded to `bits`, and the scale bits that alignment
-// drops.
+// 0 where every order of summation has one answer, in floats of that many bits. Otherwise it
+// allows for float32 additions over one group and then across groups, for operands that are rounded
+// to `bits`, and for the scale bits that alignment drops.
 float product_bound(const oracle::WeightRow& weights, const oracle::Activations& x, int bits) {
-  double magnitude = 0;
+  const FloatType narrow{bits, 0x1p-14, 65504};
+  const bool is_power_of_two = Grain({&x.scale, 1}).fits({1, narrow.least, 1});
+  Dot whole;
+  double group_squares = 0;
   double dropped = 0;
-  for (std::size_t k = 0; k < weights.codes.size(); ++k) {
-    const std::size_t g = k / weights.group;
-    const double input = std::abs(x.codes[k] * x.multipliers[k / contract::kActivationGroup]);
-    magnitude += input * (std::abs(static_cast<double>(weights.codes[k]) * weights.scales[g]) +
-                          std::abs(weights.offsets[g]));
-    dropped += input * (std::abs(weights.codes[k]) + 1);
+  Grain of_weights;
+  Grain of_inputs;
+  for (std::size_t g = 0, k = 0; k < weights.codes.size(); ++g) {
+    double magnitude = 0;
+    for (; k < std::min((g + 1) * weights.group, weights.codes.size()); ++k) {
+      const double input = x.codes[k] * x.multipliers[k / contract::kActivationGroup];
+      const double scaled = static_cast<double>(weights.codes[k]) * weights.scales[g];
+      whole.sum += input * (scaled + weights.offsets[g]);
+      magnitude += std::abs(input) * (std::abs(scaled) + std::abs(weights.offsets[g]));
+      dropped += std::abs(input) * (std::abs(weights.codes[k]) + 1);
+      if (!is_power_of_two) continue;
+      of_inputs.add(static_cast<float>(input) * x.scale);
+      for (const float part : {static_cast<float>(scaled), weights.scales[g], weights.offsets[g]}) of_weights.add(part);
+    }
+    whole.magnitude += magnitude;
+    group_squares += magnitude * magnitude;
   }
-  const double roundings =
-      static_cast<double>(weights.group + weights.scales.size()) * 0x1p-24 + std::ldexp(4.0, -bits);
-  const double bound =
-      (magnitude * roundings + std::ldexp(dropped, weights.exponent - contract::kScaleBits)) *
-      std::abs(x.scale);
+  const double scale = std::abs(x.scale);
+  const double unit = of_weights.unit * of_inputs.unit;
+  if (is_power_of_two && of_weights.fits(narrow) && of_inputs.fits(narrow) && unit >= narrow.least &&
+      of_weights.unit >= std::ldexp(1.0, weights.exponent - contract::kScaleBits) &&
+      bits_of_sums(whole.sum * scale, whole.magnitude * scale, unit) <= bits)
+    return 0;
+  // Terms of one sign may all round one way. What cancels rounds at random.
+  const auto additions = static_cast<double>(weights.group + weights.scales.size());
+  const double summing = std::min(additions * whole.magnitude,
+                                  additions * std::abs(whole.sum) + 16 * std::sqrt(additions * group_squares));
+  const double bound = (kFloatRounding * summing + 4 * narrow.rounding() * whole.magnitude +
+                        std::ldexp(dropped, weights.exponent - contract::kScaleBits)) * scale;
   // A factor that underflows loses bits in the contract itself.
   const double underflow =
-      std::ldexp(magnitude, contract::kScaleBits - weights.exponent - 149) + 0x1p-126;
+      std::ldexp(whole.magnitude, contract::kScaleBits - weights.exponent - 149) + 0x1p-126;
   return static_cast<float>(std::min(bound + underflow, 3e38));
 }
 
@@ -126,6 +147,18 @@ void set_step_output(Launch& launch, const Vector& out, std::optional<int> bits,
                                            std::ldexp(bound_in_units, -*bits) + 0x1p-126, 3e38)));
 }
 
+void add_attention_bounds(const pg_attn& op, const oracle::KvCache& cache, Floats queries, int bits,
+                          std::vector<double>& bounds) {
+  const FloatType type{bits, bits == 11 ? 0x1p-14 : 0x1p-126};
+  for (std::size_t head = 0; head < op.heads; ++head) {
+    const std::size_t column = head / (op.heads / op.kv_heads) * op.head_dim;
+    const Bounded own = bounded_attention(
+        queries.subspan(head * op.head_dim, op.head_dim),
+        {&cache.keys[column], &cache.values[column], cache.width, cache.keys.size() / cache.width}, {type, type, false});
+    bounds.insert(bounds.end(), own.bounds.begin(), own.bounds.end());
+  }
+}
+
 void expect_attention(Launch& launch, const Checking& checking) {
   const pg_attn& op = launch.op.attn;
   const CacheShape shape(op);
@@ -150,6 +183,7 @@ void expect_attention(Launch& launch, const Checking& checking) {
   }
 
   Vector out;
+  std::vector<double> bounds;
   for (std::size_t row = 0; row < launch.op.rows; ++row) {
     if (!continues(launch, row)) cache.truncate(past);
     for (const std::size_t at : continues(launch, row) ? std::vector{row} : path_to(launch, row))
@@ -159,8 +193,10 @@ void expect_attention(Launch& launch, const Checking& checking) {
         oracle::attend({.heads = op.heads, .kv_heads = op.kv_heads, .head_dim = op.head_dim}, cache,
                        cache.keys.size() / cache.width, row_of(launch, kStepInputs, row));
     out.insert(out.end(), part.begin(), part.end());
+    if (checking.tolerance_bits) add_attention_bounds(op, cache, row_of(launch, kStepInputs, row), *checking.tolerance_bits, bounds);
   }
-  // An output is a mean of values, whose weights err by as much as the scores do.
+  // This holds whatever the values: an output is a mean of them, whose weights err by as much as the
+  // scores do.
   const auto input = [&](std::size_t i) {
     return largest(elements<float>(launch.arrays[kStepInputs + i]));
   };
@@ -171,6 +207,11 @@ void expect_attention(Launch& launch, const Checking& checking) {
            (16 + 2.0 * (op.sequence.past + launch.op.rows) + 4 * score * (op.head_dim + 2));
   };
   set_step_output(launch, out, checking.tolerance_bits, checking.tolerance_bits ? units() : 0);
+  // Twice, since the oracle rounds too.
+  for (std::size_t i = 0; i < bounds.size(); ++i) {
+    float& bound = launch.expected[kStepOutput].bounds[i];
+    bound = static_cast<float>(std::fmin(bound, 2 * bounds[i]));
+  }
 
   launch.expected_state = launch.state;
   if (op.sequence.commit == 0) return;

@@ -74,6 +74,25 @@ void add_model_facts(const Field& subject, std::vector<Fact>& facts) {
     facts.push_back({"options", options->json().dump_compact()});
 }
 
+void add_audit_facts(const Field& audit, std::vector<Fact>& facts) {
+  facts.push_back({"declared", fmt::format("inputs of {}, sums of {} and results of {}", audit.at("inputs").string(),
+                                           audit.at("sums").string(), audit.at("output").string())});
+  if (const auto model = audit.find("shapes_of")) facts.push_back({"shapes of", model->string()});
+  if (const std::string changes = joined_texts(audit, "must_be_stable"); !changes.empty())
+    facts.push_back({"stable under", changes});
+}
+
+// What an audit's kernels do not support, by target.
+FactSheet unsupported_sheet(const Field& report) {
+  std::map<std::string, std::vector<std::string>> by_target;
+  for (const Field& subject : report.at("subjects").items()) {
+    if (why_unsupported(subject)) by_target[subject.at("target").string()].push_back(subject.at("model").string());
+  }
+  FactSheet sheet{"Not supported, and so not tested"};
+  for (const auto& [target, kernels] : by_target) sheet.facts.push_back({"kernels", fmt::format("{}: {}", target, join(kernels))});
+  return sheet;
+}
+
 void add_target_facts(const Field& subject, std::vector<Fact>& facts) {
   const auto opened = subject.find("opened");
   facts.push_back({"target", real_target(subject) + (opened ? signing_words(*opened) : "")});
@@ -147,6 +166,11 @@ void add_figures(const std::string& path, const Json& value, std::vector<Fact>& 
 
 }  // namespace
 
+std::optional<std::string> why_unsupported(const Field& subject) {
+  const auto audit = subject.find("audit");
+  return audit && audit->find("unsupported") ? std::optional(audit->at("unsupported").string()) : std::nullopt;
+}
+
 std::string real_target(const Field& subject) {
   const auto opened = subject.find("opened");
   std::string spec = subject.string_or("target_spec", subject.at("target").string());
@@ -154,7 +178,7 @@ std::string real_target(const Field& subject) {
   const std::string others = joined_texts(*opened, "also_named");
   std::string name = opened->at("name").string() + (others.empty() ? "" : " and " + others);
   const std::string kind = opened->string_or("kind", "");
-  if (kind.empty() || kind == "built_in") return name;
+  if (kind.empty() || kind == "built_in" || (subject.find("audit") && name.starts_with(spec))) return name;
   return fmt::format("{}, a {} that calls itself {}", spec, kind == "plugin" ? "plug-in" : kind,
                      name);
 }
@@ -163,6 +187,7 @@ std::string basis_words(const Field& subject) {
   const auto opened = subject.find("opened");
   const std::string source = opened ? basis_source(subject, *opened) : "none";
   if (!opened || source == "none") return "not opened";
+  if (subject.find("audit")) return "audited";
   return opened->at("basis").string() + (source == "plangate" ? "" : " by its own claim");
 }
 
@@ -185,11 +210,13 @@ std::vector<FactSheet> tested_sheets(const Field& report, std::span<const Standi
     const Tally tally(own);
     if (tally.ran == 0) continue;
     FactSheet& sheet = sheets.emplace_back(FactSheet{own[0].model + " on " + own[0].target});
-    add_model_facts(subject, sheet.facts);
+    const auto audit = subject.find("audit");
+    audit ? add_audit_facts(*audit, sheet.facts) : add_model_facts(subject, sheet.facts);
     add_target_facts(subject, sheet.facts);
     add_extent_facts(subject, tally, sheet.facts);
     add_gate_facts(subject, own, sheet.facts);
   }
+  if (FactSheet sheet = unsupported_sheet(report); !sheet.facts.empty()) sheets.push_back(std::move(sheet));
   return sheets;
 }
 
@@ -220,6 +247,9 @@ std::vector<FactSheet> waiver_sheets(std::span<const Standing> all) {
 std::string to_terminal(const Field& report, const std::string& day) {
   const std::vector<Standing> all = standings(report, day);
   std::vector<FactSheet> sheets = tested_sheets(report, all);
+  // An audit of a whole back end has dozens of kernels, whose sheets differ little.
+  if (constexpr std::size_t kMostShown = 6; has_audit(report) && sheets.size() > kMostShown)
+    std::erase_if(sheets, [](const FactSheet& sheet) { return sheet.facts.front().label == "declared"; });
   for (FactSheet& sheet : waiver_sheets(all)) sheets.push_back(std::move(sheet));
   std::string text;
   for (const FactSheet& sheet : sheets) {

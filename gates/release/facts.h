@@ -23,6 +23,9 @@ struct FactSheet {
   std::vector<Fact> facts;
 };
 
+// Nothing unless the subject is a kernel that an audit only lists.
+[[nodiscard]] std::optional<std::string> why_unsupported(const Field& subject);
+
 // What answered to a subject's target, whatever the policy calls it.
 [[nodiscard]] std::string real_target(const Field& subject);
 // "modelled", or "measured by its own claim" where plangate cannot know.

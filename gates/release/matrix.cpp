@@ -15,6 +15,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/version.h"
 #include "gates/checks/table.h"
+#include "gates/release/audit_subject.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/standing.h"
 #include "targets/registry/registry.h"
@@ -78,7 +79,8 @@ bool is_waived(const ReleasePolicy& policy, const Standing& job) {
 }
 
 Result skipped_result(const std::string& gate, const std::string& why) {
-  return {.name = gate, .summary = why, .tests = select_gates({gate}).front().tests};
+  const bool is_audit = parse_enum<audit::Part>(gate).has_value();
+  return {.name = gate, .summary = why, .tests = is_audit ? Tested::kTarget : select_gates({gate}).front().tests};
 }
 
 // Under --fail-fast, the gate that failed last goes first.
@@ -134,7 +136,7 @@ void take_model_options(const Field& recorded, ModelOptions& options) {
 Matrix::Matrix(ReleasePolicy policy, const Services& services) : policy_(std::move(policy)) {
   for (const Pairing& pairing : policy_.pairings) {
     try {
-      subjects_.push_back(std::make_unique<GateSubject>(pairing.options, services));
+      subjects_.push_back(pairing.audit ? audit_subject(pairing) : std::make_unique<GateSubject>(pairing.options, services));
     } catch (const Refusal& refusal) {
       if (policy_.text.empty()) throw;
       refuse(refusal.reason(),
@@ -172,19 +174,19 @@ std::optional<std::string> Matrix::open_target(std::size_t subject) {
 
 Json Matrix::header(std::size_t subject, bool opened, bool hashed) const {
   const Pairing& pairing = policy_.pairings[subject];
-  const GateSubject& own = *subjects_[subject];
+  const ReportSubject& own = *subjects_[subject];
   Json::Array uncovered;
   for (const std::string& gate : own.applicable) {
     if (std::ranges::count(own.gates, gate) == 0) uncovered.emplace_back(gate);
   }
   const Options& options = own.options();
-  Json identity = own.model_identity();
+  auto [identity_key, identity] = own.identity();
   if (!pairing.model_id.empty()) identity["id"] = pairing.model_id;
   if (!pairing.source_id.empty()) identity["source"] = pairing.source_id;
   return Json::object(
       {{"model", pairing.model},
        {"target", pairing.target},
-       {"model_identity", identity},
+       {identity_key, identity},
        {"target_spec", pairing.target_spec.empty() ? pairing.options.target : pairing.target_spec},
        {"options", model_options_json(pairing.options)},
        {"seed", std::to_string(options.seed)},
@@ -199,7 +201,7 @@ Json Matrix::header(std::size_t subject, bool opened, bool hashed) const {
 
 Json Matrix::run_job(std::size_t subject, const std::string& gate, const std::string& inputs,
                      WorkFolder* work) {
-  GateSubject& own = *subjects_[subject];
+  ReportSubject& own = *subjects_[subject];
   if (work != nullptr && own.can_resume(gate)) {
     if (std::optional<Json> kept = resumed(work->find(inputs + gate))) return *std::move(kept);
   }
@@ -224,7 +226,7 @@ void Matrix::run_jobs(const Shard& shard, WorkFolder* work, const std::string& r
     const Json& head =
         headers.emplace_back(header(subject, !gates.empty() && !refused, work != nullptr));
     if (gates.empty()) continue;
-    if (has_policy)
+    if (has_policy || pairing.audit)
       say(fmt::format("\n{} on {}\n", one_line(pairing.model), one_line(pairing.target)));
     const std::string inputs =
         work != nullptr ? run + head.dump_compact() + subjects_[subject]->source_stamp() : "";

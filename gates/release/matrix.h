@@ -49,7 +49,7 @@ class Matrix {
                              const std::string& inputs, WorkFolder* work);
 
   ReleasePolicy policy_;
-  std::vector<std::unique_ptr<GateSubject>> subjects_;
+  std::vector<std::unique_ptr<ReportSubject>> subjects_;
   std::vector<Job> jobs_;
 };
 

@@ -16,6 +16,8 @@
 #include "engine/graph/import/open.h"
 #include "engine/target/signed/minisign.h"
 #include "gates/checks/table.h"
+#include "gates/release/audit_subject.h"
+#include "gates/runner/services.h"
 #include "targets/registry/registry.h"
 
 namespace plangate::gates {
@@ -58,12 +60,13 @@ class Reader {
 
   ReleasePolicy read() {
     for (const char* key :
-         {"version", "models", "targets", "gates", "seed", "thresholds", "baselines", "waivers"})
+         {"version", "models", "targets", "gates", "seed", "thresholds", "baselines", "waivers", "audits"})
       static_cast<void>(root_[key]);
     for (const char* key : {"version", "models", "targets"}) {
-      if (root_[key].items().empty())
+      const bool only_audits = !root_["audits"].items().empty() && !root_["models"].is_written() && !root_["targets"].is_written();
+      if (root_[key].items().empty() && (key == std::string_view("version") || !only_audits))
         root_.refuse_here(fmt::format("{} is missing", key),
-                          "a policy has version: 1, and lists of models and targets");
+                          "a policy has version: 1, and lists of models and targets, or of audits");
     }
     if (const Setting version = root_["version"]; version.number(0, 1e9) != 1)
       refuse(
@@ -80,7 +83,7 @@ class Reader {
       }
     }
     for (const Entry& model : models) {
-      const std::vector<std::string> own = names_in(model.settings["targets"], targets, "target");
+      const std::vector<std::string> own = names_in(model.settings["targets"], collect(targets, &Entry::name), "target");
       for (const Entry& target : targets) {
         Pairing pairing = pair(model, target);
         if (own.empty() || std::ranges::count(own, target.name) != 0)
@@ -88,9 +91,17 @@ class Reader {
       }
     }
     for (const Setting& item : root_["baselines"].items()) read_baseline(item);
-    for (const Setting& item : root_["waivers"].items()) read_waiver(item, models, targets);
-    file_.refuse_unknown_keys();
     for (Pairing& pairing : policy_.pairings) drop_unread_options(pairing.options);
+    std::vector<std::string> model_names = collect(models, &Entry::name);
+    std::vector<std::string> target_names = collect(targets, &Entry::name);
+    for (const Entry& entry : entries("audits", "kernels")) {
+      if (std::ranges::count(target_names, entry.name) != 0)
+        root_["audits"].refuse_here(entry.name + " is also a target", "give each its own `name`");
+      target_names.push_back(entry.name);
+      read_audit(entry, model_names);
+    }
+    for (const Setting& item : root_["waivers"].items()) read_waiver(item, model_names, target_names);
+    file_.refuse_unknown_keys();
     return std::move(policy_);
   }
 
@@ -106,10 +117,9 @@ class Reader {
     return all;
   }
 
-  static std::vector<std::string> names_in(const Setting& list, std::span<const Entry> known,
+  static std::vector<std::string> names_in(const Setting& list, std::span<const std::string> listed,
                                            const char* what) {
     std::vector<std::string> all;
-    const auto listed = collect(known, &Entry::name);
     for (const Setting& item : list.items()) {
       if (std::ranges::count(listed, item.text()) == 0)
         item.refuse_here(fmt::format("the policy has no {} \"{}\"", what, item.text()),
@@ -227,15 +237,33 @@ class Reader {
     if (item["counts_only"].has_value()) settings.counts_only = item["counts_only"].boolean();
   }
 
-  void read_waiver(const Setting& item, std::span<const Entry> models,
-                   std::span<const Entry> targets) {
+  // Adds what a waiver may call its kernels to `labels`.
+  void read_audit(const Entry& entry, std::vector<std::string>& labels) {
+    audit::Request request = read_audit_request(entry.settings, entry.value, folder_);
+    if (root_["seed"].has_value()) request.extent.seed = root_["seed"].integer(0, INT64_MAX);
+    for (const audit::Spec& spec : audit::specs_of(request, false)) labels.push_back(spec.label());
+    const Setting model = entry.settings["model"];
+    if (!needs_files_) return;
+    if (model.has_value())
+      request.extent.model = shapes_of({.model = located(model.text()), .cache_dir = machine_.cache_dir}, all_services());
+    for (Pairing& pairing : audit_pairings(request, false, machine_)) {
+      pairing.target = entry.name;
+      pairing.target_spec = entry.value;
+      labels.push_back(pairing.model);
+      policy_.pairings.push_back(std::move(pairing));
+    }
+  }
+
+  void read_waiver(const Setting& item, std::span<const std::string> models,
+                   std::span<const std::string> targets) {
     for (const char* key : {"gate", "reason", "expires"}) {
       if (!item[key].has_value() ||
           item[key].text().find_first_not_of(" \t\n") == std::string::npos)
         item.refuse_here(fmt::format("the waiver has no {}", key),
                          "each needs gate, reason and expires");
     }
-    Json waiver = Json::object({{"gate", gate_in(item["gate"])},
+    const std::vector<std::string_view> gates = gates_and_audit_parts();
+    Json waiver = Json::object({{"gate", gates.at(item["gate"].index_in(gates))},
                                 {"reason", item["reason"].text()},
                                 {"expires", date_in(item["expires"])}});
     for (const auto& [key, known] : {std::pair{"model", models}, {"target", targets}}) {
@@ -278,6 +306,12 @@ ReleasePolicy read_policy(const Path& file, const GateOptions& machine) {
 }
 
 ReleasePolicy read_policy_for_waivers(const Path& file) { return read_with(file, {}, false); }
+
+std::vector<std::string_view> gates_and_audit_parts() {
+  std::vector<std::string_view> all = collect(all_gates(), &Gate::name);
+  std::ranges::copy(enum_names(audit::Part{}), std::back_inserter(all));
+  return all;
+}
 
 std::string rules_hash(const std::string& policy_text) {
   const JsonOrigin origin{"the policy", Reason::kPolicyInvalid, "mend it"};

@@ -3,9 +3,11 @@
 // key.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "gates/audit/audit.h"
 #include "gates/release/subject.h"
 
 namespace plangate::gates {
@@ -19,6 +21,7 @@ struct Pairing {
   std::string model_id;
   std::string source_id;
   std::string target_spec;
+  std::optional<audit::Job> audit;  // In place of a model and a target of plangate's.
 };
 
 struct ReleasePolicy {
@@ -33,6 +36,9 @@ struct ReleasePolicy {
 [[nodiscard]] ReleasePolicy read_policy(const Path& file, const GateOptions& machine);
 // The same, on a machine that need not have the policy's other files.
 [[nodiscard]] ReleasePolicy read_policy_for_waivers(const Path& file);
+
+// Every name that a result may have, in the order of a report's columns.
+[[nodiscard]] std::vector<std::string_view> gates_and_audit_parts();
 
 // The SHA-256 of all that a policy says, but for its waivers, comments and layout.
 [[nodiscard]] std::string rules_hash(const std::string& policy_text);

@@ -8,6 +8,7 @@
 #include <ctime>
 
 #include "gates/checks/table.h"
+#include "gates/release/facts.h"
 
 namespace plangate::gates {
 namespace {
@@ -74,6 +75,21 @@ Json tally_json(Tally tally) {
                        {"target_cases", tally.target_cases ? Json(*tally.target_cases) : Json()}});
 }
 
+void name_the_only_subject(const Field& root, Json& report) {
+  const std::vector<Field> subjects = root.at("subjects").items();
+  if (subjects.size() != 1) return;
+  const Field& subject = subjects.front();
+  for (const char* key : {"model", "target", "seed", "budget"})
+    report[key] = subject.at(key).json();
+  const auto bits = subject.find("tolerance_bits");
+  report["tolerance_bits"] = bits ? bits->json() : Json();
+  const auto opened = subject.find("opened");
+  if (!opened) return;
+  report["target"] = opened->at("name").json();
+  for (const char* key : {"code", "basis"}) report[key] = opened->at(key).json();
+  if (const auto source = opened->find("basis_source")) report["basis_source"] = source->json();
+}
+
 }  // namespace
 
 std::string Standing::job() const { return fmt::format("{} of {} on {}", gate, model, target); }
@@ -107,6 +123,10 @@ Tally::Tally(std::span<const Standing> all) {
     if (const auto count = each.result->find("target_cases"))
       target_cases = target_cases.value_or(0) + count->size();
   }
+}
+
+bool has_audit(const Field& report) {
+  return std::ranges::any_of(report.at("subjects").items(), [](const Field& subject) { return subject.find("audit").has_value(); });
 }
 
 std::string today() { return fmt::format("{:%Y-%m-%d}", fmt::gmtime(std::time(nullptr))); }
@@ -175,7 +195,7 @@ void conclude(Json& report) {
   const std::vector<Standing> all = standings(root);
   const std::string_view verdict = verdict_of(root, all);
   report["verdict"] = verdict;
-  report["bit_exact"] = verdict == "pass" && shows_the_targets_bits(all);
+  report["bit_exact"] = verdict == "pass" && shows_the_targets_bits(all) && !has_audit(root);
   report["tally"] = tally_json(Tally(all));
   Json::Array results;
   for (const Standing& each : all) {
@@ -186,18 +206,8 @@ void conclude(Json& report) {
   }
   report["gates"] = std::move(results);
 
-  const std::vector<Field> subjects = root.at("subjects").items();
-  if (subjects.size() != 1) return;
-  const Field& subject = subjects.front();
-  for (const char* key : {"model", "target", "seed", "budget"})
-    report[key] = subject.at(key).json();
-  const auto bits = subject.find("tolerance_bits");
-  report["tolerance_bits"] = bits ? bits->json() : Json();
-  const auto opened = subject.find("opened");
-  if (!opened) return;
-  report["target"] = opened->at("name").json();
-  for (const char* key : {"code", "basis"}) report[key] = opened->at(key).json();
-  if (const auto source = opened->find("basis_source")) report["basis_source"] = source->json();
+  name_the_only_subject(root, report);
+  report["summary"] = verdict_line(Field(report, origin));
 }
 
 }  // namespace plangate::gates

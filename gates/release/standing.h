@@ -55,6 +55,9 @@ struct Tally {
   std::optional<std::size_t> target_cases;  // Nothing if the report does not count them.
 };
 
+// Whether any subject is somebody's kernel, which an audit never shows to be bit-exact.
+[[nodiscard]] bool has_audit(const Field& report);
+
 // In UTC, as 2027-01-31. A waiver holds through the day on which it expires.
 [[nodiscard]] std::string today();
 // Whether the waiver names that job, be it in date or not.
@@ -67,7 +70,7 @@ struct Tally {
 [[nodiscard]] std::span<const Standing> of_subject(std::span<const Standing> all,
                                                    std::size_t subject);
 [[nodiscard]] std::string_view verdict_of(const Field& report, std::span<const Standing> all);
-// Sets `verdict`, `bit_exact`, `tally`, each gate's `status` and `waiver`, and for a report of one
+// Sets `verdict`, `summary`, `bit_exact`, `tally`, each gate's `status` and `waiver`, and for a report of one
 // model and target, the keys that name them.
 void conclude(Json& report);
 

@@ -135,8 +135,10 @@ Json statement_of(const Path& folder, const Field& report) {
   for (const auto& [name, hash] : hashes) subjects.push_back(in_toto_subject(name, hash));
   // in-toto's tools find a statement by the digests of its subjects, so each model is one too.
   std::set<std::pair<std::string, std::string>> models;
-  for (const Field& subject : report.at("subjects").items())
+  for (const Field& subject : report.at("subjects").items()) {
+    if (!subject.find("audit"))
     models.emplace(subject.at("model").string(), subject.at("hashes").at("container").string());
+  }
   for (const auto& [name, hash] : models) {
     subjects.push_back(in_toto_subject("model:" + name, hash));
     subjects.back()["annotations"] = Json::object({{"kind", "model"}});

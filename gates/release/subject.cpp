@@ -111,8 +111,7 @@ GateSubject::GateSubject(const GateOptions& options, const Services& services)
   check_options_have_their_gates(options, gates);
 
   settings_.seed = options.seed;
-  settings_.cases_dir =
-      options.report ? *options.report / "cases" : user_cache_home() / "plangate" / "cases";
+  settings_.cases_dir = options.cases_folder();
   settings_.baselines_dir = options.pack_cache() / "baselines";
   if (options.text) settings_.text = read_text(*options.text);
   if (options.tolerance || options.tolerance_bits != 0)
@@ -214,11 +213,11 @@ Json GateSubject::target_json() const {
   return json;
 }
 
-Json GateSubject::model_identity() const {
+std::pair<const char*, Json> GateSubject::identity() const {
   Json json = graph_ ? gates::identity_of(*graph_, options_.model)
                      : gates::identity_of(model_.value(), options_.model, options_.source);
   if (options_.source) json["source"] = *options_.source;
-  return json;
+  return {"model_identity", json};
 }
 
 bool GateSubject::can_resume(const std::string& gate) const {

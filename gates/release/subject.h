@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/open/model_options.h"
@@ -22,40 +23,63 @@ struct GateOptions : ModelOptions {
   bool tolerance = false;
   std::size_t tolerance_bits = 0;
   bool coverage = false;
+
+  [[nodiscard]] Path cases_folder() const {
+ return report ? *report / "cases" : user_cache_home() / "plangate" / "cases";
+}
 };
 
-class GateSubject {
+// What a report has a row for, and runs gates on.
+class ReportSubject {
  public:
-  // Opens the model. Refuses options that no chosen gate would read.
-  GateSubject(const GateOptions& options, const Services& services);
-  GateSubject(const GateSubject&) = delete;
-  GateSubject& operator=(const GateSubject&) = delete;
+  ReportSubject() = default;
+  ReportSubject(const ReportSubject&) = delete;
+  ReportSubject& operator=(const ReportSubject&) = delete;
+  virtual ~ReportSubject() = default;
 
   // Refuses what the target cannot do. A target that breaks is left for the gates to fail.
-  void open_target();
+  virtual void open_target() = 0;
   // Refuses a cost baseline that was timed on something else, as the cost gate would much later.
-  void check_baseline() const;
+  virtual void check_baseline() const {}
   // These two require an open target. A plug-in that has changed since is refused.
-  [[nodiscard]] gates::Result run(const std::string& gate);
+  [[nodiscard]] virtual gates::Result run(const std::string& gate) = 0;
   // Its `name`, `kind`, `basis` and `code`, whose word the basis is, and the SHA-256 of its
   // `kernel_set` if it has one.
-  [[nodiscard]] Json target_json() const;
-  // Its `id`, the hub's `revision` if it is from there, and how its `weights` are stored.
-  [[nodiscard]] Json model_identity() const;
+  [[nodiscard]] virtual Json target_json() const = 0;
+  // The report's key for what is being tested, and its value.
+  [[nodiscard]] virtual std::pair<const char*, Json> identity() const = 0;
   // False where no hash shows that a kept result is of the same code, or the gate must write a
   // file.
-  [[nodiscard]] bool can_resume(const std::string& gate) const;
+  [[nodiscard]] virtual bool can_resume(const std::string& /*gate*/) const { return false; }
 
-  [[nodiscard]] const gates::Options& options() const { return settings_; }
+  [[nodiscard]] virtual const gates::Options& options() const = 0;
   // The SHA-256 of each file that the results depend on.
-  [[nodiscard]] Json hashes() const;
+  [[nodiscard]] virtual Json hashes() const { return {}; }
   // Whether `hashes` takes no more than a few seconds.
-  [[nodiscard]] bool is_quick_to_hash() const;
+  [[nodiscard]] virtual bool is_quick_to_hash() const { return true; }
   // Changes with the source that the codec and math gates read, which no hash covers.
-  [[nodiscard]] std::string source_stamp() const;
+  [[nodiscard]] virtual std::string source_stamp() const { return ""; }
 
   std::vector<std::string> gates;       // Those to run, in order.
   std::vector<std::string> applicable;  // All that could be.
+};
+
+class GateSubject final : public ReportSubject {
+ public:
+  // Opens the model. Refuses options that no chosen gate would read.
+  GateSubject(const GateOptions& options, const Services& services);
+
+  void open_target() override;
+  void check_baseline() const override;
+  [[nodiscard]] gates::Result run(const std::string& gate) override;
+  [[nodiscard]] Json target_json() const override;
+  // Its `id`, the hub's `revision` if it is from there, and how its `weights` are stored.
+  [[nodiscard]] std::pair<const char*, Json> identity() const override;
+  [[nodiscard]] bool can_resume(const std::string& gate) const override;
+  [[nodiscard]] const gates::Options& options() const override { return settings_; }
+  [[nodiscard]] Json hashes() const override;
+  [[nodiscard]] bool is_quick_to_hash() const override;
+  [[nodiscard]] std::string source_stamp() const override;
 
  private:
   void choose_gates();

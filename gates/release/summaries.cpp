@@ -12,7 +12,7 @@
 
 #include "engine/base/escape.h"
 #include "engine/base/terminal.h"
-#include "gates/checks/table.h"
+#include "gates/release/policy.h"
 #include "gates/release/report_folder.h"
 #include "gates/report/html.h"
 
@@ -84,8 +84,8 @@ std::string failures_text(const Field& result) {
 Rows matrix_rows(const Field& report) {
   const std::vector<Standing> all = standings(report);
   std::vector<std::string> heading{"model", "target", "really", "basis", "budget", "cases"};
-  for (const Gate& gate : all_gates()) {
-    if (std::ranges::count(all, gate.name, &Standing::gate) != 0) heading.emplace_back(gate.name);
+  for (const std::string_view gate : gates_and_audit_parts()) {
+    if (std::ranges::count(all, gate, &Standing::gate) != 0) heading.emplace_back(gate);
   }
   Rows rows{heading};
   for (std::size_t index = 0; const Field& subject : report.at("subjects").items()) {
@@ -115,10 +115,13 @@ Rows exception_rows(const Field& report) {
   }
   for (const Field& subject : report.at("subjects").items()) {
     const auto gates = collect(subject.at("not_covered").items(), &Field::string);
-    if (!gates.empty())
+    if (const std::optional<std::string> why = why_unsupported(subject)) {
+      rows.push_back({subject.at("model").string(), subject.at("target").string(), "all", "not supported", *why});
+    } else if (!gates.empty()) {
       rows.push_back(
           {subject.at("model").string(), subject.at("target").string(), join(gates), "not run",
            report.find("policy") ? "the policy does not require it" : "it was not asked for"});
+}
   }
   return rows;
 }
@@ -131,9 +134,11 @@ Rows hash_rows(const Field& report) {
   };
   if (const auto policy = report.find("policy")) add({"the policy", policy->at("sha256").string()});
   for (const Field& subject : report.at("subjects").items()) {
-    for (const char* key : {"container", "plan"})
+    for (const char* key : {"container", "plan"}) {
+      if (!subject.find("audit"))
       add({fmt::format("{}: {}", subject.at("model").string(), key),
            subject.at("hashes").at(key).string()});
+    }
     const auto opened = subject.find("opened");
     if (opened && opened->find("kernel_set"))
       add({subject.at("target").string() + ": kernel set", opened->at("kernel_set").string()});

@@ -21,7 +21,7 @@ std::string budget_words(const Field& subject) {
 }
 
 // "forward, cost", or under a policy "forward, cost of chat on board; ...".
-std::string failure_words(std::span<const Standing> all) {
+std::string failure_words(std::span<const Standing> all, bool with_subjects) {
   std::vector<std::string> failures;
   for (std::size_t subject = 0; subject <= all.back().subject; ++subject) {
     const std::span<const Standing> own = of_subject(all, subject);
@@ -31,7 +31,7 @@ std::string failure_words(std::span<const Standing> all) {
         gates.push_back(each.gate + (each.status == "recorded" ? " (only recorded)" : ""));
     }
     if (gates.empty()) continue;
-    failures.push_back(own.front().under_policy
+    failures.push_back(own.front().under_policy || with_subjects
                            ? Standing{own.front().model, own.front().target, join(gates)}.job()
                            : join(gates));
   }
@@ -81,10 +81,34 @@ std::string passing_words(const Field& report, std::string_view verdict, Tally t
       tally.passed_by["plangate"], tally.recorded == 0 ? "" : "; cost was only recorded");
 }
 
+std::string audit_verdict(const Field& report, std::span<const Standing> all) {
+  const std::vector<Field> subjects = report.at("subjects").items();
+  const std::string_view verdict = verdict_of(report, all);
+  std::set<std::string> targets;
+  std::set<std::size_t> kernels;
+  std::size_t unsupported = 0;
+  for (const Standing& each : all) {
+    targets.insert(each.target);
+    kernels.insert(each.subject);
+    unsupported += each.result ? each.result->at("figures").size_or("unsupported", 0) : 0;
+  }
+  std::string line =
+      verdict == "pass"
+          ? fmt::format("PASS: {} passed the audit of {}, in {} cases{}", join(targets, " and "),
+                        kernels.size() == 1 ? all.front().model : fmt::format("{} kernels", kernels.size()), Tally(all).cases,
+                        budget_words(subjects.front()))
+          : fmt::format("{}: the audit did not pass {}", verdict == "fail" ? "FAIL" : "INCONCLUSIVE", failure_words(all, true));
+  std::vector<std::string> left_out;
+  if (subjects.size() != kernels.size()) left_out.push_back(fmt::format("{} kernels", subjects.size() - kernels.size()));
+  if (unsupported != 0) left_out.push_back(fmt::format("{} cases", unsupported));
+  return left_out.empty() ? line : fmt::format("{}; not supported: {}", line, join(left_out, " and "));
+}
+
 }  // namespace
 
 std::string verdict_line(const Field& report, const std::string& day) {
   const std::vector<Standing> all = standings(report, day);
+  if (has_audit(report) && !report.find("policy")) return one_line(audit_verdict(report, all));
   const std::vector<Field> subjects = report.at("subjects").items();
   const std::string_view verdict = verdict_of(report, all);
   const Tally tally(all);
@@ -106,7 +130,7 @@ std::string verdict_line(const Field& report, const std::string& day) {
       (verdict.starts_with("pass")
            ? passing_words(report, verdict, tally, subject, share)
            : fmt::format("{}: {} did not pass {}{}", verdict == "fail" ? "FAIL" : "INCONCLUSIVE",
-                         subject, failure_words(all), share)) +
+                         subject, failure_words(all, false), share)) +
       ending);
 }
 

@@ -2,9 +2,14 @@
 # The programs find their helpers and kernels beside themselves, so the build's layout is kept under
 # lib/plangate, and bin has a link into it.
 set(home lib/plangate)
+if(SKBUILD)
+  set(home .)
+  # A wheel has no links, and would hold the library twice.
+  set(no_link NAMELINK_SKIP)
+endif()
 set_target_properties(plangate PROPERTIES EXPORT_NAME program)
 install(TARGETS plangate plangate_api EXPORT plangate-targets
-  RUNTIME DESTINATION ${home}/bin LIBRARY DESTINATION ${home}/lib)
+  RUNTIME DESTINATION ${home}/bin LIBRARY DESTINATION ${home}/lib ${no_link})
 foreach(helper plangate-worker plangate-torch plangate-xrt)
   if(TARGET ${helper})
     install(TARGETS ${helper} DESTINATION ${home}/bin)
@@ -14,6 +19,10 @@ install(FILES scripts/extract_model.py DESTINATION ${home}/bin)
 if(TARGET hexagon_kernels)
   install(DIRECTORY ${PROJECT_BINARY_DIR}/kernels DESTINATION ${home})
   install(FILES ${PROJECT_BINARY_DIR}/keys/build.pub DESTINATION ${home}/keys)
+endif()
+if(SKBUILD)
+  install(TARGETS plangate_bridge DESTINATION lib)
+  return()
 endif()
 file(CREATE_LINK ../${home}/bin/plangate ${CMAKE_CURRENT_BINARY_DIR}/link SYMBOLIC)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/link DESTINATION bin RENAME plangate)

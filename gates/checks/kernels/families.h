@@ -35,8 +35,10 @@ class Deck {
 
   void add(std::string family, double products, std::function<Launch(Rng&)> make);
   [[nodiscard]] bool serves(OpKind op) const { return (caps.ops & PG_BIT(abi_kind(op))) != 0; }
-  // Huge scales overflow a float sum, which a tolerance must accept.
-  [[nodiscard]] bool takes(Scales scales) const { return exact_sums || scales != Scales::kHuge; }
+  // Huge scales overflow a float sum, which a tolerance must accept. Tiny ones need subnormals.
+  [[nodiscard]] bool takes(Scales scales) const {
+    return scales == Scales::kHuge ? exact_sums : !flushes || (scales != Scales::kTiny && scales != Scales::kSpread);
+  }
   // Every kind that the target claims, in every group and scale type.
   [[nodiscard]] std::vector<Format> formats() const;
   // Both sides of each size at which a target might change kernels, as far as its caps go.
@@ -49,6 +51,7 @@ class Deck {
   const pg_caps caps;
   Rng rng;
   bool exact_sums;
+  bool flushes = false;  // Under a tolerance: the target was found to flush subnormals.
   std::vector<KernelCase> cases;
   std::vector<std::shared_ptr<const Covering>> coverings;
   std::vector<std::string> notes;  // What the caps claim, and no case reaches.
@@ -58,6 +61,10 @@ inline constexpr std::size_t kGiB = std::size_t{1} << 30;
 
 void add_product_cases(Deck& deck);
 void add_step_cases(Deck& deck);
+// For a tolerance of that many bits.
+void add_tolerant_cases(Deck& deck, int bits);
+// What the target turns to zero when it is subnormal, such as "results".
+[[nodiscard]] std::vector<std::string> flushed_subnormals(const Deck& deck, Rig& rig, ThreadPool& pool);
 
 // The families below run their own cases.
 

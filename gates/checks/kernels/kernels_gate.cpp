@@ -103,6 +103,12 @@ class Dealer {
 
   [[nodiscard]] Target& target() const { return rig_->target(); }
 
+  [[nodiscard]] std::vector<std::string> find_flushed(const Deck& deck) {
+    std::vector<std::string> flushed = flushed_subnormals(deck, rig_.value(), context_.pool);
+    reopen();
+    return flushed;
+  }
+
   void deal_all(std::span<const KernelCase> cases, std::span<const std::uint64_t> seeds) {
     // One of a chain is left empty, since it continues whatever was dealt before it.
     CaseQueue queue(cases, context_.pool.size(), [&](std::size_t i, ThreadPool& pool) {
@@ -250,11 +256,14 @@ void kernels_gate(const Context& context, Result& result) {
   const Options& options = context.options;
   Dealer dealer(context, result);
   Deck deck(context.subject.pack, dealer.target().caps(), options.seed, !options.tolerance_bits);
-  std::future<void> stacked = std::async(std::launch::async, [&deck] {
+  const std::string flushed = options.tolerance_bits ? join(dealer.find_flushed(deck), " and ") : "";
+  deck.flushes = !flushed.empty();
+  std::future<void> stacked = std::async(std::launch::async, [&] {
     add_product_cases(deck);
     add_step_cases(deck);
     add_product_spaces(deck);
     add_step_spaces(deck);
+    if (options.tolerance_bits) add_tolerant_cases(deck, *options.tolerance_bits);
   });
   check_host_math(context.subject.host_math != nullptr ? *context.subject.host_math
                                                        : host_kernels(dealer.target().host_isa()),
@@ -277,6 +286,9 @@ void kernels_gate(const Context& context, Result& result) {
   dealer.deal_all(cases, seeds);
   dealer.run_soak(deck.formats());
   dealer.summarise();
+  if (options.tolerance_bits) result.figures["flushes_subnormals"] = deck.flushes;
+  if (deck.flushes)
+    result.summary += fmt::format("; the target flushes subnormal {}, so tiny and widely spread scales were left out", flushed);
   Json::Array dimensions;
   for (const auto& covering : deck.coverings) {
     dimensions.push_back(covering->to_json());
