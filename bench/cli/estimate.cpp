@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "bench/cli/commands.h"
+#include "bench/model_plan.h"
 #include "engine/base/escape.h"
 #include "engine/base/progress.h"
-#include "bench/model_plan.h"
 #include "targets/registry/table.h"
 
 namespace plangate {

@@ -69,9 +69,10 @@ PLANGATE_INLINE void score(const AttentionBlock& block, const float* const* quer
         scales[v] = key_scales(keys + block.dim * PG_KEY_PAGE + v * kWidth);
     }
     Floats sums[Rows][kVectors] = {};
-    chain(sums, queries, keys, PG_KEY_PAGE, 0, block.dim, kAllLanes,
-          [&](std::size_t /*d*/, std::size_t v) PLANGATE_INLINE_LAMBDA { return scales[v]; },
-          static_cast<const Stored*>(block.values) + first * (block.dim + kScaleElements<Stored>));
+    chain(
+        sums, queries, keys, PG_KEY_PAGE, 0, block.dim, kAllLanes,
+        [&](std::size_t /*d*/, std::size_t v) PLANGATE_INLINE_LAMBDA { return scales[v]; },
+        static_cast<const Stored*>(block.values) + first * (block.dim + kScaleElements<Stored>));
     PLANGATE_UNROLL
     for (std::size_t r = 0; r < Rows; ++r) {
       PLANGATE_UNROLL
@@ -111,7 +112,8 @@ PLANGATE_INLINE void mix(const AttentionBlock& block, const float* const* weight
   const auto scale = [=](std::size_t t, std::size_t /*v*/)
                          PLANGATE_INLINE_LAMBDA { return splat(scales[t]); };
   // A block that is not full is the last, and asks only for what it has.
-  const Stored* keys = static_cast<const Stored*>(block.keys) + (shared == kBlock ? kBlock * stride : 0);
+  const Stored* keys =
+      static_cast<const Stored*>(block.keys) + (shared == kBlock ? kBlock * stride : 0);
   chain(sums, weights, values, stride, begin, shared, lanes, scale, keys + first * shared);
   PLANGATE_UNROLL
   for (std::size_t r = 0; r < Rows; ++r) {

@@ -66,7 +66,9 @@ PLANGATE_INLINE To same_bits(From from) {
 PLANGATE_INLINE void prefetch(const void* at) { __builtin_prefetch(at, 0, 2); }
 
 // Asks for a line that a stream will reach in 8 KB.
-PLANGATE_INLINE void prefetch_ahead(const void* at) { prefetch(static_cast<const char*>(at) + 8192); }
+PLANGATE_INLINE void prefetch_ahead(const void* at) {
+  prefetch(static_cast<const char*>(at) + 8192);
+}
 
 PLANGATE_INLINE Floats splat(float value) { return value - Floats{}; }
 

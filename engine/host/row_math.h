@@ -161,7 +161,7 @@ template <std::size_t Rows, std::size_t Vectors, class Stored, class Lanes,
 PLANGATE_INLINE void chain(Floats (&sums)[Rows][Vectors], const float* const* scalars,
                            const Stored* vectors, std::size_t stride, std::size_t begin,
                            std::size_t end, Lanes lanes, const Scale& scale = {},
- Upcoming upcoming = {}) {
+                           Upcoming upcoming = {}) {
   for (std::size_t i = begin; i < end; ++i) {
     const Stored* at = vectors + i * stride;
     Floats loaded[Vectors];

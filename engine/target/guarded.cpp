@@ -56,7 +56,8 @@ class GuardedSlot {
     if (array_.data() != nullptr || pages_.get() != had) guarded_ = {};
     const bool at_end = placement == Placement::kEndAtFence;
     if (std::size_t& done = guarded_[at_end ? 1 : 0]; done < needed) {
-      std::memset(at_end ? pages_->end() - needed : pages_->begin() + done, kGuardByte, needed - done);
+      std::memset(at_end ? pages_->end() - needed : pages_->begin() + done, kGuardByte,
+                  needed - done);
       done = needed;
     }
     std::uint8_t* start = placement == Placement::kEndAtFence ? pages_->end() - bytes

@@ -77,7 +77,8 @@ class PartRun {
     } else {
       ++vacuous_;
     }
-    if (failure && (failed_families_.insert(question.family).second || failure->refusal == Reason::kWorkerTimeout))
+    if (failure && (failed_families_.insert(question.family).second ||
+                    failure->refusal == Reason::kWorkerTimeout))
       report(question, *failure);
     breakdowns_ += answer.failure ? 1 : 0;
     if (answer.failure) return;
@@ -93,11 +94,13 @@ class PartRun {
   }
 
   // Only a failure of the same kind counts, so that shrinking does not wander to another fault.
-  [[nodiscard]] std::optional<Failure> failure_like(const Failure& first, const Question& question) const {
+  [[nodiscard]] std::optional<Failure> failure_like(const Failure& first,
+                                                    const Question& question) const {
     const Answer answer = job_.kernels->ask(job_.spec, question);
     if (answer.unsupported) return std::nullopt;
     std::optional<Failure> again = judge(job_.spec, question, solve(job_.spec, question), answer);
-    const bool alike = again && again->refusal == first.refusal && again->mismatch.has_value() == first.mismatch.has_value();
+    const bool alike = again && again->refusal == first.refusal &&
+                       again->mismatch.has_value() == first.mismatch.has_value();
     return alike ? again : std::nullopt;
   }
 
@@ -105,7 +108,10 @@ class PartRun {
     std::optional<Failure> latest = failure_like(failure, saved.question);
     if (!latest) {
       saved.repeat = kRepeatsOfARareFault;
-      failure.shrunk = fmt::format("the fault did not show again, so the case is saved as it was, to be repeated up to {} times", saved.repeat);
+      failure.shrunk = fmt::format(
+          "the fault did not show again, so the case is saved as it was, to be repeated up to {} "
+          "times",
+          saved.repeat);
       return;
     }
     // A statistic needs all of its outputs.
@@ -120,9 +126,11 @@ class PartRun {
     const std::vector<float>& x = saved.question.inputs[0].values;
     const bool has_one_term = job_.spec.op == Op::kMatmul && x.size() > 1 && Grain(x).nonzero == 1;
     const auto term = std::ranges::find_if(x, [](float value) { return value != 0; }) - x.begin();
-    failure.shrunk = fmt::format("{}{}; {}", saved.question.describe(job_.spec.op),
-                                 has_one_term ? fmt::format(", with term {} alone", term % saved.question.inputs[0].cols()) : "",
-                                 in_a_line(*latest));
+    failure.shrunk = fmt::format(
+        "{}{}; {}", saved.question.describe(job_.spec.op),
+        has_one_term ? fmt::format(", with term {} alone", term % saved.question.inputs[0].cols())
+                     : "",
+        in_a_line(*latest));
   }
 
   void report(const Question& question, Failure failure) {
@@ -132,9 +140,13 @@ class PartRun {
     if (!cases_.empty()) {
       SavedCase saved{job_.spec, question, job_.backend};
       failure.shrunk = "not shrunk, since the kernel cannot be asked again soon";
-      if (can_ask_again_ && failure.refusal != Reason::kWorkerTimeout && job_.request.shrink_seconds > 0) shrink(saved, failure);
-      saved.note = fmt::format("{} on {}, {}: {}", job_.spec.label(), job_.target, failure.place, failure.shrunk);
-      failure.replay = cases_ / fmt::format("{}-{}.safetensors", name_of(job_.spec.op), to_hex(hash_bytes(bytes_of(saved.note))).substr(0, 8));
+      if (can_ask_again_ && failure.refusal != Reason::kWorkerTimeout &&
+          job_.request.shrink_seconds > 0)
+        shrink(saved, failure);
+      saved.note = fmt::format("{} on {}, {}: {}", job_.spec.label(), job_.target, failure.place,
+                               failure.shrunk);
+      failure.replay = cases_ / fmt::format("{}-{}.safetensors", name_of(job_.spec.op),
+                                            to_hex(hash_bytes(bytes_of(saved.note))).substr(0, 8));
       make_folders(cases_);
       save_audit_case(saved, failure.replay);
     }
@@ -142,22 +154,26 @@ class PartRun {
   }
 
   void conclude() {
-    result_.summary = exact_outputs_ == 0
-                          ? fmt::format("{} outputs are within their bounds", outputs_)
-                          : fmt::format("{} outputs equal their one answer, and {} are within their bounds", exact_outputs_, outputs_ - exact_outputs_);
+    result_.summary =
+        exact_outputs_ == 0
+            ? fmt::format("{} outputs are within their bounds", outputs_)
+            : fmt::format("{} outputs equal their one answer, and {} are within their bounds",
+                          exact_outputs_, outputs_ - exact_outputs_);
     result_.figures = Json::object({{"outputs", outputs_}, {"exact_outputs", exact_outputs_}});
     if (part_ == Part::kProbe) probe_.conclude(result_);
     if (part_ == Part::kStability) stability_.conclude(job_.request.stable, result_);
     std::size_t unsupported = 0;
     for (const auto& [why, cases] : unsupported_) {
       if (result_.notes.size() < 8)
-        result_.notes.push_back(fmt::format("{} cases are not supported, such as {}: {}", cases.first, cases.second, why));
+        result_.notes.push_back(fmt::format("{} cases are not supported, such as {}: {}",
+                                            cases.first, cases.second, why));
       unsupported += cases.first;
     }
     result_.figures["unsupported"] = unsupported;
     result_.figures["too_wide_to_tell"] = vacuous_;
     if (result_.outcome() == Outcome::kSkipped)
-      result_.summary = unsupported != 0 ? "the kernel supports none of its cases" : "the declared types leave no case that zeros would fail";
+      result_.summary = unsupported != 0 ? "the kernel supports none of its cases"
+                                         : "the declared types leave no case that zeros would fail";
     if (result_.outcome() == Outcome::kFail) result_.summary = result_.failures.front().place;
     if (result_.outcome() == Outcome::kInconclusive) result_.summary = result_.undecided;
   }
@@ -179,10 +195,13 @@ class PartRun {
 
 }  // namespace
 
-Result run_part(const Job& job, Part part, const Path& cases) { return PartRun(job, part, cases).run(); }
+Result run_part(const Job& job, Part part, const Path& cases) {
+  return PartRun(job, part, cases).run();
+}
 
 std::optional<Failure> replay_case(const SavedCase& saved, Request request) {
-  if (request.backend.empty() && request.kernels.starts_with("ggml")) request.backend = saved.backend;
+  if (request.backend.empty() && request.kernels.starts_with("ggml"))
+    request.backend = saved.backend;
   const std::shared_ptr<Kernels> kernels = first_kernels(request);
   kernels->open();
   const Solution solution = solve(saved.spec, saved.question);
@@ -193,10 +212,12 @@ std::optional<Failure> replay_case(const SavedCase& saved, Request request) {
     if (saved.repeat > 1) static_cast<void>(kernels->ask(saved.spec, other));
     const Answer answer = kernels->ask(saved.spec, saved.question);
     if (answer.unsupported)
-      refuse(Reason::kKernelMissing, "the kernel does not support this case: " + *answer.unsupported,
+      refuse(Reason::kKernelMissing,
+             "the kernel does not support this case: " + *answer.unsupported,
              "replay it on the kernel that failed it");
     if (std::optional<Failure> failure = judge(saved.spec, saved.question, solution, answer)) {
-      failure->place = fmt::format("{}: {}", saved.spec.label(), saved.question.describe(saved.spec.op));
+      failure->place =
+          fmt::format("{}: {}", saved.spec.label(), saved.question.describe(saved.spec.op));
       return failure;
     }
   }

@@ -17,10 +17,10 @@ constexpr std::array kBlocks{
     Blocks{"q5_1", 0, 16, Blocks::kHalfAndOffset},
     Blocks{"q8_0", 0, 0, Blocks::kHalf, Blocks::kNoLowest},
     Blocks{"q2_k", 80, 15, Blocks::kTwoHalves},
-    Blocks{"q3_k", 108},
+    Blocks{"q3_k", 108, 128},
     Blocks{"q4_k", 0, 63, Blocks::kTwoHalves},
     Blocks{"q5_k", 0, 63, Blocks::kTwoHalves},
-    Blocks{"q6_k", 208, 0, Blocks::kHalf, Blocks::kAnyBits, 192, 16, 0xfe},
+    Blocks{"q6_k", 208, 32, Blocks::kHalf, Blocks::kAnyBits, 192, 16, 0xfe, true},
     Blocks{"tq1_0", 52, 1, Blocks::kHalf, Blocks::kBaseThree},
     Blocks{"tq2_0", 64, 1, Blocks::kHalf, Blocks::kNoThrees},
     Blocks{"q1_0", 0, 1},
@@ -84,6 +84,18 @@ float Blocks::scale_of(const std::uint8_t* block) const {
   if (scale_kind == kExponent) return std::ldexp(1.0F, *at - kExponentBias);
   if (scale_kind != kNibbles) return from_f16(load<std::uint16_t>(at));
   return from_f16(at[1] >> 4 | (at[3] & 0xf0) | (at[5] & 0xf0) << 4 | (at[7] & 0xf0) << 8);
+}
+
+int Blocks::offset_of(const std::uint8_t* block) const {
+  int most = 1;
+  for (std::size_t i = 0; has_byte_scales && i < wide_bytes; ++i)
+    most = std::max(most, std::abs(load<std::int8_t>(block + wide_at + i)));
+  return offset * most;
+}
+
+void Blocks::lower_byte_scales(std::span<std::uint8_t> block) const {
+  for (std::uint8_t& byte : block.subspan(wide_at, has_byte_scales ? wide_bytes : 0))
+    byte = load<std::int8_t>(&byte) >> 4 | 1;
 }
 
 std::vector<float> Blocks::decode(Bytes blocks) const {

@@ -27,6 +27,10 @@ struct Blocks {
   void write(std::span<std::uint8_t> block, std::optional<std::uint8_t> fill, float scale,
              Rng& rng) const;
   [[nodiscard]] float scale_of(const std::uint8_t* block) const;
+  // `offset`, times the largest of any byte scales.
+  [[nodiscard]] int offset_of(const std::uint8_t* block) const;
+  // So that a long row's sums still fit a float32.
+  void lower_byte_scales(std::span<std::uint8_t> block) const;
   [[nodiscard]] std::vector<float> decode(Bytes blocks) const;
 
   std::string_view name;
@@ -39,6 +43,7 @@ struct Blocks {
   std::size_t wide_at = 0;
   std::size_t wide_bytes = 0;
   std::uint8_t even_mask = 0;
+  bool has_byte_scales = false;  // Each of those bytes is a signed sub-scale.
 };
 
 [[nodiscard]] const Blocks* find_blocks(std::string_view name);

@@ -28,9 +28,10 @@ std::string find_run(std::string_view item, std::size_t count, const Fits& fits)
       for (const double extra : {-1.0, 1.0}) {
         if (!fits(first, end, extra)) continue;
         const char* fate = extra < 0 ? "missing" : "counted twice";
-        found.push_back(end == first + 1
-                            ? fmt::format("{} {} of {} is {}", item, first, count, fate)
-                            : fmt::format("{}s {} to {} of {} are {}", item, first, end - 1, count, fate));
+        found.push_back(
+            end == first + 1
+                ? fmt::format("{} {} of {} is {}", item, first, count, fate)
+                : fmt::format("{}s {} to {} of {} are {}", item, first, end - 1, count, fate));
       }
     }
     if (!found.empty()) return found.size() == 1 ? found.front() : "";
@@ -38,13 +39,31 @@ std::string find_run(std::string_view item, std::size_t count, const Fits& fits)
   return "";
 }
 
-std::string explain_matmul(const Question& question, const Solution& solution,
+// As x86's pmaddubsw does: 128 is added to x, and each two neighbouring terms share 16 bits.
+bool saturates_in_pairs(std::span<const float> x, std::span<const float> w, double actual) {
+  double sum = 0;
+  for (std::size_t first = 0; first < x.size(); first += 2) {
+    double pair = 0;
+    for (std::size_t k = first; k < std::min(first + 2, x.size()); ++k) {
+      pair += (x[k] + 128) * w[k];
+      sum -= 128 * w[k];
+    }
+    sum += std::clamp(pair, -32768.0, 32767.0);
+  }
+  return sum == actual;
+}
+
+std::string explain_matmul(const Spec& spec, const Question& question, const Solution& solution,
                            std::span<const double> actual, std::span<const std::size_t> wrong) {
   const Array& x = question.inputs[0];
   const Array& w = question.inputs[1];
   std::vector<std::size_t> witnesses;
   for (std::size_t i = 0; i < wrong.size(); i += ceil_div(wrong.size(), kMostWitnesses))
     witnesses.push_back(wrong[i]);
+  if (spec.is_integer() && std::ranges::all_of(witnesses, [&](std::size_t at) {
+        return saturates_in_pairs(x.row(at / w.rows()), w.row(at % w.rows()), actual[at]);
+      }))
+    return "pairs of terms saturate at 16 bits, as x86's int8 multiply does without VNNI";
   return find_run("term", x.cols(), [&](std::size_t first, std::size_t end, double extra) {
     return std::ranges::all_of(witnesses, [&](std::size_t at) {
       const Dot run =
@@ -62,7 +81,8 @@ std::string explain_attention(const Spec& spec, const Question& question, const 
   const auto gives = [&](const std::function<double(std::size_t)>& value) {
     for (std::size_t d = 0; d < dim; ++d) {
       if (!(std::abs(value(d) - actual[row * dim + d]) <=
-            2 * solution.bounds[row * dim + d] + 8 * spec.arithmetic().working.rounding() * std::abs(value(d))))
+            2 * solution.bounds[row * dim + d] +
+                8 * spec.arithmetic().working.rounding() * std::abs(value(d))))
         return false;
     }
     return true;
@@ -86,7 +106,8 @@ std::string explain_attention(const Spec& spec, const Question& question, const 
     for (std::size_t t = first; t < end; ++t) share += weights[t];
     return share > 0x1p-30 && share < 0.999 && gives([&](std::size_t d) {
              double part = 0;
-             for (std::size_t t = first; t < end; ++t) part += weights[t] * seen.values[t * dim + d];
+             for (std::size_t t = first; t < end; ++t)
+               part += weights[t] * seen.values[t * dim + d];
              return (solution.expected[row * dim + d] + extra * part) / (1 + extra * share);
            });
   });
@@ -101,7 +122,7 @@ std::string explain(const Spec& spec, const Question& question, const Solution& 
     if (!(std::abs(actual[i] - solution.expected[i]) <= solution.bounds[i])) wrong.push_back(i);
   }
   if (wrong.empty()) return "";
-  if (spec.op == Op::kMatmul) return explain_matmul(question, solution, actual, wrong);
+  if (spec.op == Op::kMatmul) return explain_matmul(spec, question, solution, actual, wrong);
   return spec.op == Op::kAttention
              ? explain_attention(spec, question, solution, actual, wrong.front() / solution.cols)
              : "";

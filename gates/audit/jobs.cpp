@@ -24,7 +24,9 @@ class Unreachable final : public Kernels {
   Refusal why_;
 };
 
-bool is_ggml(const Request& request) { return request.kernels == "ggml" || request.kernels.starts_with("ggml:"); }
+bool is_ggml(const Request& request) {
+  return request.kernels == "ggml" || request.kernels.starts_with("ggml:");
+}
 
 std::vector<GgmlBackend> backends_of(const Request& request, bool asking) {
   const std::string& name = request.kernels;
@@ -34,7 +36,8 @@ std::vector<GgmlBackend> backends_of(const Request& request, bool asking) {
     return {{.kernels = kernels_of_worker({"/bin/sh", "-c", argument}, request.timeout)}};
   if (!is_ggml(request) || name == "ggml:")
     refuse(Reason::kTargetUnknown, fmt::format("there are no kernels \"{}\" to audit", name),
-           "give ggml, ggml:FOLDER or exec:COMMAND; `audit write` and `audit judge` work through files");
+           "give ggml, ggml:FOLDER or exec:COMMAND; `audit write` and `audit judge` work through "
+           "files");
   try {
     std::vector<GgmlBackend> all = ggml_backends(argument, request.backend, request.timeout);
     // A policy names each buffer that it requires.
@@ -62,11 +65,14 @@ std::optional<std::string> why_unsupported(Kernels& kernels, const Spec& spec) {
 void require_what_was_named(const Request& request, std::vector<Job>& jobs) {
   const auto require = [&](const auto& is_of_it) {
     const auto first = std::ranges::find_if(jobs, is_of_it);
-    if (first != jobs.end() && std::ranges::none_of(jobs, [&](const Job& job) { return is_of_it(job) && !job.unsupported; }))
+    if (first != jobs.end() && std::ranges::none_of(jobs, [&](const Job& job) {
+          return is_of_it(job) && !job.unsupported;
+        }))
       first->unsupported.reset();
   };
   for (const Op op : request.ops) require([&](const Job& job) { return job.spec.op == op; });
-  for (const std::string& type : request.types) require([&](const Job& job) { return job.spec.type == type; });
+  for (const std::string& type : request.types)
+    require([&](const Job& job) { return job.spec.type == type; });
   require([](const Job& /*job*/) { return true; });
 }
 
@@ -75,7 +81,8 @@ void require_what_was_named(const Request& request, std::vector<Job>& jobs) {
 std::vector<Spec> specs_of(const Request& request, bool asking) {
   const bool everything = is_ggml(request) && asking;
   const auto all_ops = all_of_enum<Op>();
-  const std::vector<Op> ops = request.ops.empty() ? std::vector(all_ops.begin(), all_ops.end()) : request.ops;
+  const std::vector<Op> ops =
+      request.ops.empty() ? std::vector(all_ops.begin(), all_ops.end()) : request.ops;
   std::vector<std::string> types = request.types;
   if (types.empty()) {
     types = everything ? block_names() : std::vector<std::string>();
@@ -95,11 +102,14 @@ std::vector<Spec> specs_of(const Request& request, bool asking) {
       add(*spec);
     }
     if (!request.ops.empty() && std::ranges::count(specs, op, &Spec::op) == 0)
-      refuse(Reason::kUsage, fmt::format("{} is not audited in {}", name_of(op), join(types, " or ")), "give it another type");
+      refuse(Reason::kUsage,
+             fmt::format("{} is not audited in {}", name_of(op), join(types, " or ")),
+             "give it another type");
   }
   for (const std::string& type : request.types) {
     if (std::ranges::count(specs, type, &Spec::type) == 0)
-      refuse(Reason::kUsage, fmt::format("none of {} is audited in {} here", join(ops), type), "leave that type out");
+      refuse(Reason::kUsage, fmt::format("none of {} is audited in {} here", join(ops), type),
+             "leave that type out");
   }
   return specs;
 }
@@ -120,12 +130,16 @@ std::vector<Job> jobs_of(const Request& request, bool asking) {
   for (const GgmlBackend& backend : backends_of(request, asking)) {
     for (const Spec& spec : specs) {
       if (backend.is_extra && spec.op != Op::kMatmul) continue;
-      const std::string target = request.kernels == "-" ? backend.kernels->open().name : request.kernels;
-      jobs.push_back({request, spec, backend.name.empty() ? target : "ggml " + backend.name, backend.name, backend.kernels});
-      if (asking && (specs.size() > 1 || is_ggml(request))) jobs.back().unsupported = why_unsupported(*backend.kernels, spec);
+      const std::string target =
+          request.kernels == "-" ? backend.kernels->open().name : request.kernels;
+      jobs.push_back({request, spec, backend.name.empty() ? target : "ggml " + backend.name,
+                      backend.name, backend.kernels});
+      if (asking && (specs.size() > 1 || is_ggml(request)))
+        jobs.back().unsupported = why_unsupported(*backend.kernels, spec);
     }
   }
-  if (jobs.empty()) refuse(Reason::kUsage, request.backend + " holds only the weights of matmul", "audit that op");
+  if (jobs.empty())
+    refuse(Reason::kUsage, request.backend + " holds only the weights of matmul", "audit that op");
   require_what_was_named(request, jobs);
   return jobs;
 }

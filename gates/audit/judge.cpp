@@ -23,9 +23,11 @@ Buffer stored_as(std::span<const double> values) {
 std::optional<Mismatch> find_mismatch(const Spec& spec, const Solution& solution,
                                       std::span<const double> actual) {
   if (spec.is_integer()) {
-    const auto fitted = collect(actual, [](double value) { return std::clamp(value, -9e18, 9e18); });
+    const auto fitted =
+        collect(actual, [](double value) { return std::clamp(value, -9e18, 9e18); });
     return compare_exactly("out", Element::kI64, solution.cols,
-                           stored_as<std::int64_t>(solution.expected), stored_as<std::int64_t>(fitted));
+                           stored_as<std::int64_t>(solution.expected),
+                           stored_as<std::int64_t>(fitted));
   }
   Expected expected{.bytes = stored_as<float>(solution.expected)};
   expected.bounds.resize(actual.size());
@@ -54,8 +56,9 @@ std::string statistical_problem(const Spec& spec, const Solution& solution,
     outward += (solution.expected[i] < 0 ? -error : error) / count;
   }
   if (squares > 1)
-    return fmt::format("the errors are {:.3g} times what the declared types allow, in the root-mean-square",
-                       std::sqrt(squares));
+    return fmt::format(
+        "the errors are {:.3g} times what the declared types allow, in the root-mean-square",
+        std::sqrt(squares));
   const double limit = std::sqrt(10 / static_cast<double>(solution.independent)) + solution.drift;
   // Matrix units that truncate their float32 sums are common, and TOSA allows them.
   const bool either_way = float_type(spec.output).bits < 24 && std::abs(outward) > std::abs(upward);

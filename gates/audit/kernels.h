@@ -31,8 +31,8 @@ class Kernels {
 };
 
 // A program that speaks the protocol of docs/audit.md. It is started again after a crash or a hang.
-[[nodiscard]] std::shared_ptr<Kernels> kernels_of_worker(std::vector<std::string> command, double timeout,
-                                                        std::shared_ptr<const void> files = nullptr);
+[[nodiscard]] std::shared_ptr<Kernels> kernels_of_worker(
+    std::vector<std::string> command, double timeout, std::shared_ptr<const void> files = nullptr);
 // The same over the socket that is standard input. Its other end watches for crashes and hangs.
 [[nodiscard]] std::shared_ptr<Kernels> kernels_on_standard_input();
 
@@ -43,6 +43,7 @@ struct GgmlBackend {
 };
 // Builds the adapter against the ggml in `folder`, or the system's if that is empty. Gives the
 // devices that `backend` names, or all, each followed by its extra buffers.
-[[nodiscard]] std::vector<GgmlBackend> ggml_backends(const Path& folder, const std::string& backend, double timeout);
+[[nodiscard]] std::vector<GgmlBackend> ggml_backends(const Path& folder, const std::string& backend,
+                                                     double timeout);
 
 }  // namespace plangate::gates::audit

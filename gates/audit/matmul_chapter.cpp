@@ -18,7 +18,8 @@ constexpr std::size_t kMostModelWeights = std::size_t{1} << 27;
 // Row j adds a small term between a large one and its opposite, 2^j times as large.
 Question sum_ladder(const Spec& spec, Rng& rng) {
   constexpr std::size_t kApart = 256;
-  Question question = exact_product(spec, {kProbeRows, kProbeOutputs, 3 * kApart}, Terms::kDense, rng);
+  Question question =
+      exact_product(spec, {kProbeRows, kProbeOutputs, 3 * kApart}, Terms::kDense, rng);
   Array& x = question.inputs[0];
   Array& w = question.inputs[1];
   if (spec.has_blocks()) {
@@ -45,7 +46,8 @@ Question sum_ladder(const Spec& spec, Rng& rng) {
 Question rounding_ladder(const Spec& spec, std::size_t operand) {
   Question question = zero_product(spec, {kProbeRows, kProbeOutputs, 64});
   Array& own = question.inputs[operand];
-  const int bits = std::min(float_type(parse_enum<Number>(own.type).value()).bits, float_type(spec.output).bits);
+  const int bits =
+      std::min(float_type(parse_enum<Number>(own.type).value()).bits, float_type(spec.output).bits);
   std::ranges::fill(question.inputs[1 - operand].values, 1);
   for (std::size_t j = 0; j < own.rows(); ++j)
     own.row(j)[j] = 1 + power_of_two(-1 - static_cast<int>(j) % (bits - 1));
@@ -71,9 +73,11 @@ Question quantising_ladder(const Spec& spec, Rng& rng) {
 Question subnormal_product(const Spec& spec, bool in_input) {
   Question question = zero_product(spec, {kProbeRows, kProbeOutputs, 32});
   const auto least = static_cast<float>(
-      in_input ? std::max(float_type(spec.dtype).least, float_type(spec.inputs).least) : float_type(spec.output).least);
+      in_input ? std::max(float_type(spec.dtype).least, float_type(spec.inputs).least)
+               : float_type(spec.output).least);
   const float root = std::sqrt(least);
-  for (std::size_t j = 0; j < kProbeRows; ++j) question.inputs[0].row(j)[j] = (in_input ? least : root) / 4;
+  for (std::size_t j = 0; j < kProbeRows; ++j)
+    question.inputs[0].row(j)[j] = (in_input ? least : root) / 4;
   std::ranges::fill(question.inputs[1].values, in_input ? 64 : std::max(root, 0x1p-63F));
   return question;
 }
@@ -93,7 +97,9 @@ void probe_matmul(Book& book) {
   };
   if (spec.is_integer()) {
     for (std::size_t k = 1; k <= 65536; k *= 2)
-      book.add(families::kSumWidth, 0, [=](Rng& rng) { return exact_product(spec, {4, 8, k + 1}, Terms::kExtreme, rng); });
+      book.add(families::kSumWidth, 0, [=](Rng& rng) {
+        return exact_product(spec, {4, 8, k + 1}, Terms::kExtreme, rng);
+      });
     return;
   }
   add(families::kSumWidth, [=](Rng& rng) { return sum_ladder(spec, rng); });
@@ -101,10 +107,12 @@ void probe_matmul(Book& book) {
   if (spec.has_blocks()) return;
   add(families::kInputWidth, [=](Rng& /*rng*/) { return rounding_ladder(spec, 0); });
   add(families::kWeightWidth, [=](Rng& /*rng*/) { return rounding_ladder(spec, 1); });
-  book.add(families::kSubnormalInputs, 0, [=](Rng& /*rng*/) { return subnormal_product(spec, true); });
+  book.add(families::kSubnormalInputs, 0,
+           [=](Rng& /*rng*/) { return subnormal_product(spec, true); });
   // Normal numbers of f16 have no product that is subnormal in float32.
   if (spec.arithmetic().working.least == float_type(spec.output).least)
-    book.add(families::kSubnormalResults, 0, [=](Rng& /*rng*/) { return subnormal_product(spec, false); });
+    book.add(families::kSubnormalResults, 0,
+             [=](Rng& /*rng*/) { return subnormal_product(spec, false); });
 }
 
 void add_exact(Book& book, std::string_view family, Sizes sizes, Terms terms = Terms::kDense) {
@@ -116,7 +124,9 @@ void add_exact(Book& book, std::string_view family, Sizes sizes, Terms terms = T
 void add_long_rows(Book& book) {
   // Narrow sums take thinned rows of w, and so enough of those to reach every term.
   const std::size_t room = std::size_t{1} << std::min(float_type(book.spec.sums).bits, 24);
-  const auto outputs = [&](std::size_t k) { return round_up(std::clamp<std::size_t>(k / room + 1, 32, 72), 8); };
+  const auto outputs = [&](std::size_t k) {
+    return round_up(std::clamp<std::size_t>(k / room + 1, 32, 72), 8);
+  };
   for (const std::size_t k : {5120, 11008, 17408}) {
     for (const std::size_t m : {1, 4, 33}) add_exact(book, "long rows", {m, outputs(k), k});
     add_exact(book, "long rows", {2, 32, k}, Terms::kExtreme);
@@ -128,16 +138,20 @@ void exact_matmul(Book& book) {
   const Spec& spec = book.spec;
   Rng& rng = book.rng;
   const std::size_t step = step_of(spec);
-  std::vector<Dimension> dimensions{row_counts(), last_32("outputs in the last panel"),
-                                    {"panels before it", {{0}, {1}, {2}, {3, 6}}},
-                                    {"32s in the last tile", {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}}},
-                                    {"tiles before it", {{0}, {1}, {2}, {3}, {4, 6}}},
-                                    {"terms"}, last_32("inputs in the last 32")};
+  std::vector<Dimension> dimensions{
+      row_counts(),
+      last_32("outputs in the last panel"),
+      {"panels before it", {{0}, {1}, {2}, {3, 6}}},
+      {"32s in the last tile", {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}}},
+      {"tiles before it", {{0}, {1}, {2}, {3}, {4, 6}}},
+      {"terms"},
+      last_32("inputs in the last 32")};
   for (std::size_t i = 0; i < kKindsOfTerms; ++i)
     dimensions[5].levels.push_back({i, i, i == 2 || i == 3 ? Level::kMasks : Level::kPlain});
   if (step == 1) dimensions[0].risk = dimensions[1].risk = dimensions[6].risk = Dimension::kRisky;
   book.cover(dimensions, [&](const Shape& at) {
-    add_exact(book, "pairs of dimensions", {at[0], at[1] + 32 * at[2], at[6] + 32 * at[3] + 256 * at[4]},
+    add_exact(book, "pairs of dimensions",
+              {at[0], at[1] + 32 * at[2], at[6] + 32 * at[3] + 256 * at[4]},
               static_cast<Terms>(at[5]));
   });
   const auto some_rows = [&] { return rng.pick<std::size_t>({1, 2, 4, 5, 32, 35}); };
@@ -153,29 +167,36 @@ void exact_matmul(Book& book) {
     add_exact(book, "edges of tiles", {some_rows(), size, 40});
     add_exact(book, "edges of tiles", {some_rows(), 32, size});
   }
-  for (const std::size_t size : {128, 129, 257}) add_exact(book, "edges of tiles", {size, size + 16, 2 * size});
+  for (const std::size_t size : {128, 129, 257})
+    add_exact(book, "edges of tiles", {size, size + 16, 2 * size});
   for (const std::size_t n : {32769, 65544}) add_exact(book, "edges of tiles", {2, n, 8});
   for (const std::size_t m : {1, 2, 4, 8, 16, 33, 64}) {
     for (const std::size_t k : {32, 128, 256, 1024}) {
-      for (const Terms terms : {Terms::kExtreme, Terms::kTiny}) add_exact(book, "extreme values", {m, 32, k}, terms);
+      for (const Terms terms : {Terms::kExtreme, Terms::kTiny})
+        add_exact(book, "extreme values", {m, 32, k}, terms);
     }
   }
-  for (int i = 0; i < 200; ++i) add_exact(book, "fresh inputs in one shape", {i % 8 == 0 ? 32U : 4U, 32, 64});
+  for (int i = 0; i < 200; ++i)
+    add_exact(book, "fresh inputs in one shape", {i % 8 == 0 ? 32U : 4U, 32, 64});
   add_long_rows(book);
   for (const std::size_t m : {1, 33}) {
     if (spec.is_integer() || spec.has_blocks()) break;
     book.add("one term that must be rounded", 1e5, [=](Rng& own) {
       Question question = random_product(spec, {m, 256, 32}, Draws::kUniform, own);
       for (Array& array : question.inputs) {
-        for (float& value : array.values) value = rounded_to(spec.inputs, std::copysign(1 + std::abs(value), value));
+        for (float& value : array.values)
+          value = rounded_to(spec.inputs, std::copysign(1 + std::abs(value), value));
       }
-      for (std::size_t i = 0; i < 32 * m; ++i) question.inputs[0].values[i] *= i % 33 == 0 ? 1.0F : 0.0F;
+      for (std::size_t i = 0; i < 32 * m; ++i)
+        question.inputs[0].values[i] *= i % 33 == 0 ? 1.0F : 0.0F;
       return question;
     });
   }
-  for (const Shape& matrix : book.extent.model ? book.extent.model->matrices : std::vector<Shape>()) {
+  for (const Shape& matrix :
+       book.extent.model ? book.extent.model->matrices : std::vector<Shape>()) {
     for (const std::size_t m : {1, 5})
-      add_exact(book, "the model's shapes", {m, std::min(matrix[0], kMostModelWeights / matrix[1]), matrix[1]});
+      add_exact(book, "the model's shapes",
+                {m, std::min(matrix[0], kMostModelWeights / matrix[1]), matrix[1]});
   }
 }
 
@@ -184,9 +205,11 @@ void accuracy_of_matmul(Book& book) {
   for (const std::size_t k : {4, 32, 256, 1024}) {
     // Past this length, narrow sums leave nothing to compare.
     if (k < step_of(spec) || (k > 256 && float_type(spec.sums).bits < 24)) continue;
-    for (const Draws draws : {Draws::kUniform, Draws::kPositive, Draws::kNormal, Draws::kWithOutliers}) {
+    for (const Draws draws :
+         {Draws::kUniform, Draws::kPositive, Draws::kNormal, Draws::kWithOutliers}) {
       for (const Sizes& sizes : {Sizes{1, 1024, k}, Sizes{4, 256, k}, Sizes{64, 64, k}})
-        book.add(draws == Draws::kPositive ? "terms of one sign" : families::kStatistical, sizes.products(),
+        book.add(draws == Draws::kPositive ? "terms of one sign" : families::kStatistical,
+                 sizes.products(),
                  [=](Rng& rng) { return random_product(spec, sizes, draws, rng); });
     }
   }
@@ -194,11 +217,13 @@ void accuracy_of_matmul(Book& book) {
 
 }  // namespace
 
-const Chapter kMatmulChapter{probe_matmul, exact_matmul, accuracy_of_matmul,
-                             [](const Spec& spec, std::size_t rows, Rng& rng) {
-                               const std::size_t k = float_type(spec.sums).bits < 24 ? 64 : 2048;
-                               return random_product(spec, {rows, 128, round_up(k, step_of(spec))},
-                                                     float_type(spec.sums).bits < 24 ? Draws::kPositive : Draws::kUniform, rng);
-                             }};
+const Chapter kMatmulChapter{
+    probe_matmul, exact_matmul, accuracy_of_matmul,
+    [](const Spec& spec, std::size_t rows, Rng& rng) {
+      const std::size_t k = float_type(spec.sums).bits < 24 ? 64 : 2048;
+      return random_product(spec, {rows, 128, round_up(k, step_of(spec))},
+                            float_type(spec.sums).bits < 24 ? Draws::kPositive : Draws::kUniform,
+                            rng);
+    }};
 
 }  // namespace plangate::gates::audit

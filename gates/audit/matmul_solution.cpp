@@ -20,9 +20,9 @@ constexpr double kHalfRounding = 0x1p-11;
 struct Factor {
   std::span<const float> values;
   Grain grain;
-  bool survives = false;  // No declared rounding or quantising changes it.
-  double total = 0;       // Of its magnitudes.
-  double offset = 0;      // Of weights: what a kernel may sum apart from each.
+  bool survives = false;      // No declared rounding or quantising changes it.
+  double total = 0;           // Of its magnitudes.
+  double offset = 0;          // Of weights: what a kernel may sum apart from each.
   std::vector<double> steps;  // Of activations: what each 256 may be quantised in.
   // Of weights, in each 256: the sums of their magnitudes, and of their squares.
   std::vector<double> sizes;
@@ -68,9 +68,11 @@ Factor weights(const Spec& spec, const Array& all, std::size_t row) {
   const Blocks& kind = *find_blocks(spec.type);
   const std::size_t row_bytes = all.blocks.size() / all.rows();
   Grain scales;
-  for (std::size_t at = 0, bytes = kind.bytes(); at < row_bytes; at += bytes)
-    scales.add(kind.scale_of(&all.blocks[row * row_bytes + at]));
-  w.offset = 2 * kind.offset * scales.most;
+  for (std::size_t at = 0, bytes = kind.bytes(); at < row_bytes; at += bytes) {
+    const std::uint8_t* block = &all.blocks[row * row_bytes + at];
+    scales.add(kind.scale_of(block));
+    w.offset = std::max(w.offset, 2.0 * kind.offset_of(block) * std::abs(kind.scale_of(block)));
+  }
   if (kind.offset != 0) w.grain.unit = std::min(w.grain.unit, scales.unit);
   w.sizes.resize(ceil_div(w.values.size(), kLargeBlock));
   w.squares.resize(w.sizes.size());
@@ -100,8 +102,8 @@ Allowance operand_allowance(const Spec& spec, const Factor& x, const Factor& w, 
     if (own->survives) continue;
     const double flushed = own->grain.least < inputs.least ? inputs.least * other->total : 0;
     // A block's weight is rounded in up to three steps, and its activations' scale and sum once.
-    const double rounding = spec.has_blocks() ? 2 * std::max(inputs.rounding(), kHalfRounding)
-                                              : inputs.rounding();
+    const double rounding =
+        spec.has_blocks() ? 2 * std::max(inputs.rounding(), kHalfRounding) : inputs.rounding();
     allowance.add(rounding * magnitude + flushed, rounding * magnitude / 2 + flushed);
   }
   for (std::size_t i = 0; !x.survives && i < x.steps.size(); ++i)
@@ -116,16 +118,16 @@ void solve_output(const Spec& spec, const Factor& x, const Factor& w, std::size_
   const Dot dot = dot_in_doubles(x.values.data(), w.values.data(), x.values.size());
   const double magnitude = dot.magnitude + w.offset * x.total;
   const double unit = x.grain.unit * w.grain.unit;
-  const auto terms =
-      static_cast<double>(w.offset != 0 ? x.grain.nonzero : std::min(x.grain.nonzero, w.grain.nonzero));
+  const auto terms = static_cast<double>(
+      w.offset != 0 ? x.grain.nonzero : std::min(x.grain.nonzero, w.grain.nonzero));
   solution.expected[at] = dot.sum;
   solution.scales[at] = magnitude;
   if (magnitude == 0 && (x.survives || !spec.has_blocks())) return;
   solution.sum_bits[at] = bits_of_sums(dot.sum, magnitude, unit);
   const bool whole_sums = solution.sum_bits[at] <= sums.bits && unit >= sums.least &&
                           (magnitude + std::abs(dot.sum)) / 2 <= sums.most;
-  const bool one_rounding =
-      terms == 1 && !spec.has_blocks() && (spec.sums == spec.output || output.bits * 2 <= sums.bits);
+  const bool one_rounding = terms == 1 && !spec.has_blocks() &&
+                            (spec.sums == spec.output || output.bits * 2 <= sums.bits);
   const bool in_range = dot.sum == 0 || std::abs(dot.sum) >= std::max(output.least, sums.least);
   if (x.survives && w.survives && (whole_sums || one_rounding) && in_range) {
     if (!spec.is_integer()) solution.expected[at] = rounded_to(spec.output, dot.sum);

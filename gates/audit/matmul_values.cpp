@@ -29,8 +29,9 @@ std::pair<Exponents, Exponents> exponents_for(const Spec& spec, Terms terms) {
     return terms == Terms::kHuge && !narrow ? std::pair<Exponents, Exponents>{{-1, 0}, {-1, 0}}
                                             : std::pair<Exponents, Exponents>{{-9, -7}, {-7, -6}};
   }
-  if (terms == Terms::kTiny) return is_half ? std::pair<Exponents, Exponents>{{-9, -7}, {-5, -5}}
-                                            : std::pair<Exponents, Exponents>{{-60, -12}, {-40, -12}};
+  if (terms == Terms::kTiny)
+    return is_half ? std::pair<Exponents, Exponents>{{-9, -7}, {-5, -5}}
+                   : std::pair<Exponents, Exponents>{{-60, -12}, {-40, -12}};
   if (terms == Terms::kHuge && !is_half) return {{8, 50}, {8, 30}};
   const bool must_fit = std::min(float_type(spec.sums).most, float_type(spec.output).most) < 1e5;
   // Sums of up to 2^24 units must stay in f16's range, where the result is one.
@@ -80,7 +81,8 @@ void thin_out(Array& array, std::size_t run, std::size_t stride, Rng& rng) {
 void fill_extremes(Array& array, float low, float high, Rng& rng) {
   for (std::size_t row = 0; row < array.rows(); ++row) {
     const std::size_t way = rng.below(3);
-    for (float& value : array.row(row)) value = way == 0 || (way == 2 && rng.one_in(2)) ? high : low;
+    for (float& value : array.row(row))
+      value = way == 0 || (way == 2 && rng.one_in(2)) ? high : low;
   }
 }
 
@@ -138,18 +140,22 @@ Question exact_blocks(const Spec& spec, const Sizes& sizes, Terms terms, Rng& rn
   const std::size_t turn = rng.below(kEnds.size());
   const Array w = blocks_of(spec, sizes, [&](std::size_t row, std::span<std::uint8_t> block) {
     const float unit = power_of_two(base + static_cast<int>(row % 3));
-    if (terms == Terms::kExtreme) return kind.write(block, kEnds[(row + turn) % kEnds.size()], unit, rng);
+    if (terms == Terms::kExtreme)
+      return kind.write(block, kEnds[(row + turn) % kEnds.size()], unit, rng);
     const bool is_zero = terms == Terms::kWithZeros && rng.one_in(4);
     kind.write(block, std::nullopt, is_zero ? 0 : unit * small_integer(2, rng), rng);
+    if (sizes.k > 512) kind.lower_byte_scales(block);
   });
   Array x = Array::zeros("x", spec.dtype, {sizes.m, sizes.k});
   // The mean magnitude that a row of x can afford, if half of the terms have each sign.
   const Grain grain(w.row(0));
   const double weight =
-      std::accumulate(w.row(0).begin(), w.row(0).end(), 0.0, [](double sum, float value) { return sum + std::abs(value); }) /
+      std::accumulate(w.row(0).begin(), w.row(0).end(), 0.0,
+                      [](double sum, float value) { return sum + std::abs(value); }) /
       grain.unit;
-  const double affordable = std::ldexp(1.0, float_type(spec.sums).bits) / 1.5 /
-                            (weight + 4.0 * kind.offset * static_cast<double>(sizes.k) + 1);
+  const double affordable =
+      std::ldexp(1.0, float_type(spec.sums).bits) / 1.5 /
+      (weight + 4.0 * kind.offset_of(w.blocks.data()) * static_cast<double>(sizes.k) + 1);
   if (terms == Terms::kExtreme || terms == Terms::kOneHot) {
     fill_extremes(x, -kLargestCode, kLargestCode, rng);
   } else {
@@ -160,18 +166,22 @@ Question exact_blocks(const Spec& spec, const Sizes& sizes, Terms terms, Rng& rn
   if (terms == Terms::kWithZeros) punch_holes(x, rng);
   scale_rows(x, of_x, rng);
   for (std::size_t row = 0; terms != Terms::kExtreme && row < x.rows(); ++row) {
-    for (std::size_t k = 0; k < x.cols(); ++k) x.row(row)[k] *= (k / 256 + row) % 3 == 1 ? 2.0F : 1.0F;
+    for (std::size_t k = 0; k < x.cols(); ++k)
+      x.row(row)[k] *= (k / 256 + row) % 3 == 1 ? 2.0F : 1.0F;
   }
   return {.inputs = {x, w}};
 }
 
 }  // namespace
 
-std::size_t step_of(const Spec& spec) { return spec.has_blocks() ? find_blocks(spec.type)->weights() : 1; }
+std::size_t step_of(const Spec& spec) {
+  return spec.has_blocks() ? find_blocks(spec.type)->weights() : 1;
+}
 
 Question zero_product(const Spec& spec, const Sizes& sizes) {
   return {.inputs = {Array::zeros("x", spec.dtype, {sizes.m, sizes.k}),
-                     Array::zeros("w", parse_enum<Number>(spec.type).value_or(spec.dtype), {sizes.n, sizes.k})}};
+                     Array::zeros("w", parse_enum<Number>(spec.type).value_or(spec.dtype),
+                                  {sizes.n, sizes.k})}};
 }
 
 Question exact_product(const Spec& spec, const Sizes& sizes, Terms terms, Rng& rng) {
@@ -187,12 +197,15 @@ Question random_product(const Spec& spec, const Sizes& sizes, Draws draws, Rng& 
       continue;
     }
     fill_normal(array, 0.25, rng);
-    for (float& value : array.values) value *= draws == Draws::kWithOutliers && rng.one_in(60) ? 16.0F : 1.0F;
+    for (float& value : array.values)
+      value *= draws == Draws::kWithOutliers && rng.one_in(60) ? 16.0F : 1.0F;
   }
   if (!spec.has_blocks()) return question;
-  question.inputs[1] = blocks_of(spec, sizes, [&, &kind = *find_blocks(spec.type)](std::size_t /*row*/, std::span<std::uint8_t> block) {
-    kind.write(block, std::nullopt, rng.uniform(0x1p-9F, 0x1p-7F) * small_integer(1, rng), rng);
-  });
+  question.inputs[1] = blocks_of(
+      spec, sizes,
+      [&, &kind = *find_blocks(spec.type)](std::size_t /*row*/, std::span<std::uint8_t> block) {
+        kind.write(block, std::nullopt, rng.uniform(0x1p-9F, 0x1p-7F) * small_integer(1, rng), rng);
+      });
   return question;
 }
 

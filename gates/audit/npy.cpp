@@ -21,7 +21,9 @@ const std::map<char, std::string>& npy_kinds() {
 
 // The header's dictionary, from just after that key.
 std::istringstream after_key(std::string header, std::string_view key) {
-  std::ranges::replace_if(header, [](char c) { return std::string_view("'\":(,L").find(c) != std::string_view::npos; }, ' ');
+  std::ranges::replace_if(
+      header, [](char c) { return std::string_view("'\":(,L").find(c) != std::string_view::npos; },
+      ' ');
   const std::size_t at = header.find(key);
   return std::istringstream(at == std::string::npos ? "" : header.substr(at + key.size()));
 }
@@ -52,20 +54,24 @@ Npy read_npy(const Path& path) {
   require(text_of(file.bytes()).starts_with(kNpyMagic), "is not a .npy file");
   const Bytes start = file.slice(0, 12, "the header");
   const std::size_t first = start[6] == 1 ? 10 : 12;
-  const std::size_t length = start[6] == 1 ? load<std::uint16_t>(&start[8]) : load<std::uint32_t>(&start[8]);
+  const std::size_t length =
+      start[6] == 1 ? load<std::uint16_t>(&start[8]) : load<std::uint32_t>(&start[8]);
   const std::string header(text_of(file.slice(first, length, "the header")));
   char order = 0;
   char kind = 0;
   std::size_t size = 0;
   after_key(header, "descr") >> order >> kind >> size;
-  require(npy_kinds().contains(kind) && size >= 1 && size <= 16, "holds neither floats nor integers");
+  require(npy_kinds().contains(kind) && size >= 1 && size <= 16,
+          "holds neither floats nor integers");
   Npy array{fmt::format("{}{}", npy_kinds().at(kind), 8 * size)};
   std::istringstream sizes = after_key(header, "shape");
   for (std::size_t each = 0; sizes >> each;) array.shape.push_back(each);
-  const Bytes data = file.slice(first + length, saturating_product(count_of(array.shape), size), "the array");
+  const Bytes data =
+      file.slice(first + length, saturating_product(count_of(array.shape), size), "the array");
   std::string is_fortran;
   after_key(header, "fortran_order") >> is_fortran;
-  array.bytes = is_fortran == "True" ? in_c_order(data, array.shape, size) : Buffer(data.begin(), data.end());
+  array.bytes =
+      is_fortran == "True" ? in_c_order(data, array.shape, size) : Buffer(data.begin(), data.end());
   for (std::size_t at = 0; order == '>' && at < array.bytes.size(); at += size)
     std::ranges::reverse(std::span(array.bytes).subspan(at, size));
   return array;
@@ -73,8 +79,9 @@ Npy read_npy(const Path& path) {
 
 void write_npy(const Path& path, const Npy& array) {
   const std::size_t size = array.bytes.size() / count_of(array.shape);
-  std::string header = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({},), }}",
-                                   size == 1 ? '|' : '<', array.type.front(), size, join(array.shape));
+  std::string header =
+      fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({},), }}",
+                  size == 1 ? '|' : '<', array.type.front(), size, join(array.shape));
   header.resize(round_up(header.size() + 11, 64) - 11, ' ');
   header += '\n';
   OutputFile file(path);

@@ -33,7 +33,8 @@ Buffer encode_each(std::span<const float> values, const Convert& convert) {
 
 template <class Stored, class Convert = std::identity>
 std::vector<double> decode_each(Bytes bytes, const Convert& convert = {}) {
-  std::vector<double> values(bytes.size() % sizeof(Stored) == 0 ? bytes.size() / sizeof(Stored) : 0);
+  std::vector<double> values(bytes.size() % sizeof(Stored) == 0 ? bytes.size() / sizeof(Stored)
+                                                                : 0);
   for (std::size_t i = 0; i < values.size(); ++i)
     values[i] = static_cast<double>(convert(load<Stored>(&bytes[i * sizeof(Stored)])));
   return values;
@@ -92,12 +93,15 @@ Buffer Array::bytes() const {
 }
 
 Array Array::slice(std::size_t axis, std::size_t first, std::size_t count) const {
-  const std::size_t run = count_of({shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, shape.end()});
+  const std::size_t run =
+      count_of({shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, shape.end()});
   Array part{name, type, shape, keep_runs(values, shape[axis], run, first, count)};
   part.shape[axis] = count;
   if (blocks.empty()) return part;
   const Blocks& kind = *find_blocks(type);
-  const auto in_bytes = [&](std::size_t along) { return along * run / kind.weights() * kind.bytes(); };
+  const auto in_bytes = [&](std::size_t along) {
+    return along * run / kind.weights() * kind.bytes();
+  };
   part.blocks = keep_runs(blocks, in_bytes(shape[axis]), 1, in_bytes(first), in_bytes(count));
   return part;
 }
@@ -123,11 +127,12 @@ const char* scalar_name(Op op) {
 bool is_well_formed(const Spec& spec, const Question& question) {
   const std::vector<Array>& in = question.inputs;
   const auto is_whole = [&](const Array& each) {
-    const std::string_view type = &each == in.data()        ? name_of(spec.dtype)
+    const std::string_view type = &each == in.data()         ? name_of(spec.dtype)
                                   : each.name == "positions" ? name_of(Number::kInt32)
                                                              : spec.type;
     const double most = float_type(parse_enum<Number>(type).value_or(Number::kFloat32)).most;
-    return each.type == type && !each.values.empty() && each.values.size() == count_of(each.shape) &&
+    return each.type == type && !each.values.empty() &&
+           each.values.size() == count_of(each.shape) &&
            std::ranges::all_of(each.values, [=](float value) { return std::abs(value) <= most; });
   };
   return collect(in, &Array::name) == input_names(spec.op) && std::ranges::all_of(in, is_whole) &&
@@ -157,13 +162,14 @@ Answer Answer::from(const Spec& spec, const Question& question, std::string_view
                     const Shape& shape, Bytes bytes) {
   if (type != name_of(spec.output) && (spec.output != Number::kBfloat16 || type != "float32") &&
       (spec.output != Number::kInt32 || type != "int64"))
-    return failed(Reason::kTargetFailed,
-                  fmt::format("the result has the wrong type: {}, not {}", type, name_of(spec.output)),
-                  "convert it, or declare the type of the output");
+    return failed(
+        Reason::kTensorTypeUnknown,
+        fmt::format("the result has the wrong type: {}, not {}", type, name_of(spec.output)),
+        "convert it, or declare the type of the output");
   const Shape wanted = output_shape(spec.op, question);
   Answer answer{decode_numbers(type, bytes)};
   if (shape != wanted || answer.values.size() != count_of(wanted))
-    return failed(Reason::kTargetFailed,
+    return failed(Reason::kTensorShape,
                   fmt::format("the result has the wrong shape: [{}] in {} bytes, not [{}]",
                               join(shape), bytes.size(), join(wanted)),
                   "return that shape, even where a size is 1");

@@ -73,7 +73,8 @@ struct Question {
 [[nodiscard]] std::vector<std::string> input_names(Op op);
 // Null if the op takes no number.
 [[nodiscard]] const char* scalar_name(Op op);
-// Whether the arrays are the op's, in types and shapes that agree, with no value that is not finite.
+// Whether the arrays are the op's, in types and shapes that agree, with no value that is not
+// finite.
 [[nodiscard]] bool is_well_formed(const Spec& spec, const Question& question);
 [[nodiscard]] Shape output_shape(Op op, const Question& question);
 

@@ -21,7 +21,8 @@ void add_stability(Book& book) {
   const auto add = [&](std::string_view family, std::size_t rows, std::size_t threads) {
     book.add(family, 0, [spec = book.spec, seed = book.extent.seed, rows, threads](Rng& /*own*/) {
       Rng rng(seed);
-      Question question = last_rows(spec.op, chapter_of(spec.op).ordinary(spec, kStableRows, rng), rows);
+      Question question =
+          last_rows(spec.op, chapter_of(spec.op).ordinary(spec, kStableRows, rng), rows);
       question.threads = threads;
       return question;
     });
@@ -42,7 +43,8 @@ std::vector<Recipe> chosen_by_budget(const std::vector<Recipe>& all, double budg
   for (const Recipe& each : all) by_family[each.family].push_back(each);
   std::vector<Recipe> chosen;
   for (auto& [name, own] : by_family) {
-    const auto wanted = static_cast<std::size_t>(std::ceil(static_cast<double>(own.size()) * budget));
+    const auto wanted =
+        static_cast<std::size_t>(std::ceil(static_cast<double>(own.size()) * budget));
     const double ceiling = std::max(kLargestRecipe * budget * budget,
                                     std::ranges::min(own, {}, &Recipe::products).products);
     std::erase_if(own, [&](const Recipe& each) { return budget < 1 && each.products > ceiling; });
@@ -51,7 +53,8 @@ std::vector<Recipe> chosen_by_budget(const std::vector<Recipe>& all, double budg
       chosen.push_back(own[i % own.size()]);
   }
   rng.shuffle(chosen);
-  std::ranges::stable_partition(chosen, [](const Recipe& each) { return each.products < kSmallRecipe; });
+  std::ranges::stable_partition(chosen,
+                                [](const Recipe& each) { return each.products < kSmallRecipe; });
   return chosen;
 }
 
@@ -73,13 +76,15 @@ ModelShapes ModelShapes::of(const std::string& name, const Plan& plan) {
   return {name, {matrices.begin(), matrices.end()}, plan.model};
 }
 
-void Book::add(std::string_view family, double products, const std::function<Question(Rng&)>& make) {
+void Book::add(std::string_view family, double products,
+               const std::function<Question(Rng&)>& make) {
   recipes.push_back({std::string(family), products, make});
 }
 
 void Book::cover(const std::vector<Dimension>& dimensions,
                  const std::function<void(const Shape&)>& add_case) {
-  const Covering covering("", dimensions, [](const Point& /*point*/) { return 1.0; }, {1, 1}, rng);
+  const Covering covering(
+      "", dimensions, [](const Point& /*point*/) { return 1.0; }, {1, 1}, rng);
   for (const Point& point : covering.points()) {
     Shape sizes(dimensions.size());
     for (std::size_t i = 0; i < sizes.size(); ++i) sizes[i] = point.draw(i, rng);
@@ -127,7 +132,8 @@ Dimension last_32(std::string name) {
 
 std::vector<std::size_t> edges_up_to(std::size_t most) {
   std::vector<std::size_t> sizes;
-  for (std::size_t edge = 128; edge <= most; edge *= 2) sizes.insert(sizes.end(), {edge - 1, edge, edge + 1});
+  for (std::size_t edge = 128; edge <= most; edge *= 2)
+    sizes.insert(sizes.end(), {edge - 1, edge, edge + 1});
   return sizes;
 }
 
@@ -135,7 +141,8 @@ void fill_normal(Array& array, double spread, Rng& rng, double centre) {
   fill_drawn(array, [&] {
     // The sum of four uniform numbers, which needs nothing of the platform's libm.
     const std::uint64_t bits = rng.next();
-    const auto sum = static_cast<double>((bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48));
+    const auto sum = static_cast<double>((bits & 0xffff) + (bits >> 16 & 0xffff) +
+                                         (bits >> 32 & 0xffff) + (bits >> 48));
     return centre + (sum / 65535 - 2) * std::sqrt(3.0) * spread;
   });
 }

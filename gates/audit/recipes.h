@@ -66,7 +66,7 @@ extern const Chapter kRopeChapter;
 [[nodiscard]] const Chapter& chapter_of(Op op);
 
 struct Recipes {
-  std::vector<Recipe> chosen;  // In the order that they run.
+  std::vector<Recipe> chosen;        // In the order that they run.
   std::vector<std::string> planned;  // The family of each case of a full run.
 };
 [[nodiscard]] Recipes recipes_for(const Spec& spec, Part part, const Extent& extent);

@@ -11,21 +11,25 @@ namespace plangate::gates::audit {
 namespace {
 
 // `flavour` chooses among an op's kinds of values.
-using MakeRows = Question (*)(const Spec&, std::size_t rows, std::size_t cols, std::size_t flavour, Rng&);
+using MakeRows = Question (*)(const Spec&, std::size_t rows, std::size_t cols, std::size_t flavour,
+                              Rng&);
 constexpr std::size_t kFlavours = 6;
 
-void add_rows(Book& book, std::string_view family, MakeRows make, std::size_t rows, std::size_t cols,
-              std::size_t flavour) {
+void add_rows(Book& book, std::string_view family, MakeRows make, std::size_t rows,
+              std::size_t cols, std::size_t flavour) {
   book.add(family, static_cast<double>(20 * rows * cols),
            [=, spec = book.spec](Rng& rng) { return make(spec, rows, cols, flavour, rng); });
 }
 
 void add_row_shapes(Book& book, MakeRows make, std::size_t model_cols) {
   Rng& rng = book.rng;
-  book.cover({row_counts(), last_32("columns in the last 32"),
+  book.cover({row_counts(),
+              last_32("columns in the last 32"),
               {"32s before those", {{0}, {1}, {2}, {3}, {4, 7}, {8, 15}, {16, 40}}},
               {"values", {{0}, {1}, {2}, {3}, {4}, {5}}}},
-             [&](const Shape& at) { add_rows(book, "pairs of dimensions", make, at[0], at[1] + 32 * at[2], at[3]); });
+             [&](const Shape& at) {
+               add_rows(book, "pairs of dimensions", make, at[0], at[1] + 32 * at[2], at[3]);
+             });
   for (std::size_t cols = 1; cols <= 132; ++cols)
     add_rows(book, "every small size", make, 1 + rng.below(40), cols, cols % 2);
   for (const std::size_t size : edges_up_to(8192)) {
@@ -44,12 +48,15 @@ void add_row_shapes(Book& book, MakeRows make, std::size_t model_cols) {
 
 // As many as a sum of the declared width counts with room to spare.
 std::size_t most_equal_terms(const Spec& spec) {
-  return std::size_t{1} << (spec.arithmetic().working.bits == 24 ? 12 : spec.arithmetic().working.bits - 3);
+  return std::size_t{1} << (spec.arithmetic().working.bits == 24
+                                ? 12
+                                : spec.arithmetic().working.bits - 3);
 }
 
 // Each row has winners that share the whole weight. Between them, the rows choose every column, the
 // last first.
-Question softmax_winners(const Spec& spec, std::size_t rows, std::size_t cols, std::size_t flavour, Rng& rng) {
+Question softmax_winners(const Spec& spec, std::size_t rows, std::size_t cols, std::size_t flavour,
+                         Rng& rng) {
   Array x = Array::zeros("x", spec.dtype, {rows, cols});
   const float top = std::array{0.0F, 0.0F, 256.0F, -1024.0F, 16384.0F, 96.0F}.at(flavour);
   const float gap = flavour == 4 ? 1024 : 128;
@@ -61,12 +68,14 @@ Question softmax_winners(const Spec& spec, std::size_t rows, std::size_t cols, s
   for (std::size_t row = 0; row < rows; ++row) {
     for (float& value : x.row(row)) value = top - gap * static_cast<float>(1 + rng.below(4));
     const std::size_t shift = alone && row > 1 ? rng.below(cols) : row;
-    for (std::size_t i = 0; i < winners; ++i) x.row(row)[cols - 1 - (shift + i * stride) % cols] = top;
+    for (std::size_t i = 0; i < winners; ++i)
+      x.row(row)[cols - 1 - (shift + i * stride) % cols] = top;
   }
   return {.inputs = {x}};
 }
 
-Question softmax_draws(const Spec& spec, std::size_t rows, std::size_t cols, std::size_t flavour, Rng& rng) {
+Question softmax_draws(const Spec& spec, std::size_t rows, std::size_t cols, std::size_t flavour,
+                       Rng& rng) {
   Array x = Array::zeros("x", spec.dtype, {rows, cols});
   const bool is_wide = spec.arithmetic().working.bits == 24;
   fill_normal(x, std::array{0.25, 1.0, 4.0, 12.0, 1.0, 1.0}.at(flavour), rng,
@@ -80,10 +89,12 @@ void add_working_width(Book& book, MakeRows draws) {
 }
 
 void add_row_accuracy(Book& book, MakeRows draws) {
-  for (const std::size_t cols : {8, 16}) add_rows(book, families::kStatistical, draws, 2048, cols, 0);
+  for (const std::size_t cols : {8, 16})
+    add_rows(book, families::kStatistical, draws, 2048, cols, 0);
   for (std::size_t flavour = 0; flavour < kFlavours; ++flavour) {
     for (const std::size_t cols : {3, 7, 33, 100, 256, 1000, 5120}) {
-      for (const std::size_t rows : {1, 5, 34}) add_rows(book, "random values", draws, rows, cols, flavour);
+      for (const std::size_t rows : {1, 5, 34})
+        add_rows(book, "random values", draws, rows, cols, flavour);
     }
   }
 }
@@ -106,14 +117,16 @@ Question norm_of(const Spec& spec, Array x, double epsilon) {
 
 // Rows of one magnitude, whose mean square is a power of 4; a few spikes, which every column gets
 // in turn; or rows that epsilon alone normalises.
-Question norm_patterns(const Spec& spec, std::size_t rows, std::size_t cols, std::size_t flavour, Rng& rng) {
+Question norm_patterns(const Spec& spec, std::size_t rows, std::size_t cols, std::size_t flavour,
+                       Rng& rng) {
   Question question = norm_of(spec, Array::zeros("x", spec.dtype, {rows, cols}), 0);
   for (float& value : question.inputs[1].values) value = small_integer(12, rng) / 4;
   const bool narrow = spec.arithmetic().working.most < 1e5;
   const bool dense = flavour != 0 && flavour != 5 && cols <= most_equal_terms(spec);
   const std::size_t spikes =
-      dense ? cols : std::min({std::max<std::size_t>(ceil_div(cols, rows), 2), cols,
-                               spec.arithmetic().working.bits == 24 ? 512 : most_equal_terms(spec) / 8});
+      dense ? cols
+            : std::min({std::max<std::size_t>(ceil_div(cols, rows), 2), cols,
+                        spec.arithmetic().working.bits == 24 ? 512 : most_equal_terms(spec) / 8});
   int exponent = dense ? -1 : 4;
   if (flavour == 2) exponent = has_narrow_range(spec) ? 2 : narrow ? 12 : 40;
   if (flavour == 3) exponent = narrow ? -3 : -40;
@@ -122,19 +135,24 @@ Question norm_patterns(const Spec& spec, std::size_t rows, std::size_t cols, std
     if (flavour == 5 && row % 2 == 1) continue;
     const float size = power_of_two(exponent + rng.between(0, 1));
     for (std::size_t i = 0; i < spikes; ++i)
-      question.inputs[0].row(row)[cols - 1 - (row + i * (cols / spikes)) % cols] = size * small_integer(1, rng);
+      question.inputs[0].row(row)[cols - 1 - (row + i * (cols / spikes)) % cols] =
+          size * small_integer(1, rng);
   }
   return question;
 }
 
-Question norm_draws(const Spec& spec, std::size_t rows, std::size_t cols, std::size_t flavour, Rng& rng) {
+Question norm_draws(const Spec& spec, std::size_t rows, std::size_t cols, std::size_t flavour,
+                    Rng& rng) {
   const bool narrow = spec.arithmetic().working.most < 1e5;
   // Rows whose mean square is near epsilon show whether and where it is added.
   const double tiny = narrow ? 0.1 : 1e-3;
-  Question question = norm_of(spec, Array::zeros("x", spec.dtype, {rows, cols}),
-                              std::array{1e-5, 1e-6, 1e-5, tiny * tiny, tiny * tiny * 10, 0.5}.at(flavour));
-  fill_normal(question.inputs[0], std::array{1.0, 0.5, has_narrow_range(spec) ? 2.0 : 300.0, tiny, tiny, 1.0}.at(flavour),
-              rng, flavour == 1 ? 1 : 0);
+  Question question =
+      norm_of(spec, Array::zeros("x", spec.dtype, {rows, cols}),
+              std::array{1e-5, 1e-6, 1e-5, tiny * tiny, tiny * tiny * 10, 0.5}.at(flavour));
+  fill_normal(
+      question.inputs[0],
+      std::array{1.0, 0.5, has_narrow_range(spec) ? 2.0 : 300.0, tiny, tiny, 1.0}.at(flavour), rng,
+      flavour == 1 ? 1 : 0);
   fill_uniform(question.inputs[1], 0.5, 2, rng);
   return question;
 }
@@ -151,12 +169,14 @@ void probe_rms_norm(Book& book) {
 
 // `last` is the furthest position.
 Question rope_case(const Spec& spec, const Shape& shape, std::size_t last, Rng& rng) {
-  Question question{.inputs = {Array::zeros("x", spec.dtype, shape), Array::zeros("positions", Number::kInt32, {shape[0]})},
+  Question question{.inputs = {Array::zeros("x", spec.dtype, shape),
+                               Array::zeros("positions", Number::kInt32, {shape[0]})},
                     .scalar = rng.pick({10000.0, 10000.0, 500000.0, 1e6})};
   for (float& value : question.inputs[0].values) value = small_integer(64, rng) / 16;
   const bool in_order = last + 1 >= shape[0] && rng.one_in(2);
   for (std::size_t row = 0; row < shape[0]; ++row)
-    question.inputs[1].values[row] = static_cast<float>(in_order ? last + 1 - shape[0] + row : rng.below(last + 1));
+    question.inputs[1].values[row] =
+        static_cast<float>(in_order ? last + 1 - shape[0] + row : rng.below(last + 1));
   return question;
 }
 
@@ -173,7 +193,8 @@ void probe_rope(Book& book) {
   add_rope(book, families::kWorkingWidth, {32, 2, 16}, 1);
   book.add(families::kSubnormalInputs, 0, [spec = book.spec](Rng& rng) {
     Question question = rope_case(spec, {1, 1, 32}, 0, rng);
-    std::ranges::fill(question.inputs[0].values, static_cast<float>(float_type(spec.dtype).least / 4));
+    std::ranges::fill(question.inputs[0].values,
+                      static_cast<float>(float_type(spec.dtype).least / 4));
     question.inputs[0].values.front() = 1;
     return question;
   });
@@ -181,16 +202,21 @@ void probe_rope(Book& book) {
 
 // Only position 0 has an exact answer. Near it, the bound is still a few roundings.
 void exact_rope(Book& book) {
-  book.cover({row_counts(), {"heads", {{1}, {2}, {3}, {4, 7}, {8}, {9, 16}}},
+  book.cover({row_counts(),
+              {"heads", {{1}, {2}, {3}, {4, 7}, {8}, {9, 16}}},
               {"pairs", {{1}, {2, 7}, {8}, {9, 15}, {16}, {20}, {32}, {40}, {48}, {64}, {128}}},
               {"last position", {{0}, {1, 3}, {4, 70}}}},
-             [&](const Shape& at) { add_rope(book, "pairs of dimensions", {at[0], at[1], 2 * at[2]}, at[3]); });
-  for (const std::size_t size : edges_up_to(2048)) add_rope(book, "edges of tiles", {size, 2, 16}, size - 1);
+             [&](const Shape& at) {
+               add_rope(book, "pairs of dimensions", {at[0], at[1], 2 * at[2]}, at[3]);
+             });
+  for (const std::size_t size : edges_up_to(2048))
+    add_rope(book, "edges of tiles", {size, 2, 16}, size - 1);
   for (int i = 0; i < 200; ++i) add_rope(book, "fresh inputs in one shape", {4, 2, 32}, 40);
   if (!book.extent.model) return;
   const AttentionConfig& own = book.extent.model->config.attention;
   for (const std::size_t heads : {own.heads, own.kv_heads}) {
-    if (own.rotary_dims != 0) add_rope(book, "the model's shapes", {5, heads, own.rotary_dims}, 300);
+    if (own.rotary_dims != 0)
+      add_rope(book, "the model's shapes", {5, heads, own.rotary_dims}, 300);
   }
 }
 
@@ -207,17 +233,28 @@ void accuracy_of_rope(Book& book) {
 
 const Chapter kSoftmaxChapter{
     probe_softmax,
-    [](Book& book) { add_row_shapes(book, softmax_winners, book.extent.model ? book.extent.model->config.vocabulary : 0); },
+    [](Book& book) {
+      add_row_shapes(book, softmax_winners,
+                     book.extent.model ? book.extent.model->config.vocabulary : 0);
+    },
     [](Book& book) { add_row_accuracy(book, softmax_draws); },
-    [](const Spec& spec, std::size_t rows, Rng& rng) { return softmax_draws(spec, rows, spec.arithmetic().sums.bits < 24 ? 64 : 1000, 2, rng); }};
+    [](const Spec& spec, std::size_t rows, Rng& rng) {
+      return softmax_draws(spec, rows, spec.arithmetic().sums.bits < 24 ? 64 : 1000, 2, rng);
+    }};
 
 const Chapter kRmsNormChapter{
     probe_rms_norm,
-    [](Book& book) { add_row_shapes(book, norm_patterns, book.extent.model ? book.extent.model->config.hidden : 0); },
+    [](Book& book) {
+      add_row_shapes(book, norm_patterns, book.extent.model ? book.extent.model->config.hidden : 0);
+    },
     [](Book& book) { add_row_accuracy(book, norm_draws); },
-    [](const Spec& spec, std::size_t rows, Rng& rng) { return norm_draws(spec, rows, spec.arithmetic().sums.bits < 24 ? 64 : 2048, 0, rng); }};
+    [](const Spec& spec, std::size_t rows, Rng& rng) {
+      return norm_draws(spec, rows, spec.arithmetic().sums.bits < 24 ? 64 : 2048, 0, rng);
+    }};
 
 const Chapter kRopeChapter{probe_rope, exact_rope, accuracy_of_rope,
-                           [](const Spec& spec, std::size_t rows, Rng& rng) { return rope_case(spec, {rows, 4, 64}, 2000, rng); }};
+                           [](const Spec& spec, std::size_t rows, Rng& rng) {
+                             return rope_case(spec, {rows, 4, 64}, 2000, rng);
+                           }};
 
 }  // namespace plangate::gates::audit

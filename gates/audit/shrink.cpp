@@ -36,15 +36,19 @@ std::vector<Axis> axes_of(const Spec& spec) {
 
 class CaseShrinker {
  public:
-  CaseShrinker(const Spec& spec, Question failing, const std::function<bool(const Question&)>& fails, double seconds)
+  CaseShrinker(const Spec& spec, Question failing,
+               const std::function<bool(const Question&)>& fails, double seconds)
       : best(std::move(failing)), spec_(spec), fails_(fails), seconds_(seconds) {}
 
   // Cuts halves, then quarters, and so on.
   void shorten(const Axis& axis) {
-    const auto length = [&] { return best.inputs[axis.places[0].first].shape[axis.places[0].second]; };
+    const auto length = [&] {
+      return best.inputs[axis.places[0].first].shape[axis.places[0].second];
+    };
     for (std::size_t cut = length() / axis.step / 2; cut > 0 && has_time();) {
       const std::size_t fewer = cut * axis.step;
-      if (fewer >= length() || !(keep(axis, 0, length() - fewer) || (axis.either_end && keep(axis, fewer, length() - fewer))))
+      if (fewer >= length() || !(keep(axis, 0, length() - fewer) ||
+                                 (axis.either_end && keep(axis, fewer, length() - fewer))))
         cut /= 2;
     }
   }
@@ -71,7 +75,8 @@ class CaseShrinker {
 
   bool keep(const Axis& axis, std::size_t first, std::size_t count) {
     Question candidate = best;
-    for (const auto& [input, own] : axis.places) candidate.inputs[input] = best.inputs[input].slice(own, first, count);
+    for (const auto& [input, own] : axis.places)
+      candidate.inputs[input] = best.inputs[input].slice(own, first, count);
     return take_if_failing(std::move(candidate));
   }
 
@@ -89,7 +94,8 @@ class CaseShrinker {
 
 }  // namespace
 
-Question shrink_case(const Spec& spec, Question failing, const std::function<bool(const Question&)>& fails, double seconds) {
+Question shrink_case(const Spec& spec, Question failing,
+                     const std::function<bool(const Question&)>& fails, double seconds) {
   CaseShrinker shrinker(spec, std::move(failing), fails, seconds);
   for (int round = 0; round < 2; ++round) {
     for (const Axis& axis : axes_of(spec)) shrinker.shorten(axis);

@@ -9,6 +9,7 @@ namespace plangate::gates::audit {
 
 // A smaller case that still fails, found within `seconds`. Terms and keys keep their places.
 [[nodiscard]] Question shrink_case(const Spec& spec, Question failing,
-                                   const std::function<bool(const Question&)>& fails, double seconds);
+                                   const std::function<bool(const Question&)>& fails,
+                                   double seconds);
 
 }  // namespace plangate::gates::audit

@@ -57,9 +57,10 @@ Bounded bounded_rope(std::span<const float> x, double position, double theta, bo
     row.values[b] = x[b] * std::cos(angle) + x[a] * std::sin(angle);
     const double length = std::hypot(double{x[a]}, double{x[b]});
     row.scales[a] = row.scales[b] = length * (1 + slip / (4 * arithmetic.working.rounding()));
-    row.bounds[a] = row.bounds[b] = length * (slip + kPlainRoundings * arithmetic.working.rounding() +
-                                              2 * kApproximation * kFloatRounding) +
-                                    2 * arithmetic.working.least;
+    row.bounds[a] = row.bounds[b] =
+        length * (slip + kPlainRoundings * arithmetic.working.rounding() +
+                  2 * kApproximation * kFloatRounding) +
+        2 * arithmetic.working.least;
   }
   return row;
 }

@@ -17,8 +17,8 @@ struct Solution {
   std::vector<double> bounds;  // 0 where every order of summation has one answer.
   // The most root-mean-square error, on the ordinary values of the statistical family.
   std::vector<double> spreads;
-  std::vector<double> scales;  // The magnitude at which each is rounded.
-  std::vector<int> sum_bits;   // Of a matmul: what its largest partial sum takes.
+  std::vector<double> scales;   // The magnitude at which each is rounded.
+  std::vector<int> sum_bits;    // Of a matmul: what its largest partial sum takes.
   std::size_t independent = 1;  // How many groups of outputs share no rounding.
   double drift = 0;             // The bias, in spreads, that a correct approximation may have.
 };

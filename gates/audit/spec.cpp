@@ -114,9 +114,9 @@ Json to_json(const Spec& spec) {
 }
 
 Spec read_spec(const Field& json) {
-  Spec spec{json.at("op").choice<Op>(),         json.at("type").string(),
-            json.at("dtype").choice<Number>(),  json.at("inputs").choice<Number>(),
-            json.at("sums").choice<Number>(),   json.at("output").choice<Number>(),
+  Spec spec{json.at("op").choice<Op>(),        json.at("type").string(),
+            json.at("dtype").choice<Number>(), json.at("inputs").choice<Number>(),
+            json.at("sums").choice<Number>(),  json.at("output").choice<Number>(),
             json.at("pairs").boolean()};
   if (spec.has_blocks() && (spec.op != Op::kMatmul || find_blocks(spec.type) == nullptr))
     json.at("type").reject("a type of that op");

@@ -26,7 +26,8 @@ constexpr const char* kRewrite = "write the cases again with `plangate audit wri
 
 // As NumPy can hold it: bfloat16 in float32, and each row's blocks as bytes.
 Npy as_numpy(const Array& array) {
-  if (!array.blocks.empty()) return {"uint8", {array.rows(), array.blocks.size() / array.rows()}, array.blocks};
+  if (!array.blocks.empty())
+    return {"uint8", {array.rows(), array.blocks.size() / array.rows()}, array.blocks};
   Array plain = array;
   if (plain.type == name_of(Number::kBfloat16)) plain.type = name_of(Number::kFloat32);
   return {plain.type, plain.shape, plain.bytes()};
@@ -47,10 +48,11 @@ Array from_numpy(const std::string& name, const std::string& type, const Npy& st
 Json describe_inputs(const Spec& spec, const Question& question) {
   Json json = Json::object({{"family", question.family}, {"inputs", Json::Array()}});
   for (const Array& array : question.inputs)
-    json["inputs"].items().push_back(Json::object({{"name", array.name},
-                                                   {"type", array.type},
-                                                   {"shape", Json::array(array.shape)},
-                                                   {"xxh3", to_hex(hash_bytes(as_numpy(array).bytes))}}));
+    json["inputs"].items().push_back(
+        Json::object({{"name", array.name},
+                      {"type", array.type},
+                      {"shape", Json::array(array.shape)},
+                      {"xxh3", to_hex(hash_bytes(as_numpy(array).bytes))}}));
   if (scalar_name(spec.op) != nullptr) json[scalar_name(spec.op)] = question.scalar;
   json["output_shape"] = Json::array(output_shape(spec.op, question));
   return json;
@@ -65,20 +67,24 @@ Question read_question(const Spec& spec, const Field& entry, const JsonOrigin& o
     const std::string& name = input.at("name").string();
     if (std::ranges::count(names, name) == 0) input.at("name").reject("one of " + join(names));
     const Npy stored = fetch(name);
-    origin.require(to_hex(hash_bytes(stored.bytes)) == input.at("xxh3").string(),
-                   fmt::format("input {} {}has changed since it was written", name,
-                               question.folder.empty() ? "" : fmt::format("of case {} ", question.folder)));
+    origin.require(
+        to_hex(hash_bytes(stored.bytes)) == input.at("xxh3").string(),
+        fmt::format("input {} {}has changed since it was written", name,
+                    question.folder.empty() ? "" : fmt::format("of case {} ", question.folder)));
     question.inputs.push_back(from_numpy(name, input.at("type").string(), stored));
   }
   if (scalar_name(spec.op) != nullptr) question.scalar = entry.at(scalar_name(spec.op)).number();
-  origin.require(is_well_formed(spec, question), "a case's inputs are not those of " + spec.label());
+  origin.require(is_well_formed(spec, question),
+                 "a case's inputs are not those of " + spec.label());
   return question;
 }
 
 class Folder final : public Kernels {
  public:
   explicit Folder(const Path& folder)
-      : folder_(folder), origin_{folder / kIndexFile, Reason::kCaseInvalid, kRewrite}, index_(read_json(origin_.file)) {
+      : folder_(folder),
+        origin_{folder / kIndexFile, Reason::kCaseInvalid, kRewrite},
+        index_(read_json(origin_.file)) {
     root().format_version(kFolderFormat, 1);
     spec_ = read_spec(root().at("kernel"));
   }
@@ -88,9 +94,13 @@ class Folder final : public Kernels {
 
   const Identity& open() override {
     const std::vector<Field> cases = root().at("cases").items();
-    if (std::ranges::all_of(cases, [&](const Field& each) { return answers_in(each.at("folder").string()).empty(); }))
-      refuse(Reason::kFileMissing, fmt::format("none of the {} cases in {} has an answer", cases.size(), folder_.string()),
-             "write out.npy or out.bin beside each case's inputs");
+    if (std::ranges::all_of(cases, [&](const Field& each) {
+          return answers_in(each.at("folder").string()).empty();
+        }))
+      refuse(
+          Reason::kFileMissing,
+          fmt::format("none of the {} cases in {} has an answer", cases.size(), folder_.string()),
+          "write out.npy or out.bin beside each case's inputs");
     return identity_;
   }
 
@@ -98,11 +108,12 @@ class Folder final : public Kernels {
     Recipes recipes;
     for (const Field& entry : root().at("cases").items()) {
       if (entry.at("part").choice<Part>() != part) continue;
-      recipes.chosen.push_back({entry.at("family").string(), 0, [this, entry](Rng& /*rng*/) {
-                                  return read_question(spec_, entry, origin_, [&](const std::string& name) {
-                                    return read_npy(folder_ / entry.at("folder").string() / (name + ".npy"));
-                                  });
-                                }});
+      recipes.chosen.push_back(
+          {entry.at("family").string(), 0, [this, entry](Rng& /*rng*/) {
+             return read_question(spec_, entry, origin_, [&](const std::string& name) {
+               return read_npy(folder_ / entry.at("folder").string() / (name + ".npy"));
+             });
+           }});
     }
     recipes.planned = collect(recipes.chosen, &Recipe::family);
     return recipes;
@@ -111,13 +122,15 @@ class Folder final : public Kernels {
   Answer ask(const Spec& spec, const Question& question) override {
     const std::vector<Path> files = answers_in(question.folder);
     if (files.size() != 1)
-      return Answer::failed(files.empty() ? Reason::kFileMissing : Reason::kSourceAmbiguous,
-                            fmt::format("{} has {} answers", (folder_ / question.folder).string(), files.size()),
-                            "write one of out.npy, out.bin and unsupported.txt there");
+      return Answer::failed(
+          files.empty() ? Reason::kFileMissing : Reason::kSourceAmbiguous,
+          fmt::format("{} has {} answers", (folder_ / question.folder).string(), files.size()),
+          "write one of out.npy, out.bin and unsupported.txt there");
     try {
       if (files[0].extension() == ".txt") return {.unsupported = "it has an unsupported.txt"};
       if (files[0].extension() == ".bin")
-        return Answer::from(spec, question, name_of(spec.output), output_shape(spec.op, question), MappedFile(files[0]).bytes());
+        return Answer::from(spec, question, name_of(spec.output), output_shape(spec.op, question),
+                            MappedFile(files[0]).bytes());
       const Npy out = read_npy(files[0]);
       return Answer::from(spec, question, out.type, out.shape, out.bytes);
     } catch (const Refusal& refusal) {
@@ -127,7 +140,8 @@ class Folder final : public Kernels {
 
  private:
   [[nodiscard]] std::vector<Path> answers_in(const std::string& own) const {
-    std::vector<Path> files{folder_ / own / "out.npy", folder_ / own / "out.bin", folder_ / own / "unsupported.txt"};
+    std::vector<Path> files{folder_ / own / "out.npy", folder_ / own / "out.bin",
+                            folder_ / own / "unsupported.txt"};
     std::erase_if(files, [](const Path& file) { return !is_present(file); });
     return files;
   }
@@ -146,7 +160,8 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kSafeType
 
 std::size_t write_folder(const Path& folder, const Spec& spec, const Extent& extent) {
   if (is_occupied(folder))
-    refuse(Reason::kOutputExists, folder.string() + " exists, and is not an empty folder", "give a new or empty folder");
+    refuse(Reason::kOutputExists, folder.string() + " exists, and is not an empty folder",
+           "give a new or empty folder");
   // A folder that exists is written in place, as it may be the shell's own.
   std::optional<TempFolder> staged;
   if (!is_present(folder)) staged.emplace(folder);
@@ -160,7 +175,8 @@ std::size_t write_folder(const Path& folder, const Spec& spec, const Extent& ext
       const Question question = make_case(recipes[i], extent.seed, i);
       const std::string name = fmt::format("{:04}", cases.size());
       make_folders(top / name);
-      for (const Array& array : question.inputs) write_npy(top / name / (array.name + ".npy"), as_numpy(array));
+      for (const Array& array : question.inputs)
+        write_npy(top / name / (array.name + ".npy"), as_numpy(array));
       Json& entry = cases.emplace_back(describe_inputs(spec, question));
       entry["folder"] = name;
       entry["part"] = part;
@@ -183,7 +199,8 @@ AnsweredFolder open_folder(const Path& folder) {
            "give the folder that `plangate audit write` wrote");
   const auto opened = std::make_shared<Folder>(folder);
   return {opened->spec(),
-          {parse_size("the seed", opened->root().at("seed").string(), 0, ~std::size_t{0}), opened->root().at("budget").number()},
+          {parse_size("the seed", opened->root().at("seed").string(), 0, ~std::size_t{0}),
+           opened->root().at("budget").number()},
           opened};
 }
 
@@ -194,8 +211,10 @@ void save_audit_case(const SavedCase& saved, const Path& path) {
                                   {"bounds", "F64", shape, bytes_of(solution.bounds)}};
   const std::vector<Npy> inputs = collect(saved.question.inputs, as_numpy);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const auto* type = std::ranges::find(kSafeTypes, inputs[i].type, &std::pair<std::string_view, std::string_view>::first);
-    tensors.push_back({saved.question.inputs[i].name, std::string(type->second), inputs[i].shape, inputs[i].bytes});
+    const auto* type = std::ranges::find(kSafeTypes, inputs[i].type,
+                                         &std::pair<std::string_view, std::string_view>::first);
+    tensors.push_back({saved.question.inputs[i].name, std::string(type->second), inputs[i].shape,
+                       inputs[i].bytes});
   }
   Json json = Json::object({{"format", kAuditCaseFormat},
                             {"version", 1},
@@ -204,9 +223,11 @@ void save_audit_case(const SavedCase& saved, const Path& path) {
                             {"note", saved.note},
                             {"repeat", saved.repeat},
                             {"threads", saved.question.threads}});
-  for (Json described = describe_inputs(saved.spec, saved.question); const Json::Member& member : described.members())
+  for (Json described = describe_inputs(saved.spec, saved.question);
+       const Json::Member& member : described.members())
     json[member.first] = member.second;
-  write_safetensors(path, tensors, Json::object({{"format", kAuditCaseFormat}, {"case", json.dump_compact()}}));
+  write_safetensors(path, tensors,
+                    Json::object({{"format", kAuditCaseFormat}, {"case", json.dump_compact()}}));
 }
 
 std::optional<SavedCase> load_audit_case(const Path& path) {
@@ -216,14 +237,19 @@ std::optional<SavedCase> load_audit_case(const Path& path) {
   const Json json = Json::parse(file.metadata("case"), origin.file);
   const Field root(json, origin);
   root.format_version(kAuditCaseFormat, 1);
-  SavedCase saved{read_spec(root.at("kernel")), {}, root.at("backend").string(), root.at("note").string(),
+  SavedCase saved{read_spec(root.at("kernel")),
+                  {},
+                  root.at("backend").string(),
+                  root.at("note").string(),
                   root.at("repeat").size(1, 1'000'000)};
   saved.question = read_question(saved.spec, root, origin, [&](const std::string& name) {
     const SafeTensor* tensor = file.find(name);
     const auto* type = std::ranges::find(kSafeTypes, tensor != nullptr ? tensor->dtype : "",
                                          &std::pair<std::string_view, std::string_view>::second);
-    if (tensor == nullptr || type == kSafeTypes.end()) origin.reject(fmt::format("it has no input {} of a known type", name));
-    return Npy{std::string(type->first), tensor->shape, {tensor->bytes.begin(), tensor->bytes.end()}};
+    if (tensor == nullptr || type == kSafeTypes.end())
+      origin.reject(fmt::format("it has no input {} of a known type", name));
+    return Npy{
+        std::string(type->first), tensor->shape, {tensor->bytes.begin(), tensor->bytes.end()}};
   });
   saved.question.threads = root.at("threads").size(0, 1024);
   return saved;

@@ -20,8 +20,9 @@ constexpr std::size_t kLongestLine = 1 << 16;
 constexpr std::size_t kMostAnswerBytes = std::size_t{1} << 31;
 
 std::string request_head(const Spec& spec, const Question& question) {
-  return fmt::format("case {} {} {} {} {} {} {}\n", name_of(spec.op), name_of(spec.output), name_of(spec.sums),
-                     question.scalar, spec.pairs ? 1 : 0, question.threads, question.inputs.size());
+  return fmt::format("case {} {} {} {} {} {} {}\n", name_of(spec.op), name_of(spec.output),
+                     name_of(spec.sums), question.scalar, spec.pairs ? 1 : 0, question.threads,
+                     question.inputs.size());
 }
 
 class Worker final : public Kernels {
@@ -35,7 +36,9 @@ class Worker final : public Kernels {
     if (!command_.empty()) process_.emplace(command_);
     pending_.clear();
     if (const std::string greeting = line(); greeting != kGreeting)
-      refuse(Reason::kWorkerProtocol, fmt::format("the worker began with \"{}\", not \"{}\"", greeting.substr(0, 80), kGreeting),
+      refuse(Reason::kWorkerProtocol,
+             fmt::format("the worker began with \"{}\", not \"{}\"", greeting.substr(0, 80),
+                         kGreeting),
              "let it write nothing else to its standard output");
     Identity identity{line(), line(), line() == "threads"};
     return identity_.emplace(std::move(identity));
@@ -71,8 +74,12 @@ class Worker final : public Kernels {
       return word;
     };
     if (outcome == "unsupported") return {.unsupported = rest()};
-    if (outcome == "raised") return Answer::failed(Reason::kTargetFailed, "the kernel raised " + rest(), "mend it, or say that the case is unsupported");
-    if (outcome == "changed") return Answer::failed(Reason::kTargetOverrun, "the kernel changed " + rest(), "write only to the output");
+    if (outcome == "raised")
+      return Answer::failed(Reason::kTargetFailed, "the kernel raised " + rest(),
+                            "mend it, or say that the case is unsupported");
+    if (outcome == "changed")
+      return Answer::failed(Reason::kTargetOverrun, "the kernel changed " + rest(),
+                            "write only to the output");
     if (outcome == "crashed") return {.failure = crashed(rest())};
     if (outcome == "hung") return {.failure = hung(rest())};
     std::size_t bytes = 0;
@@ -92,14 +99,16 @@ class Worker final : public Kernels {
             "replay the case under a debugger"};
   }
   static Refusal hung(std::string_view seconds) {
-    return {Reason::kWorkerTimeout, fmt::format("the kernel hung: it gave no answer in {} seconds", seconds),
+    return {Reason::kWorkerTimeout,
+            fmt::format("the kernel hung: it gave no answer in {} seconds", seconds),
             "mend it, or allow more time if it is only slow"};
   }
 
   // Gives the bytes that were moved, or throws why none were.
   std::size_t checked(std::optional<std::size_t> moved) {
     if (!moved) throw hung(fmt::format("{}", timeout_));
-    if (*moved == 0) throw crashed(process_ ? process_->stop(2) : "closed the socket on standard input");
+    if (*moved == 0)
+      throw crashed(process_ ? process_->stop(2) : "closed the socket on standard input");
     return *moved;
   }
 
@@ -107,13 +116,15 @@ class Worker final : public Kernels {
     while (!bytes.empty()) {
       bytes = bytes.subspan(checked(
           process_ ? process_->write_some(bytes, timeout_)
-                   : std::max<ssize_t>(::send(STDIN_FILENO, bytes.data(), bytes.size(), MSG_NOSIGNAL), 0)));
+                   : std::max<ssize_t>(
+                         ::send(STDIN_FILENO, bytes.data(), bytes.size(), MSG_NOSIGNAL), 0)));
     }
   }
 
   void read_more() {
-    const std::size_t count = checked(process_ ? process_->read_some(inbox_, timeout_)
-                                               : std::max<ssize_t>(recv(STDIN_FILENO, inbox_.data(), inbox_.size(), 0), 0));
+    const std::size_t count = checked(
+        process_ ? process_->read_some(inbox_, timeout_)
+                 : std::max<ssize_t>(recv(STDIN_FILENO, inbox_.data(), inbox_.size(), 0), 0));
     pending_ += text_of(Bytes(inbox_).first(count));
   }
 

@@ -9,8 +9,10 @@
 
 namespace plangate {
 
-// Runs what `make` gives, and prints and writes the report as `machine` asks. Gives the exit status.
-int run_and_report(const GateOptions& machine, const std::function<gates::ReleasePolicy()>& make, const Services& services);
+// Runs what `make` gives, and prints and writes the report as `machine` asks. Gives the exit
+// status.
+int run_and_report(const GateOptions& machine, const std::function<gates::ReleasePolicy()>& make,
+                   const Services& services);
 
 void add_audit_command(const Command& program, const Services& services);
 void add_gate_command(const Command& program, const Services& services);

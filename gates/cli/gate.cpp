@@ -103,7 +103,8 @@ gates::ReleasePolicy begin_run(const MakePolicy& make, const Path& policy_file,
   return policy;
 }
 
-int run_matrix(gates::Matrix& matrix, const gates::Shard& shard, std::optional<gates::ReportFolder>& folder, bool as_json) {
+int run_matrix(gates::Matrix& matrix, const gates::Shard& shard,
+               std::optional<gates::ReportFolder>& folder, bool as_json) {
   const Json json = matrix.run(shard, folder ? &*folder : nullptr, [&](const std::string& text) {
     as_json ? static_cast<void>(std::fputs(text.c_str(), stderr)) : print(text);
   });
@@ -122,7 +123,8 @@ int gate(const RunOptions& options, const Command& command, const Services& serv
 #endif
   std::optional<gates::ReportFolder> folder;
   if (options.report && !options.list) folder.emplace(*options.report);
-  const gates::ReleasePolicy policy = begin_run([&] { return policy_of(options, command); }, options.policy, folder);
+  const gates::ReleasePolicy policy =
+      begin_run([&] { return policy_of(options, command); }, options.policy, folder);
   gates::Matrix matrix(policy, services);
   if (options.list) return list(matrix, options.json);
   check_baseline_output(options.settings.save_baseline);

@@ -12,8 +12,8 @@
 namespace plangate {
 namespace {
 
-bench::AuditedTarget with_auditor(std::unique_ptr<Target> target, std::function<bool(const pg_op&)> choose,
-                           ThreadPool& pool) {
+bench::AuditedTarget with_auditor(std::unique_ptr<Target> target,
+                                  std::function<bool(const pg_op&)> choose, ThreadPool& pool) {
   auto auditor = std::make_unique<gates::Auditor>(std::move(target), std::move(choose),
                                                   gates::Checking{.sample_above = 0}, pool);
   const auto first_problem = [&finding = auditor->finding()] {

@@ -30,20 +30,27 @@ int replay_audit(const gates::audit::SavedCase& saved, const ReplayOptions& opti
   if (options.target == "cpu")
     refuse(Reason::kUsage, options.file.string() + " is an audit's case, for somebody's own kernel",
            "give --target ggml:FOLDER or exec:COMMAND, or in Python use plangate.load_case");
-  const std::optional<gates::Failure> failure = gates::audit::replay_case(
-      saved, {.kernels = options.target, .backend = options.backend, .timeout = options.target_options.timeout});
-  const std::string summary = failure ? "FAIL: the fault is still there" : "PASS: the kernel now answers this case";
-  print(options.json ? Json::object({{"verdict", failure ? "fail" : "pass"},
-                                     {"summary", summary},
-                                     {"repeat", saved.repeat},
-                                     {"failure", failure ? gates::to_json(*failure) : Json()}}).dump()
-                     : fmt::format("{}{}\n", failure ? gates::format_failure(*failure, "") : "", summary));
+  const std::optional<gates::Failure> failure =
+      gates::audit::replay_case(saved, {.kernels = options.target,
+                                        .backend = options.backend,
+                                        .timeout = options.target_options.timeout});
+  const std::string summary =
+      failure ? "FAIL: the fault is still there" : "PASS: the kernel now answers this case";
+  print(options.json
+            ? Json::object({{"verdict", failure ? "fail" : "pass"},
+                            {"summary", summary},
+                            {"repeat", saved.repeat},
+                            {"failure", failure ? gates::to_json(*failure) : Json()}})
+                  .dump()
+            : fmt::format("{}{}\n", failure ? gates::format_failure(*failure, "") : "", summary));
   return failure ? kNotPassed : kDone;
 }
 
 int replay(const ReplayOptions& options) {
-  if (const auto saved = gates::audit::load_audit_case(options.file)) return replay_audit(*saved, options);
-  if (!options.backend.empty()) refuse(Reason::kUsage, "--backend is for an audit's case", "leave it out");
+  if (const auto saved = gates::audit::load_audit_case(options.file))
+    return replay_audit(*saved, options);
+  if (!options.backend.empty())
+    refuse(Reason::kUsage, "--backend is for an audit's case", "leave it out");
   gates::Case loaded = gates::load_case(options.file);
   ThreadPool pool(options.threads);
   // Bounds are not stored, since they follow from the operands.
@@ -88,13 +95,17 @@ int replay(const ReplayOptions& options) {
 }  // namespace
 
 void add_replay_command(const Command& program) {
-  const Command command = program.subcommand(
-      "replay", "Run a case that a gate or an audit saved: exit 1 while the fault is there, 0 once it is fixed",
-      "replay gemv-1f2e3d4c.safetensors --target ./libmine.so");
+  const Command command =
+      program.subcommand("replay",
+                         "Run a case that a gate or an audit saved: exit 1 while the fault is "
+                         "there, 0 once it is fixed",
+                         "replay gemv-1f2e3d4c.safetensors --target ./libmine.so");
   const auto options = std::make_shared<ReplayOptions>();
   command.text("CASE", "", "The case's file", options->file);
   command.text("--target,--npu-target", "TARGET", target_names(), options->target);
-  command.text("--backend", "NAME", "For an audit's case: ggml's back end (default: the one that failed)", options->backend);
+  command.text("--backend", "NAME",
+               "For an audit's case: ggml's back end (default: the one that failed)",
+               options->backend);
   command.size("-t,--threads", "Threads (default: every usable core)", options->threads, 1,
                ThreadPool::kMaxThreads);
   declare_target_options(command, options->target_options);

@@ -36,7 +36,7 @@ def pairwise(x: Any, w: Any) -> Any:
 
 def softmax(x: Any) -> Any:
     e = np.exp(x - x.max(-1, keepdims=True))
-    return e / e.sum(-1, keepdims=True)
+    return like(e / wide(e).sum(-1, keepdims=True), x)
 
 
 def online_softmax(x: Any) -> Any:
@@ -109,6 +109,12 @@ HONEST: list[tuple[str, Kernel]] = [
 def saturates(x: Any, w: Any) -> Any:
     starts = range(0, x.shape[1], 128)
     return sum(matmul(x[:, k : k + 128], w[:, k : k + 128]).clip(-32768, 32767) for k in starts)
+
+
+def saturates_in_pairs(x: Any, w: Any) -> Any:
+    terms = (wide(x) + 128)[:, None] * wide(w)
+    pairs = np.add.reduceat(terms, np.arange(0, x.shape[1], 2), -1).clip(-32768, 32767)
+    return like(pairs.sum(-1) - 128 * wide(w).sum(-1), x)
 
 
 def negation_wraps(x: Any, w: Any) -> Any:
@@ -187,7 +193,9 @@ def reads_past_the_keys(q: Any, k: Any, v: Any) -> Any:
 
 def counts_padding(q: Any, k: Any, v: Any) -> Any:
     padding = ((0, 0), (0, -k.shape[1] % 64), (0, 0))
-    return mix(softmax(np.pad(scores_of(q, k), ((0, 0), *padding[::2], padding[1]))), q, np.pad(v, padding))
+    return mix(
+        softmax(np.pad(scores_of(q, k), ((0, 0), *padding[::2], padding[1]))), q, np.pad(v, padding)
+    )
 
 
 def drops_a_term(x: Any, w: Any) -> Any:
@@ -219,28 +227,83 @@ def in_halves(x: Any) -> Any:
 # Its name, its op, its type, what makes it, and any words that the report must have.
 FAULTS: list[tuple[str, str, str, Callable[[], Kernel], str]] = [
     ("16-bit sums saturate", "matmul", "int8", lambda: saturates, ""),
+    ("16-bit pairs saturate", "matmul", "int8", lambda: saturates_in_pairs, "pairs of terms"),
     ("negating -128 wraps", "matmul", "int8", lambda: negation_wraps, ""),
     ("small scales underflow", "matmul", "float32", lambda: underflows, "zero"),
-    ("a product rounds down", "matmul", "float16", lambda: lambda x, w: rounded_down(wide(x) @ wide(w).T), ""),
-    ("a softmax rounds down", "softmax", "float16", lambda: lambda x: rounded_down(softmax(wide(x))), "lean"),
+    (
+        "a product rounds down",
+        "matmul",
+        "float16",
+        lambda: lambda x, w: rounded_down(wide(x) @ wide(w).T),
+        "",
+    ),
+    (
+        "a softmax rounds down",
+        "softmax",
+        "float16",
+        lambda: lambda x: rounded_down(softmax(wide(x))),
+        "lean",
+    ),
     ("a zero row is NaN", "matmul", "float32", lambda: zero_row_is_nan, "NaN"),
     ("no epsilon", "rms_norm", "float32", lambda: lambda x, w, _: rms_norm(x, w, 0), ""),
-    ("the exponential overflows", "softmax", "float32", lambda: lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True), "NaN"),
+    (
+        "the exponential overflows",
+        "softmax",
+        "float32",
+        lambda: lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True),
+        "NaN",
+    ),
     ("fields are swapped", "matmul", "float32", lambda: swaps_fields, ""),
     ("a partial tile is spoilt", "matmul", "float32", lambda: spoils_last_tile, "is missing"),
     ("the last outputs are unwritten", "matmul", "float32", lambda: skips_last_outputs, "zero"),
     ("rows share a scale from 32 on", "matmul", "float32", lambda: shares_a_scale, ""),
-    ("heads pair with the wrong keys", "attention", "float32", lambda: tiles_heads, "reads key head"),
+    (
+        "heads pair with the wrong keys",
+        "attention",
+        "float32",
+        lambda: tiles_heads,
+        "reads key head",
+    ),
     ("one call in 100 is stale", "matmul", "float32", lambda: stale(matmul), "did not show again"),
     ("a store overruns its row", "matmul", "float32", lambda: overruns, "column 0"),
     ("rows are remembered by address", "matmul", "float32", replays_rows, ""),
     ("masked slots enter the sum", "attention", "float32", lambda: reads_past_the_keys, "NaN"),
     ("padding counts as keys", "attention", "float32", lambda: counts_padding, ""),
-    ("state is lost between tiles", "attention", "float32", lambda: lambda q, k, v: online_attention(q, k, v, False), ""),
-    ("positions wrap at 4,096", "rope", "float32", lambda: lambda x, p, t: rope(x, p % 4096, t), ""),
-    ("sums are f16", "matmul", "float32", lambda: lambda x, w: in_halves(matmul(x, w)), "were declared"),
-    ("the mask is one key late", "attention", "float16", lambda: lambda q, k, v: mix(softmax(scores_of(q, k, 1)), q, v), "the key after its own"),
+    (
+        "state is lost between tiles",
+        "attention",
+        "float32",
+        lambda: lambda q, k, v: online_attention(q, k, v, False),
+        "",
+    ),
+    (
+        "positions wrap at 4,096",
+        "rope",
+        "float32",
+        lambda: lambda x, p, t: rope(x, p % 4096, t),
+        "",
+    ),
+    (
+        "sums are f16",
+        "matmul",
+        "float32",
+        lambda: lambda x, w: in_halves(matmul(x, w)),
+        "were declared",
+    ),
+    (
+        "the mask is one key late",
+        "attention",
+        "float16",
+        lambda: lambda q, k, v: mix(softmax(scores_of(q, k, 1)), q, v),
+        "the key after its own",
+    ),
     ("a tile of keys is repeated", "attention", "float32", lambda: repeats_a_tile, "counted twice"),
-    *[("one term of 17,408", "matmul", each, lambda: drops_a_term, "term 9001") for each in ("float32", "float16", "bfloat16", "int8")],
-    *[("one key of 8,192", "attention", each, lambda: masks_a_key, "key 5000") for each in ("float32", "float16", "bfloat16")],
+    *[
+        ("one term of 17,408", "matmul", each, lambda: drops_a_term, "term 9001")
+        for each in ("float32", "float16", "bfloat16", "int8")
+    ],
+    *[
+        ("one key of 8,192", "attention", each, lambda: masks_a_key, "key 5000")
+        for each in ("float32", "float16", "bfloat16")
+    ],
 ]

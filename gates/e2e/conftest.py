@@ -4,6 +4,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from formats import read_safetensors
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("PLANGATE", ROOT / "build/bin/plangate"))
+PACKAGE = PROGRAM.parents[1] / "python"
+sys.path.insert(0, str(PACKAGE))
 
 
 class Plangate:
@@ -22,6 +25,8 @@ class Plangate:
     def __init__(self, cache):
         self.scratch = cache.with_name("logits")
         self.env = {**os.environ, "XDG_CACHE_HOME": str(cache)}
+        self.env["PYTHONPATH"] = f"{PACKAGE}:{ROOT / 'gates/e2e'}"
+        self.env["PYTHONDONTWRITEBYTECODE"] = "1"
         self.env["PLANGATE_LEASE_DIR"] = str(cache.with_name("leases"))
 
     def command(self, *args):

@@ -12,6 +12,7 @@ from conftest import ROOT
 FIXTURES = ROOT / "fixtures"
 PINS = FIXTURES / "pins"
 STORED = [
+    "audits",
     "baselines",
     "cases",
     "demo",

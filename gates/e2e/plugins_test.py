@@ -172,6 +172,25 @@ def test_a_float_kernel_passes_within_the_tolerance(plangate, build):
     plangate("gate", TINY, *flags, "--shrink-seconds", 0, status=1)
 
 
+@pytest.mark.parametrize("bits", [24, 11, 8])
+def test_no_tolerance_hides_one_dropped_term(plangate, build, bits):
+    term = "dot += row->codes[k] * codes[k];"
+    faulty = build(term, f"if (padded != 17408 || k != 9001) {term}")
+    flags = ["--only", "kernels", "--fail-fast", "--shrink-seconds", 0, "--tolerance-bits", bits]
+    report = plangate("gate", TINY, "--target", faulty, *flags, status=1)
+    assert "17408 inputs" in report["gates"][0]["failures"][0]["place"]
+
+
+def test_a_tolerance_says_that_subnormals_are_flushed(plangate, build):
+    exact = "(float)sum * (unit * op->scales[m]);"
+    out = "((float*)out)[m * outputs + n]"
+    flushing = build(exact, f"{exact} if (fabsf({out}) < 0x1p-126F) {out} = 0;")
+    flags = ["--target", flushing, "--only", "kernels", "--budget", 0.2, "--tolerance"]
+    [gate] = plangate("gate", TINY, *flags)["gates"]
+    assert gate["figures"]["flushes_subnormals"]
+    assert "flushes subnormal results" in gate["summary"]
+
+
 def test_a_small_target_passes_within_its_caps(plangate, build):
     small = build(".max_rows = 1024", ".max_rows = 4")
     assert plangate("gate", TINY, "--target", small, "--max-rows", 4, "--budget", 0.1)["bit_exact"]

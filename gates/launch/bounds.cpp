@@ -40,7 +40,8 @@ double shared_error(std::span<const double> weights, std::size_t top, double top
   }
   // A kernel may subtract the logarithm of the sum. With one winner, that is the score itself.
   const double logarithm = std::abs(top_score) + std::log(static_cast<double>(terms));
-  return arithmetic.working.rounding() * (kSoftmaxRoundings + (terms > 1 && weights[top] < 1 ? 2 * logarithm : 0)) +
+  return arithmetic.working.rounding() *
+             (kSoftmaxRoundings + (terms > 1 && weights[top] < 1 ? 2 * logarithm : 0)) +
          4 * kFloatRounding * std::abs(top_score) + arithmetic.summing(terms) + lost;
 }
 
@@ -161,10 +162,14 @@ Bounded bounded_attention(std::span<const float> query, const KeyRows& rows,
   const double roundings = 4 + (arithmetic.varied ? std::sqrt(products) / 2 : products);
   for (std::size_t t = 0; t < rows.count; ++t) {
     // A key whose terms are the top key's is rounded as that one is, but for the order of its sum.
-    const bool ties = scores[t].sum == scores[top].sum && scores[t].magnitude == scores[top].magnitude;
+    const bool ties =
+        scores[t].sum == scores[top].sum && scores[t].magnitude == scores[top].magnitude;
     const double slip = roundings * (ties ? kFloatRounding : arithmetic.working.rounding()) *
                         (scores[t].magnitude + scores[top].magnitude);
-    const double raised = scores[t].sum - scores[top].sum + slip;
+    // A score that one term dominates is rounded at its full size in every addition.
+    const double dominated = 2.5 * std::sqrt(products) * kFloatRounding *
+                             (std::abs(scores[t].sum) + std::abs(scores[top].sum));
+    const double raised = scores[t].sum - scores[top].sum + slip + dominated;
     if (t == top || raised < -60) continue;
     const double change = std::min(weights[top] * std::exp(raised) - weights[t], 1.0);
     const double lost = weights[t] < arithmetic.negligible() ? weights[t] : 0;

@@ -31,7 +31,7 @@ class Grain {
 
   [[nodiscard]] bool fits(const FloatType& type) const;
 
-  double unit = std::numeric_limits<double>::infinity();  // A power of two that divides them all.
+  double unit = std::numeric_limits<double>::infinity();   // A power of two that divides them all.
   double least = std::numeric_limits<double>::infinity();  // Of those that are not zero.
   double most = 0;
   std::size_t nonzero = 0;

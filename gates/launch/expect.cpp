@@ -38,23 +38,27 @@ float product_bound(const oracle::WeightRow& weights, const oracle::Activations&
       dropped += std::abs(input) * (std::abs(weights.codes[k]) + 1);
       if (!is_power_of_two) continue;
       of_inputs.add(static_cast<float>(input) * x.scale);
-      for (const float part : {static_cast<float>(scaled), weights.scales[g], weights.offsets[g]}) of_weights.add(part);
+      for (const float part : {static_cast<float>(scaled), weights.scales[g], weights.offsets[g]})
+        of_weights.add(part);
     }
     whole.magnitude += magnitude;
     group_squares += magnitude * magnitude;
   }
   const double scale = std::abs(x.scale);
   const double unit = of_weights.unit * of_inputs.unit;
-  if (is_power_of_two && of_weights.fits(narrow) && of_inputs.fits(narrow) && unit >= narrow.least &&
+  if (is_power_of_two && of_weights.fits(narrow) && of_inputs.fits(narrow) &&
+      unit >= narrow.least &&
       of_weights.unit >= std::ldexp(1.0, weights.exponent - contract::kScaleBits) &&
       bits_of_sums(whole.sum * scale, whole.magnitude * scale, unit) <= bits)
     return 0;
   // Terms of one sign may all round one way. What cancels rounds at random.
   const auto additions = static_cast<double>(weights.group + weights.scales.size());
-  const double summing = std::min(additions * whole.magnitude,
-                                  additions * std::abs(whole.sum) + 16 * std::sqrt(additions * group_squares));
+  const double summing =
+      std::min(additions * whole.magnitude,
+               additions * std::abs(whole.sum) + 16 * std::sqrt(additions * group_squares));
   const double bound = (kFloatRounding * summing + 4 * narrow.rounding() * whole.magnitude +
-                        std::ldexp(dropped, weights.exponent - contract::kScaleBits)) * scale;
+                        std::ldexp(dropped, weights.exponent - contract::kScaleBits)) *
+                       scale;
   // A factor that underflows loses bits in the contract itself.
   const double underflow =
       std::ldexp(whole.magnitude, contract::kScaleBits - weights.exponent - 149) + 0x1p-126;
@@ -154,7 +158,8 @@ void add_attention_bounds(const pg_attn& op, const oracle::KvCache& cache, Float
     const std::size_t column = head / (op.heads / op.kv_heads) * op.head_dim;
     const Bounded own = bounded_attention(
         queries.subspan(head * op.head_dim, op.head_dim),
-        {&cache.keys[column], &cache.values[column], cache.width, cache.keys.size() / cache.width}, {type, type, false});
+        {&cache.keys[column], &cache.values[column], cache.width, cache.keys.size() / cache.width},
+        {type, type, false});
     bounds.insert(bounds.end(), own.bounds.begin(), own.bounds.end());
   }
 }
@@ -193,10 +198,12 @@ void expect_attention(Launch& launch, const Checking& checking) {
         oracle::attend({.heads = op.heads, .kv_heads = op.kv_heads, .head_dim = op.head_dim}, cache,
                        cache.keys.size() / cache.width, row_of(launch, kStepInputs, row));
     out.insert(out.end(), part.begin(), part.end());
-    if (checking.tolerance_bits) add_attention_bounds(op, cache, row_of(launch, kStepInputs, row), *checking.tolerance_bits, bounds);
+    if (checking.tolerance_bits)
+      add_attention_bounds(op, cache, row_of(launch, kStepInputs, row), *checking.tolerance_bits,
+                           bounds);
   }
-  // This holds whatever the values: an output is a mean of them, whose weights err by as much as the
-  // scores do.
+  // This holds whatever the values: an output is a mean of them, whose weights err by as much as
+  // the scores do.
   const auto input = [&](std::size_t i) {
     return largest(elements<float>(launch.arrays[kStepInputs + i]));
   };

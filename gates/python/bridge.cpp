@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// The few calls of the public library that the Python package makes, in a form that ctypes can call.
-// Each gives null, or a refusal as three lines: its name, its remedy and its detail.
+// The few calls of the public library that the Python package makes, in a form that ctypes can
+// call. Each gives null, or a refusal as three lines: its name, its remedy and its detail.
 #include <plangate/plangate.h>
 
 #include <algorithm>
@@ -40,23 +40,25 @@ void hand_over(Receive receive, const Range& range) {
 
 extern "C" {
 
-const char* plangate_open(const char* model, const char* target, std::size_t threads, std::size_t context,
-                          api::LanguageModel** opened) {
+const char* plangate_open(const char* model, const char* target, std::size_t threads,
+                          std::size_t context, api::LanguageModel** opened) {
   return refusal_of([&] { *opened = new api::LanguageModel(model, {target, threads}, context); });
 }
 
 void plangate_close(api::LanguageModel* model) { delete model; }
 
-const char* plangate_tokenize(api::LanguageModel* model, const char* text, std::size_t size, Receive receive) {
+const char* plangate_tokenize(api::LanguageModel* model, const char* text, std::size_t size,
+                              Receive receive) {
   return refusal_of([&] { hand_over(receive, model->tokenize({text, size})); });
 }
 
-const char* plangate_logits(api::LanguageModel* model, const std::uint32_t* ids, std::size_t count, Receive receive) {
+const char* plangate_logits(api::LanguageModel* model, const std::uint32_t* ids, std::size_t count,
+                            Receive receive) {
   return refusal_of([&] { hand_over(receive, model->logits({ids, count})); });
 }
 
-const char* plangate_generate(api::LanguageModel* model, const char* prompt, std::size_t size, std::size_t tokens,
-                              Receive receive) {
+const char* plangate_generate(api::LanguageModel* model, const char* prompt, std::size_t size,
+                              std::size_t tokens, Receive receive) {
   return refusal_of([&] { hand_over(receive, model->generate({prompt, size}, tokens)); });
 }
 }

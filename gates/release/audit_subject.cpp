@@ -26,18 +26,21 @@ class AuditSubject final : public ReportSubject {
 
   Result run(const std::string& gate) override {
     if (has_hung_) return {.name = gate, .summary = "the kernel hung in an earlier part"};
-    Result result = audit::run_part(job_, parse_enum<audit::Part>(gate).value(), settings_.cases_dir);
+    Result result =
+        audit::run_part(job_, parse_enum<audit::Part>(gate).value(), settings_.cases_dir);
     has_hung_ = std::ranges::count(result.failures, Reason::kWorkerTimeout, &Failure::refusal) != 0;
     return result;
   }
 
   [[nodiscard]] Json target_json() const override {
-    return Json::object({{"name", identity_.name},
-                         {"kind", "worker"},
-                         {"basis", Basis::kMeasured},
-                         {"basis_source", "target"},
-                         {"code", Json::object()},
-                         {"kernel_set", is_present(identity_.library) ? Json(sha256_of(identity_.library)) : Json()}});
+    return Json::object(
+        {{"name", identity_.name},
+         {"kind", "worker"},
+         {"basis", Basis::kMeasured},
+         {"basis_source", "target"},
+         {"code", Json::object()},
+         {"kernel_set",
+          is_present(identity_.library) ? Json(sha256_of(identity_.library)) : Json()}});
   }
 
   [[nodiscard]] std::pair<const char*, Json> identity() const override {
@@ -59,29 +62,41 @@ class AuditSubject final : public ReportSubject {
 
 }  // namespace
 
-std::vector<Pairing> audit_pairings(const audit::Request& request, bool asking, const GateOptions& machine) {
+std::vector<Pairing> audit_pairings(const audit::Request& request, bool asking,
+                                    const GateOptions& machine) {
   return collect(audit::jobs_of(request, asking), [&](const audit::Job& job) {
-    Pairing pairing{.model = job.spec.label(), .target = job.target, .options = machine, .target_spec = job.target, .audit = job};
+    Pairing pairing{.model = job.spec.label(),
+                    .target = job.target,
+                    .options = machine,
+                    .target_spec = job.target,
+                    .audit = job};
     // A replay takes this as its --target.
-    pairing.options.target = request.kernels.starts_with("files:") ? "exec:COMMAND" : request.kernels;
+    pairing.options.target =
+        request.kernels.starts_with("files:") ? "exec:COMMAND" : request.kernels;
     return pairing;
   });
 }
 
-std::unique_ptr<ReportSubject> audit_subject(const Pairing& pairing) { return std::make_unique<AuditSubject>(pairing); }
+std::unique_ptr<ReportSubject> audit_subject(const Pairing& pairing) {
+  return std::make_unique<AuditSubject>(pairing);
+}
 
-audit::Request read_audit_request(const Setting& at, const std::string& kernels, const Path& folder) {
+audit::Request read_audit_request(const Setting& at, const std::string& kernels,
+                                  const Path& folder) {
   audit::Request request{kernels};
   for (const std::string prefix : {"ggml:", "files:"}) {
-    if (kernels.starts_with(prefix)) request.kernels = prefix + (folder / kernels.substr(prefix.size())).string();
+    if (kernels.starts_with(prefix))
+      request.kernels = prefix + (folder / kernels.substr(prefix.size())).string();
   }
-  for (const Setting& change : at["stable"].items()) request.stable.push_back(change.choice<audit::Change>());
+  for (const Setting& change : at["stable"].items())
+    request.stable.push_back(change.choice<audit::Change>());
   // The folder's own index says what was asked, so any other key is unknown.
   if (kernels.starts_with("files:")) return request;
   const auto require = [&](const char* key) {
     if (at[key].items().empty())
       refuse(Reason::kPolicyInvalid, fmt::format("the audit of {} has no {}", kernels, key),
-             "name all that the release requires, as in {kernels: ggml:build, backend: CPU, ops: [matmul], types: [q4_0]}");
+             "name all that the release requires, as in {kernels: ggml:build, backend: CPU, ops: "
+             "[matmul], types: [q4_0]}");
     return at[key];
   };
   if (kernels.starts_with("ggml")) request.backend = require("backend").text();
@@ -93,9 +108,12 @@ audit::Request read_audit_request(const Setting& at, const std::string& kernels,
       place.refuse_here(refusal.detail(), refusal.remedy());
     }
   };
-  for (const Setting& type : at["types"].items()) request.types.push_back(parsed(type, audit::parse_type));
+  for (const Setting& type : at["types"].items())
+    request.types.push_back(parsed(type, audit::parse_type));
   const auto declare = [&](const char* key, std::optional<audit::Number>& number) {
-    if (at[key].has_value()) number = parsed(at[key], [&](const std::string& name) { return audit::parse_float_type(key, name); });
+    if (at[key].has_value())
+      number = parsed(at[key],
+                      [&](const std::string& name) { return audit::parse_float_type(key, name); });
   };
   declare("inputs", request.declared.inputs);
   declare("sums", request.declared.sums);

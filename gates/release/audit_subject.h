@@ -16,7 +16,8 @@ namespace plangate::gates {
 [[nodiscard]] std::unique_ptr<ReportSubject> audit_subject(const Pairing& pairing);
 
 // One of a policy's `audits`, but for its seed and its model. Paths are taken from `folder`.
-[[nodiscard]] audit::Request read_audit_request(const Setting& at, const std::string& kernels, const Path& folder);
+[[nodiscard]] audit::Request read_audit_request(const Setting& at, const std::string& kernels,
+                                                const Path& folder);
 
 // Of a MODEL, for an audit's cases.
 [[nodiscard]] audit::ModelShapes shapes_of(const ModelOptions& options, const Services& services);

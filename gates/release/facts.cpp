@@ -75,8 +75,9 @@ void add_model_facts(const Field& subject, std::vector<Fact>& facts) {
 }
 
 void add_audit_facts(const Field& audit, std::vector<Fact>& facts) {
-  facts.push_back({"declared", fmt::format("inputs of {}, sums of {} and results of {}", audit.at("inputs").string(),
-                                           audit.at("sums").string(), audit.at("output").string())});
+  facts.push_back({"declared", fmt::format("inputs of {}, sums of {} and results of {}",
+                                           audit.at("inputs").string(), audit.at("sums").string(),
+                                           audit.at("output").string())});
   if (const auto model = audit.find("shapes_of")) facts.push_back({"shapes of", model->string()});
   if (const std::string changes = joined_texts(audit, "must_be_stable"); !changes.empty())
     facts.push_back({"stable under", changes});
@@ -86,10 +87,12 @@ void add_audit_facts(const Field& audit, std::vector<Fact>& facts) {
 FactSheet unsupported_sheet(const Field& report) {
   std::map<std::string, std::vector<std::string>> by_target;
   for (const Field& subject : report.at("subjects").items()) {
-    if (why_unsupported(subject)) by_target[subject.at("target").string()].push_back(subject.at("model").string());
+    if (why_unsupported(subject))
+      by_target[subject.at("target").string()].push_back(subject.at("model").string());
   }
   FactSheet sheet{"Not supported, and so not tested"};
-  for (const auto& [target, kernels] : by_target) sheet.facts.push_back({"kernels", fmt::format("{}: {}", target, join(kernels))});
+  for (const auto& [target, kernels] : by_target)
+    sheet.facts.push_back({"kernels", fmt::format("{}: {}", target, join(kernels))});
   return sheet;
 }
 
@@ -168,7 +171,8 @@ void add_figures(const std::string& path, const Json& value, std::vector<Fact>& 
 
 std::optional<std::string> why_unsupported(const Field& subject) {
   const auto audit = subject.find("audit");
-  return audit && audit->find("unsupported") ? std::optional(audit->at("unsupported").string()) : std::nullopt;
+  return audit && audit->find("unsupported") ? std::optional(audit->at("unsupported").string())
+                                             : std::nullopt;
 }
 
 std::string real_target(const Field& subject) {
@@ -178,7 +182,8 @@ std::string real_target(const Field& subject) {
   const std::string others = joined_texts(*opened, "also_named");
   std::string name = opened->at("name").string() + (others.empty() ? "" : " and " + others);
   const std::string kind = opened->string_or("kind", "");
-  if (kind.empty() || kind == "built_in" || (subject.find("audit") && name.starts_with(spec))) return name;
+  if (kind.empty() || kind == "built_in" || (subject.find("audit") && name.starts_with(spec)))
+    return name;
   return fmt::format("{}, a {} that calls itself {}", spec, kind == "plugin" ? "plug-in" : kind,
                      name);
 }
@@ -216,7 +221,8 @@ std::vector<FactSheet> tested_sheets(const Field& report, std::span<const Standi
     add_extent_facts(subject, tally, sheet.facts);
     add_gate_facts(subject, own, sheet.facts);
   }
-  if (FactSheet sheet = unsupported_sheet(report); !sheet.facts.empty()) sheets.push_back(std::move(sheet));
+  if (FactSheet sheet = unsupported_sheet(report); !sheet.facts.empty())
+    sheets.push_back(std::move(sheet));
   return sheets;
 }
 
@@ -249,7 +255,8 @@ std::string to_terminal(const Field& report, const std::string& day) {
   std::vector<FactSheet> sheets = tested_sheets(report, all);
   // An audit of a whole back end has dozens of kernels, whose sheets differ little.
   if (constexpr std::size_t kMostShown = 6; has_audit(report) && sheets.size() > kMostShown)
-    std::erase_if(sheets, [](const FactSheet& sheet) { return sheet.facts.front().label == "declared"; });
+    std::erase_if(sheets,
+                  [](const FactSheet& sheet) { return sheet.facts.front().label == "declared"; });
   for (FactSheet& sheet : waiver_sheets(all)) sheets.push_back(std::move(sheet));
   std::string text;
   for (const FactSheet& sheet : sheets) {

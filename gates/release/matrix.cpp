@@ -80,7 +80,9 @@ bool is_waived(const ReleasePolicy& policy, const Standing& job) {
 
 Result skipped_result(const std::string& gate, const std::string& why) {
   const bool is_audit = parse_enum<audit::Part>(gate).has_value();
-  return {.name = gate, .summary = why, .tests = is_audit ? Tested::kTarget : select_gates({gate}).front().tests};
+  return {.name = gate,
+          .summary = why,
+          .tests = is_audit ? Tested::kTarget : select_gates({gate}).front().tests};
 }
 
 // Under --fail-fast, the gate that failed last goes first.
@@ -136,7 +138,8 @@ void take_model_options(const Field& recorded, ModelOptions& options) {
 Matrix::Matrix(ReleasePolicy policy, const Services& services) : policy_(std::move(policy)) {
   for (const Pairing& pairing : policy_.pairings) {
     try {
-      subjects_.push_back(pairing.audit ? audit_subject(pairing) : std::make_unique<GateSubject>(pairing.options, services));
+      subjects_.push_back(pairing.audit ? audit_subject(pairing)
+                                        : std::make_unique<GateSubject>(pairing.options, services));
     } catch (const Refusal& refusal) {
       if (policy_.text.empty()) throw;
       refuse(refusal.reason(),

@@ -59,11 +59,12 @@ class Reader {
         root_(file_.root()) {}
 
   ReleasePolicy read() {
-    for (const char* key :
-         {"version", "models", "targets", "gates", "seed", "thresholds", "baselines", "waivers", "audits"})
+    for (const char* key : {"version", "models", "targets", "gates", "seed", "thresholds",
+                            "baselines", "waivers", "audits"})
       static_cast<void>(root_[key]);
     for (const char* key : {"version", "models", "targets"}) {
-      const bool only_audits = !root_["audits"].items().empty() && !root_["models"].is_written() && !root_["targets"].is_written();
+      const bool only_audits = !root_["audits"].items().empty() && !root_["models"].is_written() &&
+                               !root_["targets"].is_written();
       if (root_[key].items().empty() && (key == std::string_view("version") || !only_audits))
         root_.refuse_here(fmt::format("{} is missing", key),
                           "a policy has version: 1, and lists of models and targets, or of audits");
@@ -83,7 +84,8 @@ class Reader {
       }
     }
     for (const Entry& model : models) {
-      const std::vector<std::string> own = names_in(model.settings["targets"], collect(targets, &Entry::name), "target");
+      const std::vector<std::string> own =
+          names_in(model.settings["targets"], collect(targets, &Entry::name), "target");
       for (const Entry& target : targets) {
         Pairing pairing = pair(model, target);
         if (own.empty() || std::ranges::count(own, target.name) != 0)
@@ -100,7 +102,8 @@ class Reader {
       target_names.push_back(entry.name);
       read_audit(entry, model_names);
     }
-    for (const Setting& item : root_["waivers"].items()) read_waiver(item, model_names, target_names);
+    for (const Setting& item : root_["waivers"].items())
+      read_waiver(item, model_names, target_names);
     file_.refuse_unknown_keys();
     return std::move(policy_);
   }
@@ -245,7 +248,8 @@ class Reader {
     const Setting model = entry.settings["model"];
     if (!needs_files_) return;
     if (model.has_value())
-      request.extent.model = shapes_of({.model = located(model.text()), .cache_dir = machine_.cache_dir}, all_services());
+      request.extent.model = shapes_of(
+          {.model = located(model.text()), .cache_dir = machine_.cache_dir}, all_services());
     for (Pairing& pairing : audit_pairings(request, false, machine_)) {
       pairing.target = entry.name;
       pairing.target_spec = entry.value;

@@ -126,7 +126,9 @@ Tally::Tally(std::span<const Standing> all) {
 }
 
 bool has_audit(const Field& report) {
-  return std::ranges::any_of(report.at("subjects").items(), [](const Field& subject) { return subject.find("audit").has_value(); });
+  return std::ranges::any_of(report.at("subjects").items(), [](const Field& subject) {
+    return subject.find("audit").has_value();
+  });
 }
 
 std::string today() { return fmt::format("{:%Y-%m-%d}", fmt::gmtime(std::time(nullptr))); }

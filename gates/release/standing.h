@@ -70,8 +70,8 @@ struct Tally {
 [[nodiscard]] std::span<const Standing> of_subject(std::span<const Standing> all,
                                                    std::size_t subject);
 [[nodiscard]] std::string_view verdict_of(const Field& report, std::span<const Standing> all);
-// Sets `verdict`, `summary`, `bit_exact`, `tally`, each gate's `status` and `waiver`, and for a report of one
-// model and target, the keys that name them.
+// Sets `verdict`, `summary`, `bit_exact`, `tally`, each gate's `status` and `waiver`, and for a
+// report of one model and target, the keys that name them.
 void conclude(Json& report);
 
 [[nodiscard]] inline JsonOrigin report_origin(std::string file) {

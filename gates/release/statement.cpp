@@ -137,7 +137,7 @@ Json statement_of(const Path& folder, const Field& report) {
   std::set<std::pair<std::string, std::string>> models;
   for (const Field& subject : report.at("subjects").items()) {
     if (!subject.find("audit"))
-    models.emplace(subject.at("model").string(), subject.at("hashes").at("container").string());
+      models.emplace(subject.at("model").string(), subject.at("hashes").at("container").string());
   }
   for (const auto& [name, hash] : models) {
     subjects.push_back(in_toto_subject("model:" + name, hash));

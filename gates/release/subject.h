@@ -25,8 +25,8 @@ struct GateOptions : ModelOptions {
   bool coverage = false;
 
   [[nodiscard]] Path cases_folder() const {
- return report ? *report / "cases" : user_cache_home() / "plangate" / "cases";
-}
+    return report ? *report / "cases" : user_cache_home() / "plangate" / "cases";
+  }
 };
 
 // What a report has a row for, and runs gates on.

@@ -116,12 +116,13 @@ Rows exception_rows(const Field& report) {
   for (const Field& subject : report.at("subjects").items()) {
     const auto gates = collect(subject.at("not_covered").items(), &Field::string);
     if (const std::optional<std::string> why = why_unsupported(subject)) {
-      rows.push_back({subject.at("model").string(), subject.at("target").string(), "all", "not supported", *why});
+      rows.push_back({subject.at("model").string(), subject.at("target").string(), "all",
+                      "not supported", *why});
     } else if (!gates.empty()) {
       rows.push_back(
           {subject.at("model").string(), subject.at("target").string(), join(gates), "not run",
            report.find("policy") ? "the policy does not require it" : "it was not asked for"});
-}
+    }
   }
   return rows;
 }
@@ -136,8 +137,8 @@ Rows hash_rows(const Field& report) {
   for (const Field& subject : report.at("subjects").items()) {
     for (const char* key : {"container", "plan"}) {
       if (!subject.find("audit"))
-      add({fmt::format("{}: {}", subject.at("model").string(), key),
-           subject.at("hashes").at(key).string()});
+        add({fmt::format("{}: {}", subject.at("model").string(), key),
+             subject.at("hashes").at(key).string()});
     }
     const auto opened = subject.find("opened");
     if (opened && opened->find("kernel_set"))

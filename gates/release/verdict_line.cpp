@@ -94,14 +94,18 @@ std::string audit_verdict(const Field& report, std::span<const Standing> all) {
   }
   std::string line =
       verdict == "pass"
-          ? fmt::format("PASS: {} passed the audit of {}, in {} cases{}", join(targets, " and "),
-                        kernels.size() == 1 ? all.front().model : fmt::format("{} kernels", kernels.size()), Tally(all).cases,
-                        budget_words(subjects.front()))
-          : fmt::format("{}: the audit did not pass {}", verdict == "fail" ? "FAIL" : "INCONCLUSIVE", failure_words(all, true));
+          ? fmt::format(
+                "PASS: {} passed the audit of {}, in {} cases{}", join(targets, " and "),
+                kernels.size() == 1 ? all.front().model : fmt::format("{} kernels", kernels.size()),
+                Tally(all).cases, budget_words(subjects.front()))
+          : fmt::format("{}: the audit did not pass {}",
+                        verdict == "fail" ? "FAIL" : "INCONCLUSIVE", failure_words(all, true));
   std::vector<std::string> left_out;
-  if (subjects.size() != kernels.size()) left_out.push_back(fmt::format("{} kernels", subjects.size() - kernels.size()));
+  if (subjects.size() != kernels.size())
+    left_out.push_back(fmt::format("{} kernels", subjects.size() - kernels.size()));
   if (unsupported != 0) left_out.push_back(fmt::format("{} cases", unsupported));
-  return left_out.empty() ? line : fmt::format("{}; not supported: {}", line, join(left_out, " and "));
+  return left_out.empty() ? line
+                          : fmt::format("{}; not supported: {}", line, join(left_out, " and "));
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ class Trace {
     std::string label;
     std::size_t first_position;
     std::size_t cols;
-    std::vector<float> actual;  // Released once the oracle has agreed with every row.
+    std::vector<float> actual;    // Released once the oracle has agreed with every row.
     std::vector<float> expected;  // Empty for as long as the oracle agrees.
     std::vector<bool> compared;   // By row.
   };

@@ -56,11 +56,11 @@ PLANGATE_CLONED void decode_head(const KvCache& cache, Bytes row, std::size_t he
   to.resize(to.size() + cache.dim);
   const std::span decoded = std::span(to).last(cache.dim);
   for (std::size_t d = 0; d < decoded.size(); ++d) {
-    decoded[d] = (cache.type == KvType::kF32 ? load<float>(from + 4 * d)
-                 : cache.type == KvType::kF16
-                     ? half_to_float(load<std::uint16_t>(from + 2 * d))
-                     : static_cast<float>(load<std::int8_t>(from + d)) *
-                           from_brain(load<std::uint16_t>(from + cache.dim)));
+    decoded[d] =
+        (cache.type == KvType::kF32   ? load<float>(from + 4 * d)
+         : cache.type == KvType::kF16 ? half_to_float(load<std::uint16_t>(from + 2 * d))
+                                      : static_cast<float>(load<std::int8_t>(from + d)) *
+                                            from_brain(load<std::uint16_t>(from + cache.dim)));
   }
 }
 

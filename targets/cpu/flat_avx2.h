@@ -124,7 +124,8 @@ PLANGATE_INLINE void walk_run(const Run& run, const std::uint8_t* weights, const
     });
     unrolled<Rows>([&](auto row) PLANGATE_INLINE_LAMBDA {
       const __m256i four = _mm256_set1_epi32(four_codes(run.codes[row] + 4 * quad));
-      unrolled<2>([&](auto part) PLANGATE_INLINE_LAMBDA { add(quad, row, part, four, codes[part]); });
+      unrolled<2>([&](auto part)
+                      PLANGATE_INLINE_LAMBDA { add(quad, row, part, four, codes[part]); });
     });
   });
 }
@@ -133,37 +134,39 @@ template <std::size_t Rows>
 void add_calm(const Run* run, const Run* end, RunWeights weights, Ints (*dots)[2]) {
   for (; run != end; ++run) {
     Narrow sums[Rows][2];
-    walk_run<Rows>(*run, weights.at(run->first_col),
-                   [&](auto quad, auto row, auto part, __m256i inputs, __m256i codes)
-                       PLANGATE_INLINE_LAMBDA {
-                         if constexpr (quad == 0) {
-                           asm volatile("vpmaddubsw %2, %1, %0" : "=x"(sums[row][part]) : "x"(inputs), "x"(codes));
-                         } else {
-                           add_products<Kind::kT2>(sums[row][part], inputs, codes);
-                         }
-                         if constexpr (quad + 1 == kRunCols / 4)
-                           asm volatile("vpmaddwd %2, %0, %0; vpaddd %1, %0, %0; vmovdqa %0, %1"
-                                        : "+x"(sums[row][part]), "+m"(dots[row][part])
-                                        : "m"(kOnes));
-                       });
+    walk_run<Rows>(
+        *run, weights.at(run->first_col),
+        [&](auto quad, auto row, auto part, __m256i inputs, __m256i codes) PLANGATE_INLINE_LAMBDA {
+          if constexpr (quad == 0) {
+            asm volatile("vpmaddubsw %2, %1, %0" : "=x"(sums[row][part]) : "x"(inputs), "x"(codes));
+          } else {
+            add_products<Kind::kT2>(sums[row][part], inputs, codes);
+          }
+          if constexpr (quad + 1 == kRunCols / 4)
+            asm volatile("vpmaddwd %2, %0, %0; vpaddd %1, %0, %0; vmovdqa %0, %1"
+                         : "+x"(sums[row][part]), "+m"(dots[row][part])
+                         : "m"(kOnes));
+        });
   }
 }
 
 template <std::size_t Rows>
 void add_loud(const Run* run, const Run* end, RunWeights weights, Ints (*dots)[2]) {
   Ints sums[Rows][2];
-  unrolled<2 * Rows>([&](auto i) PLANGATE_INLINE_LAMBDA { sums[i / 2][i % 2] = dots[i / 2][i % 2]; });
+  unrolled<2 * Rows>([&](auto i)
+                         PLANGATE_INLINE_LAMBDA { sums[i / 2][i % 2] = dots[i / 2][i % 2]; });
   for (; run != end; ++run) {
     walk_run<Rows>(*run, weights.at(run->first_col),
-                   [&](auto /*quad*/, auto row, auto part, __m256i inputs, __m256i codes)
-                       PLANGATE_INLINE_LAMBDA {
-                         __m256i products;
-                         asm volatile("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
-                                      : "+x"(sums[row][part]), "=&x"(products)
-                                      : "x"(inputs), "x"(codes), "m"(kOnes));
-                       });
+                   [&](auto /*quad*/, auto row, auto part, __m256i inputs,
+                       __m256i codes) PLANGATE_INLINE_LAMBDA {
+                     __m256i products;
+                     asm volatile("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+                                  : "+x"(sums[row][part]), "=&x"(products)
+                                  : "x"(inputs), "x"(codes), "m"(kOnes));
+                   });
   }
-  unrolled<2 * Rows>([&](auto i) PLANGATE_INLINE_LAMBDA { dots[i / 2][i % 2] = sums[i / 2][i % 2]; });
+  unrolled<2 * Rows>([&](auto i)
+                         PLANGATE_INLINE_LAMBDA { dots[i / 2][i % 2] = sums[i / 2][i % 2]; });
 }
 
 inline void sum_flat_weights(const PanelJob& job, std::int32_t* sums) {
@@ -184,7 +187,8 @@ void run_flat(const PanelJob& job, const FlatInputs& inputs) {
   const Run* calm = reinterpret_cast<const Run*>(&counts + 1);
   const Run* loud = calm + job.padded_cols / kRunCols;
   alignas(32) float align[kPanelRows];
-  for (std::size_t part = 0; part < kParts; ++part) put(align + kWidth * part, powers(job, part, -1));
+  for (std::size_t part = 0; part < kParts; ++part)
+    put(align + kWidth * part, powers(job, part, -1));
   Scales<Kind::kI8> scales;
   scales.decode(job.tiles + least(kTileCols, job.padded_cols) * kPanelRows, false, job.bf16_scales,
                 align);

@@ -70,7 +70,9 @@ void FlatGemv::run(const pg_gemv& op, std::size_t rows, Matrices matrices) {
   const std::size_t tiles = ceil_div(rows, tile_rows);
   const std::size_t slot_bytes = round_up(kernel_->tile_bytes(padded), kVectorBytes);
   std::uint8_t* slots = tiles_.reserve(std::max(tiles, pool_.size()) * slot_bytes);
-  const auto rows_of = [&](std::size_t tile) { return std::min(tile_rows, rows - tile * tile_rows); };
+  const auto rows_of = [&](std::size_t tile) {
+    return std::min(tile_rows, rows - tile * tile_rows);
+  };
   const auto prepare = [&](std::size_t tile, std::size_t slot) {
     kernel_->prepare(op.codes + tile * tile_rows * padded, rows_of(tile), padded,
                      slots + slot * slot_bytes);

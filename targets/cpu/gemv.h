@@ -15,7 +15,8 @@ namespace plangate::cpu {
 // Lays out a launch's activations for the kernels, and shares its panels among the threads.
 class Gemv {
  public:
-  Gemv(Isa isa, ThreadPool& pool) : kernels_(gemv_kernels(isa)), pool_(pool), flat_(kernels_.flat, pool) {}
+  Gemv(Isa isa, ThreadPool& pool)
+      : kernels_(gemv_kernels(isa)), pool_(pool), flat_(kernels_.flat, pool) {}
 
   // `matrices` stand for op.matrices.
   void run(const pg_gemv& op, std::size_t rows, std::span<const MatrixView* const> matrices);
@@ -31,7 +32,7 @@ class Gemv {
 
   const GemvKernelSet& kernels_;
   ThreadPool& pool_;
-  Scratch<InputBlock> inputs_;    // As PanelJob takes them.
+  Scratch<InputBlock> inputs_;  // As PanelJob takes them.
   FlatGemv flat_;
 };
 

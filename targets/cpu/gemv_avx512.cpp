@@ -217,7 +217,8 @@ constexpr FlatKernel kFlat{
     .prepare =
         [](const std::int8_t* codes, std::size_t rows, std::size_t padded_cols, void* tile) {
           for (std::size_t row = 0; row < rows; ++row)
-            static_cast<std::int32_t*>(tile)[row] = flat_start(codes + row * padded_cols, padded_cols);
+            static_cast<std::int32_t*>(tile)[row] =
+                flat_start(codes + row * padded_cols, padded_cols);
         },
     .run =
         [](const PanelJob& job, const FlatInputs& inputs) {

@@ -409,7 +409,8 @@ void run_unpacked(const PanelJob& job, const float* align, std::size_t row_block
 template <Kind kind>
 void run(const PanelJob& job) {
   alignas(32) float align[kPanelRows];
-  for (std::size_t part = 0; part < kParts; ++part) put(align + kWidth * part, powers(job, part, -1));
+  for (std::size_t part = 0; part < kParts; ++part)
+    put(align + kWidth * part, powers(job, part, -1));
   PanelSums sums[kMostRows];
   __builtin_memset(sums, 0, job.rows * sizeof(PanelSums));
   const std::size_t row_blocks =

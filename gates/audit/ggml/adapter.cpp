@@ -45,18 +45,22 @@ using Context = std::unique_ptr<ggml_context, void (*)(ggml_context*)>;
 using Memory = std::unique_ptr<ggml_backend_buffer, void (*)(ggml_backend_buffer_t)>;
 
 Context new_context() {
-  return {ggml_init({16 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true}), ggml_free};
+  return {ggml_init({16 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true}),
+          ggml_free};
 }
 
 template <class Function>
 Function entry_of(ggml_backend_dev_t device, const char* name) {
-  return reinterpret_cast<Function>(ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(device), name));
+  return reinterpret_cast<Function>(
+      ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(device), name));
 }
 
 std::vector<ggml_backend_buffer_type_t> extra_buffers(ggml_backend_dev_t device) {
-  const auto list = entry_of<ggml_backend_dev_get_extra_bufts_t>(device, "ggml_backend_dev_get_extra_bufts");
+  const auto list =
+      entry_of<ggml_backend_dev_get_extra_bufts_t>(device, "ggml_backend_dev_get_extra_bufts");
   std::vector<ggml_backend_buffer_type_t> all;
-  for (auto* each = list != nullptr ? list(device) : nullptr; each != nullptr && *each != nullptr; ++each)
+  for (auto* each = list != nullptr ? list(device) : nullptr; each != nullptr && *each != nullptr;
+       ++each)
     all.push_back(*each);
   return all;
 }
@@ -65,8 +69,9 @@ bool read_request(Request& request) {
   std::string line;
   std::string word;
   std::size_t count = 0;
-  if (!std::getline(std::cin, line) || !(std::istringstream(line) >> word >> request.op >> request.output >> request.sums >>
-                                         request.scalar >> request.pairs >> request.threads >> count))
+  if (!std::getline(std::cin, line) ||
+      !(std::istringstream(line) >> word >> request.op >> request.output >> request.sums >>
+        request.scalar >> request.pairs >> request.threads >> count))
     return false;
   request.inputs.assign(count, {});
   for (Input& input : request.inputs) {
@@ -93,7 +98,8 @@ ggml_tensor* tensor_for(ggml_context* context, const Input& input) {
     if (ggml_type_name(type) == nullptr || strcasecmp(ggml_type_name(type), name.c_str()) != 0 ||
         input.shape[0] % ggml_blck_size(type) != 0)
       continue;
-    ggml_tensor* tensor = ggml_new_tensor(context, type, static_cast<int>(input.shape.size()), input.shape.data());
+    ggml_tensor* tensor =
+        ggml_new_tensor(context, type, static_cast<int>(input.shape.size()), input.shape.data());
     return ggml_nbytes(tensor) == input.bytes.size() ? tensor : nullptr;
   }
   return nullptr;
@@ -127,13 +133,16 @@ ggml_tensor* apply(ggml_context* context, const Request& request) {
   const auto in = [&](std::size_t i) { return request.inputs[i].tensor; };
   const auto dim = static_cast<int>(in(0)->ne[0]);
   if (request.op == "softmax") return ggml_soft_max(context, in(0));
-  if (request.op == "rms_norm") return ggml_mul(context, ggml_rms_norm(context, in(0), request.scalar), in(1));
+  if (request.op == "rms_norm")
+    return ggml_mul(context, ggml_rms_norm(context, in(0), request.scalar), in(1));
   if (request.op == "rope")
-    return ggml_rope_ext(context, in(0), in(1), nullptr, dim, request.pairs != 0 ? 0 : GGML_ROPE_TYPE_NEOX, 0,
-                         request.scalar, 1, 0, 1, 0, 0);
+    return ggml_rope_ext(context, in(0), in(1), nullptr, dim,
+                         request.pairs != 0 ? 0 : GGML_ROPE_TYPE_NEOX, 0, request.scalar, 1, 0, 1,
+                         0, 0);
   ggml_tensor* result = request.op == "matmul"
                             ? ggml_mul_mat(context, in(1), in(0))
-                            : ggml_flash_attn_ext(context, in(0), in(1), in(2), in(3), 1 / std::sqrt(static_cast<float>(dim)), 0, 0);
+                            : ggml_flash_attn_ext(context, in(0), in(1), in(2), in(3),
+                                                  1 / std::sqrt(static_cast<float>(dim)), 0, 0);
   if (request.sums == "float32" || request.op == "attention") ask_for_float_sums(result);
   return result;
 }
@@ -151,16 +160,20 @@ std::string done(const Request& request, const ggml_tensor* result) {
       by_query.copy(&bytes[i * row], row, (i % shape[1] * shape[2] + i / shape[1]) * row);
   }
   std::string head = "done float32 " + std::to_string(bytes.size());
-  for (auto size = shape.rbegin(); size != shape.rend(); ++size) head += " " + std::to_string(*size);
+  for (auto size = shape.rbegin(); size != shape.rend(); ++size)
+    head += " " + std::to_string(*size);
   return head + "\n" + bytes;
 }
 
 // `extra` is null, or holds the weights of a product.
 std::string answer(ggml_backend_t backend, ggml_backend_buffer_type_t extra, Request& request) {
-  if (request.op == "attention") request.inputs.push_back(causal_mask(request.inputs[0].shape[1], request.inputs[1].shape[1]));
+  if (request.op == "attention")
+    request.inputs.push_back(causal_mask(request.inputs[0].shape[1], request.inputs[1].shape[1]));
   const Context context = new_context();
   const Context apart = new_context();
-  const auto is_apart = [&](const Input& input) { return extra != nullptr && &input != request.inputs.data(); };
+  const auto is_apart = [&](const Input& input) {
+    return extra != nullptr && &input != request.inputs.data();
+  };
   for (Input& input : request.inputs) {
     input.tensor = tensor_for((is_apart(input) ? apart : context).get(), input);
     if (input.tensor == nullptr) return "unsupported this ggml has no such type\n";
@@ -168,13 +181,16 @@ std::string answer(ggml_backend_t backend, ggml_backend_buffer_type_t extra, Req
   ggml_tensor* result = apply(context.get(), request);
   ggml_cgraph* graph = ggml_new_graph(context.get());
   ggml_build_forward_expand(graph, result);
-  const Memory weights(extra != nullptr ? ggml_backend_alloc_ctx_tensors_from_buft(apart.get(), extra) : nullptr,
-                       ggml_backend_buffer_free);
+  const Memory weights(
+      extra != nullptr ? ggml_backend_alloc_ctx_tensors_from_buft(apart.get(), extra) : nullptr,
+      ggml_backend_buffer_free);
   // Setting a tensor that an extra buffer does not support would crash.
   for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
-    if (!ggml_backend_supports_op(backend, ggml_graph_node(graph, i))) return "unsupported the back end declines it\n";
+    if (!ggml_backend_supports_op(backend, ggml_graph_node(graph, i)))
+      return "unsupported the back end declines it\n";
   }
-  const Memory memory(ggml_backend_alloc_ctx_tensors(context.get(), backend), ggml_backend_buffer_free);
+  const Memory memory(ggml_backend_alloc_ctx_tensors(context.get(), backend),
+                      ggml_backend_buffer_free);
   if (!memory) return "raised an error: the back end gave no memory\n";
   // So an output that is not written, or padding that is read, is NaN.
   ggml_backend_buffer_clear(memory.get(), 0xff);
@@ -182,29 +198,36 @@ std::string answer(ggml_backend_t backend, ggml_backend_buffer_type_t extra, Req
     if (!is_apart(input)) ggml_backend_buffer_init_tensor(memory.get(), input.tensor);
     ggml_backend_tensor_set(input.tensor, input.bytes.data(), 0, input.bytes.size());
   }
-  if (const ggml_status status = ggml_backend_graph_compute(backend, graph); status != GGML_STATUS_SUCCESS)
+  if (const ggml_status status = ggml_backend_graph_compute(backend, graph);
+      status != GGML_STATUS_SUCCESS)
     return std::string("raised ") + ggml_status_to_string(status) + "\n";
   for (const Input& input : request.inputs) {
     if (is_apart(input)) continue;  // A repacked tensor cannot be read back.
     std::vector<char> after(input.bytes.size());
     ggml_backend_tensor_get(input.tensor, after.data(), 0, after.size());
-    if (after != input.bytes) return "changed input " + std::to_string(&input - request.inputs.data()) + "\n";
+    if (after != input.bytes)
+      return "changed input " + std::to_string(&input - request.inputs.data()) + "\n";
   }
   return done(request, result);
 }
 
 void serve(ggml_backend_dev_t device, const std::string& buffer, std::FILE* out) {
   ggml_backend_buffer_type_t extra = nullptr;
-  for (auto* each : extra_buffers(device)) extra = ggml_backend_buft_name(each) == buffer ? each : extra;
+  for (auto* each : extra_buffers(device))
+    extra = ggml_backend_buft_name(each) == buffer ? each : extra;
   ggml_backend_t backend = ggml_backend_dev_init(device, nullptr);
-  const auto set_threads = entry_of<ggml_backend_set_n_threads_t>(device, "ggml_backend_set_n_threads");
+  const auto set_threads =
+      entry_of<ggml_backend_set_n_threads_t>(device, "ggml_backend_set_n_threads");
   Dl_info library{};
   dladdr(ggml_backend_dev_backend_reg(device), &library);
-  std::fprintf(out, "plangate-audit 1\nggml %s (%s)\n%s\n%s\n", buffer.c_str(), ggml_backend_dev_description(device),
-               library.dli_fname != nullptr ? library.dli_fname : "", set_threads != nullptr ? "threads" : "");
+  std::fprintf(out, "plangate-audit 1\nggml %s (%s)\n%s\n%s\n", buffer.c_str(),
+               ggml_backend_dev_description(device),
+               library.dli_fname != nullptr ? library.dli_fname : "",
+               set_threads != nullptr ? "threads" : "");
   const int usual_threads = std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 2, 4);
   for (Request request; std::fflush(out) == 0 && read_request(request);) {
-    if (set_threads != nullptr) set_threads(backend, request.threads != 0 ? request.threads : usual_threads);
+    if (set_threads != nullptr)
+      set_threads(backend, request.threads != 0 ? request.threads : usual_threads);
     const std::string reply = answer(backend, extra, request);
     std::fwrite(reply.data(), 1, reply.size(), out);
   }
@@ -224,14 +247,17 @@ int main(int argc, char** argv) {
         if (level == GGML_LOG_LEVEL_ERROR) std::fputs(text, stderr);
       },
       nullptr);
-  if (ggml_backend_dev_count() == 0) ggml_backend_load_all_from_path(arguments.at(0).empty() ? nullptr : arguments[0].c_str());
-  if (arguments.size() == 3) serve(ggml_backend_dev_by_name(arguments[1].c_str()), arguments[2], out);
+  if (ggml_backend_dev_count() == 0)
+    ggml_backend_load_all_from_path(arguments.at(0).empty() ? nullptr : arguments[0].c_str());
+  if (arguments.size() == 3)
+    serve(ggml_backend_dev_by_name(arguments[1].c_str()), arguments[2], out);
   for (std::size_t i = 0; arguments.size() == 1 && i < ggml_backend_dev_count(); ++i) {
     ggml_backend_dev_t device = ggml_backend_dev_get(i);
     std::vector<const char*> buffers{ggml_backend_dev_name(device)};
     for (auto* each : extra_buffers(device)) buffers.push_back(ggml_backend_buft_name(each));
     for (const char* buffer : buffers)
-      std::fprintf(out, "%s\t%s\t%s\n", ggml_backend_reg_name(ggml_backend_dev_backend_reg(device)), buffers[0], buffer);
+      std::fprintf(out, "%s\t%s\t%s\n", ggml_backend_reg_name(ggml_backend_dev_backend_reg(device)),
+                   buffers[0], buffer);
   }
   return std::fclose(out);
 }

@@ -37,7 +37,9 @@ class Deck {
   [[nodiscard]] bool serves(OpKind op) const { return (caps.ops & PG_BIT(abi_kind(op))) != 0; }
   // Huge scales overflow a float sum, which a tolerance must accept. Tiny ones need subnormals.
   [[nodiscard]] bool takes(Scales scales) const {
-    return scales == Scales::kHuge ? exact_sums : !flushes || (scales != Scales::kTiny && scales != Scales::kSpread);
+    return scales == Scales::kHuge
+               ? exact_sums
+               : !flushes || (scales != Scales::kTiny && scales != Scales::kSpread);
   }
   // Every kind that the target claims, in every group and scale type.
   [[nodiscard]] std::vector<Format> formats() const;
@@ -64,7 +66,8 @@ void add_step_cases(Deck& deck);
 // For a tolerance of that many bits.
 void add_tolerant_cases(Deck& deck, int bits);
 // What the target turns to zero when it is subnormal, such as "results".
-[[nodiscard]] std::vector<std::string> flushed_subnormals(const Deck& deck, Rig& rig, ThreadPool& pool);
+[[nodiscard]] std::vector<std::string> flushed_subnormals(const Deck& deck, Rig& rig,
+                                                          ThreadPool& pool);
 
 // The families below run their own cases.
 

@@ -256,7 +256,8 @@ void kernels_gate(const Context& context, Result& result) {
   const Options& options = context.options;
   Dealer dealer(context, result);
   Deck deck(context.subject.pack, dealer.target().caps(), options.seed, !options.tolerance_bits);
-  const std::string flushed = options.tolerance_bits ? join(dealer.find_flushed(deck), " and ") : "";
+  const std::string flushed =
+      options.tolerance_bits ? join(dealer.find_flushed(deck), " and ") : "";
   deck.flushes = !flushed.empty();
   std::future<void> stacked = std::async(std::launch::async, [&] {
     add_product_cases(deck);
@@ -288,7 +289,9 @@ void kernels_gate(const Context& context, Result& result) {
   dealer.summarise();
   if (options.tolerance_bits) result.figures["flushes_subnormals"] = deck.flushes;
   if (deck.flushes)
-    result.summary += fmt::format("; the target flushes subnormal {}, so tiny and widely spread scales were left out", flushed);
+    result.summary += fmt::format(
+        "; the target flushes subnormal {}, so tiny and widely spread scales were left out",
+        flushed);
   Json::Array dimensions;
   for (const auto& covering : deck.coverings) {
     dimensions.push_back(covering->to_json());

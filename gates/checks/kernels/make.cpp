@@ -31,7 +31,9 @@ void fill_codes(std::span<std::int8_t> codes, Codes fill, int low, int high, Rng
       std::copy_n(made.begin(), count, &codes[first]);
     }
   };
-  const auto random = [=](int bits) { return low + (bits * static_cast<std::uint16_t>(high - low + 1) >> 16); };
+  const auto random = [=](int bits) {
+    return low + (bits * static_cast<std::uint16_t>(high - low + 1) >> 16);
+  };
   const auto end = [=](int bits) { return (bits & 1) != 0 ? high : low; };
   switch (fill) {
     case Codes::kRandom:

@@ -319,21 +319,23 @@ void add_heads(Deck& deck) {
     const Layout layout = layout_within(
         deck, any_format(deck), deck.rng.pick<std::size_t>({1, 31, 33, 100, 509, 1025}), 160);
     const std::size_t rows = deck.rows(deck.rng.pick<std::size_t>({1, 1, 2, 4, 16, 20}));
-    deck.add("lm_head and its ties", 1e6, [=, exact = deck.exact_sums, spreads = deck.takes(Scales::kSpread)](Rng& rng) {
-      // Repeated rows tie. With every logit negative, a row of padding would beat them all.
-      const Fill weights = i % 4 == 1 ? Fill{Codes::kAllHighest, Scales::kPowersOfTwo} : Fill{};
-      const SharedTensor few =
-          make_matrix({layout.format, i % 4 == 0 ? 5 : layout.rows, layout.cols}, weights, rng);
-      const Buffer bytes = encode_matrix(layout, [&](std::size_t /*row*/, CodeRow& out) {
-        get_codes(few->view, rng.below(few->view.layout.rows), out);
-      });
-      const Fill inputs{i % 4 == 1 ? Codes::kAllLowest : Codes::kRandom,
-                        i % 4 == 2 && spreads ? Scales::kSpread : Scales::kOrdinary};
-      Launch launch =
-          make_product(OpKind::kLmHead, {CaseTensor::owning(layout, bytes, 0)}, rows, inputs, rng);
-      if (exact && rng.one_in(2)) launch.arrays[kFirstProduct].clear();
-      return launch;
-    });
+    deck.add(
+        "lm_head and its ties", 1e6,
+        [=, exact = deck.exact_sums, spreads = deck.takes(Scales::kSpread)](Rng& rng) {
+          // Repeated rows tie. With every logit negative, a row of padding would beat them all.
+          const Fill weights = i % 4 == 1 ? Fill{Codes::kAllHighest, Scales::kPowersOfTwo} : Fill{};
+          const SharedTensor few =
+              make_matrix({layout.format, i % 4 == 0 ? 5 : layout.rows, layout.cols}, weights, rng);
+          const Buffer bytes = encode_matrix(layout, [&](std::size_t /*row*/, CodeRow& out) {
+            get_codes(few->view, rng.below(few->view.layout.rows), out);
+          });
+          const Fill inputs{i % 4 == 1 ? Codes::kAllLowest : Codes::kRandom,
+                            i % 4 == 2 && spreads ? Scales::kSpread : Scales::kOrdinary};
+          Launch launch = make_product(OpKind::kLmHead, {CaseTensor::owning(layout, bytes, 0)},
+                                       rows, inputs, rng);
+          if (exact && rng.one_in(2)) launch.arrays[kFirstProduct].clear();
+          return launch;
+        });
   }
 }
 

@@ -119,7 +119,9 @@ class Kernel:
             return reply(f"unsupported {str(error) or 'it raised NotImplementedError'}")
         except BaseException as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            return reply(f"raised {type(error).__name__} at {frame.filename}:{frame.lineno}: {error}")
+            return reply(
+                f"raised {type(error).__name__} at {frame.filename}:{frame.lineno}: {error}"
+            )
         for index, (_, room) in enumerate(placed):
             if room.tobytes() != before[index]:
                 return reply(f"changed input {index}, or the memory beside it")

@@ -50,7 +50,9 @@ class Model:
 
     def _ask(self, name: str, *arguments: object) -> bytearray:
         given = bytearray()
-        receive = _RECEIVE(lambda at, size: given.extend((ctypes.c_char * size).from_address(at or 0)))
+        receive = _RECEIVE(
+            lambda at, size: given.extend((ctypes.c_char * size).from_address(at or 0))
+        )
         with self._turn:
             _call(name, self._handle, *arguments, receive)
         return given
@@ -65,7 +67,9 @@ class Model:
         listed = list(ids)
         for each in listed:
             if not 0 <= each < 2**32:
-                raise Refusal("token-out-of-range", f"{each} is no token id", "give the model's own")
+                raise Refusal(
+                    "token-out-of-range", f"{each} is no token id", "give the model's own"
+                )
         array = (ctypes.c_uint32 * len(listed))(*listed)
         found = self._ask("logits", array, ctypes.c_size_t(len(listed)))
         return np.frombuffer(found, np.float32).reshape(len(listed), -1)
