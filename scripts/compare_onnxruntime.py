@@ -95,7 +95,8 @@ def main() -> None:
     print(
         f"plangate {statistics.median(ours):.1f} ms, ONNX Runtime {onnxruntime.__version__} "
         f"{statistics.median(theirs):.1f} ms: {math.exp(statistics.mean(logs)):.2f} of its speed "
-        f"({math.exp(low):.2f} to {math.exp(high):.2f} at 95%, over {given.rounds} rounds; measured)"
+        f"({math.exp(low):.2f} to {math.exp(high):.2f} at 95%, "
+        f"over {given.rounds} rounds; measured)"
     )
 
 

@@ -60,7 +60,7 @@ class Kernel:
         self._arenas: dict[int, NDArray[np.uint8]] = {}
 
     def _guarded(self, index: int, array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-        """A copy between guard bytes, and all of those bytes. Its address stays from case to case."""
+        """A copy between guard bytes, and all of those bytes. Its address never changes."""
         size = array.nbytes + 2 * _GUARD_BYTES
         if index not in self._arenas or self._arenas[index].size < size:
             arena = np.empty(max(size, 1 << 24) + 64, np.uint8)
@@ -97,7 +97,7 @@ class Kernel:
 
             kind = str(result.dtype).removeprefix("torch.")
             flat = result.detach().cpu().contiguous().reshape(-1)
-            data = flat.view(torch.uint8).numpy().tobytes()
+            data: bytes = flat.view(torch.uint8).numpy().tobytes()
         elif hasattr(result, "__array__"):
             result = np.asarray(result)
             kind, data = result.dtype.name, result.astype(result.dtype.newbyteorder("=")).tobytes()

@@ -53,7 +53,7 @@ def run(
     words = [os.fspath(PROGRAM), command, "--json", *flags, "--", os.fspath(subject)]
     with ours, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
         with theirs:
-            process = subprocess.Popen(words, stdin=theirs, stdout=out, stderr=log)
+            process = subprocess.Popen(words, stdin=theirs.fileno(), stdout=out, stderr=log)
         try:
             try:
                 with ours.makefile("rwb") as stream:
