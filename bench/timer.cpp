@@ -63,13 +63,25 @@ Timer::Timer(const Pack& pack, const ModelOptions& options, const Services& serv
     forward_ = services.oracle(pack, pool_);
     return;
   }
+  std::unique_ptr<Target> target = services.target(
+      options.target, options.target_options())({pool_, &pack.plan, pack.folder / "kernels"});
+  if (target->has_programs() && pack.plan.version > 1) whole_ = target.get();
+  stepped_ = {pack.folder, pack.container, in_single_steps(pack.plan)};
   audited_ = audit(
-      services.target(options.target,
-                      options.target_options())({pool_, &pack.plan, pack.folder / "kernels"}),
-      [this](const pg_op& op) { return choose_ && choose_(op); }, pool_);
-  auto engine = std::make_unique<Engine>(pack, *audited_.target, pool_, context);
+      std::move(target), [this](const pg_op& op) { return choose_ && choose_(op); }, pool_);
+  use_engine(false);
+}
+
+void Timer::use_engine(bool single_steps) {
+  Target* wanted = single_steps || whole_ == nullptr ? audited_.target.get() : whole_;
+  if (wanted == in_use_) return;
+  snapshots_.clear();
+  forward_.reset();
+  auto engine = std::make_unique<Engine>(single_steps && whole_ != nullptr ? stepped_ : pack_,
+                                         *wanted, pool_, tokens_.size());
   engine_ = engine.get();
   forward_ = std::move(engine);
+  in_use_ = wanted;
 }
 
 // Every test reads the same tokens at the same positions, so a cache that is cut back is still
@@ -105,11 +117,12 @@ Timer::Run Timer::run(const Test& test, Forward& forward) const {
 }
 
 std::string Timer::check(const Test& test, Row& row) {
+  const bool is_small = static_cast<double>(pack_.plan.weights_per_token()) *
+                            static_cast<double>(test.depth + test.tokens) <=
+                        kOracleProducts;
+  use_engine(!is_small);
   go_to(test.depth);
-  if (static_cast<double>(pack_.plan.weights_per_token()) *
-              static_cast<double>(test.depth + test.tokens) <=
-          kOracleProducts ||
-      engine_ == nullptr) {
+  if (is_small || engine_ == nullptr) {
     row.verified_by = "logits";
     digests_[test] = run(test, *forward_).digest;
     const std::unique_ptr<Forward> oracle = services_.oracle(pack_, pool_);
@@ -151,6 +164,7 @@ Row Timer::verify(const Test& test) {
 
 void Timer::time(Row& row, Bytes memory) {
   if (!row.problem.empty()) return;
+  use_engine(false);
   // Another device's limits are not this processor's.
   const bool on_cpu = row.target.starts_with("cpu");
   row.read_limits.push_back(on_cpu ? read_limit(memory, pool_) : 0);
@@ -172,6 +186,7 @@ void Timer::time(Row& row, Bytes memory) {
 
 void Timer::profile(Row& row) {
   if (!row.problem.empty() || engine_ == nullptr) return;
+  use_engine(true);
   go_to(row.test.depth);
   engine_->model.start_profile();
   static_cast<void>(run(row.test, *engine_));

@@ -42,6 +42,8 @@ class Timer {
     std::uint64_t digest = 0;  // Of the last logits and every best token.
   };
 
+  // Single steps can be checked and timed one by one. A new engine starts at position 0.
+  void use_engine(bool single_steps);
   void go_to(std::size_t depth);
   [[nodiscard]] Run run(const Test& test, Forward& forward) const;
   [[nodiscard]] std::string check(const Test& test, Row& row);
@@ -52,6 +54,9 @@ class Timer {
   std::vector<Token> tokens_;
   std::function<bool(const pg_op&)> choose_;
   AuditedTarget audited_;
+  Target* whole_ = nullptr;  // The same target with its programs, if it has any.
+  Target* in_use_ = nullptr;
+  Pack stepped_;
   std::unique_ptr<Forward> forward_;
   Engine* engine_ = nullptr;  // Null for the oracle.
   std::map<std::size_t, Snapshot> snapshots_;

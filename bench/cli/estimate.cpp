@@ -43,6 +43,12 @@ void show(const Estimate& estimate, const EstimateOptions& options) {
                      fmt::format("{:.1f}", microseconds), fmt::format("{:.1f}", rate),
                      fmt::format("{:.3f}", 1e3 * line.seconds)});
   }
+  Json programs;
+  if (const auto& whole = estimate.programs)
+    programs = Json::object({{"submissions", whole->submissions},
+                             {"seconds_per_pass", whole->seconds},
+                             {"tokens_per_second", rows / whole->seconds},
+                             {"gain", estimate.seconds() / whole->seconds}});
   if (options.json) {
     return print(Json::object({{"model", options.model},
                                {"target", options.target},
@@ -55,6 +61,7 @@ void show(const Estimate& estimate, const EstimateOptions& options) {
                                {"seconds_per_pass", estimate.seconds()},
                                {"tokens_per_second", rows / estimate.seconds()},
                                {"bytes_per_token", estimate.bytes() / rows},
+                               {"programs", programs},
                                {"advice", Json::array(estimate.advice)}})
                      .dump());
   }
@@ -66,6 +73,12 @@ void show(const Estimate& estimate, const EstimateOptions& options) {
       options.rows == 1 ? "" : "s", options.depth, format_table(table), estimate.submissions,
       1e3 * estimate.submissions * estimate.seconds_per_submission, rows / estimate.seconds(),
       format_bytes(std::llround(estimate.bytes() / rows))));
+  if (const auto& whole = estimate.programs)
+    print(
+        fmt::format("Those figures are for single steps. In whole programs, a pass takes {} "
+                    "submission{}, which gives {:.3g} tokens/s (modelled): {:.2f} times as many.\n",
+                    whole->submissions, whole->submissions == 1 ? "" : "s", rows / whole->seconds,
+                    estimate.seconds() / whole->seconds));
   for (const std::string& advice : estimate.advice) print(advice + "\n");
 }
 

@@ -13,7 +13,7 @@ namespace {
 std::string optional_ops() {
   std::vector<std::string_view> all;
   for (const OpRow& row : kOps) {
-    if (is_optional(row.op)) all.push_back(row.name);
+    if (can_be_kept_on_host(row.op)) all.push_back(row.name);
   }
   return join(all);
 }
@@ -88,12 +88,14 @@ void declare_model_options(const Command& command, ModelOptions& options, const 
                  [&options](const std::string& given) {
                    for (const std::string& name : split_list(given)) {
                      const auto op = parse_enum<OpKind>(name);
-                     if (!op || !is_optional(*op))
+                     if (!op || !can_be_kept_on_host(*op))
                        refuse(Reason::kUsage, fmt::format("--on-host cannot be \"{}\"", name),
                               "use some of " + optional_ops());
                      options.on_host.push_back(*op);
                    }
                  });
+  command.flag("--single-steps", "Give the target single launches, and no whole programs",
+               options.single_steps);
   if (!lists) {
     command.text("--target,--npu-target", "TARGET", "oracle, " + services.target_names,
                  options.target);

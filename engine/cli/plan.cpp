@@ -62,8 +62,11 @@ void print_program(const PlanOptions& options, const Services& services, const P
   if (plan.components_differ())
     print("\nPrompts read the twins:\n\n" +
           format_program(lower_for(*target, plan, Phase::kPrompt), plan));
-  print(fmt::format("\nOne token takes {} submissions to {}.\n", program.submissions(),
-                    one_line(target->name())));
+  print(fmt::format("\nOne token takes {} submission{} to {}.\n", program.submissions(),
+                    program.submissions() == 1 ? "" : "s", one_line(target->name())));
+  print(plan.version == 1 ? "This plan is version 1, which runs single steps. `plan --derive` "
+                            "writes one that runs programs.\n"
+                          : format_cuts(program));
 }
 
 }  // namespace

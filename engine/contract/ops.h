@@ -45,7 +45,7 @@ struct OpRow {
   OpKind op;
   std::string_view name;
   std::string_view operands;  // Inputs [weights] -> outputs. A question mark means "if any".
-  Executor executor = Executor::kHost;
+  Executor executor = Executor::kHost;  // As a single step, outside a program.
   bool is_launch = false;  // The ledger counts its launches and the bytes that they read.
 };
 
@@ -65,7 +65,7 @@ inline constexpr std::array kOps{
     OpRow{OpKind::kLmHead, "lm_head", "x, its codes or its logits [matrix?] -> logits, best", Executor::kTargetOrHost, true},
     OpRow{OpKind::kHadamard, "hadamard", "x [signs?] -> y"},
     OpRow{OpKind::kRoute, "route", "logits, shared logit? -> experts, weights"},
-    OpRow{OpKind::kMix, "mix", "experts, weights, each expert's y -> y"},
+    OpRow{OpKind::kMix, "mix", "experts, weights, routed experts' y, shared y? -> y"},
     OpRow{OpKind::kGather, "gather", "x, more? -> y"},
     OpRow{OpKind::kRescale, "rescale", "sums, scales [matrix] -> y"},
     OpRow{OpKind::kLayerNorm, "layer_norm", "x [gains, bias] -> y"},
@@ -85,8 +85,12 @@ constexpr bool lists_every_op(const auto& table) {
 static_assert(lists_every_op(kOps), "an op has no row");
 
 constexpr const OpRow& facts_of(OpKind op) { return kOps[static_cast<std::size_t>(op)]; }
-// The ops that a target may lack.
+// The single steps that a target may lack.
 constexpr bool is_optional(OpKind op) { return facts_of(op).executor == Executor::kTargetOrHost; }
+// What --on-host takes: the ops that a plan lists, and that the host can run.
+constexpr bool can_be_kept_on_host(OpKind op) {
+  return op != OpKind::kGemv && op != OpKind::kGather && op != OpKind::kRescale;
+}
 
 inline constexpr auto kOpNames = [] {
   std::array<std::string_view, kOps.size()> all{};
@@ -117,7 +121,7 @@ enum class Role {
   kExpertIn,
   kExpertOut,
   kDraftIn,
-  kLocalAttn,  // An attn_step with a window, which the target interface cannot express.
+  kLocalAttn,  // An attn_step with a window, which a target can run only in a program.
 };
 constexpr auto enum_names(Role /*unused*/) {
   return names("embed", "attn_in", "attn", "attn_out", "gdn_in", "gdn", "gdn_out", "ffn_in",

@@ -66,15 +66,19 @@ void HostTarget::copy(pg_handle to, std::size_t to_offset, pg_handle from, std::
 }
 
 void HostTarget::run(std::span<const pg_op> ops, std::span<pg_receipt> /*receipts*/) {
-  for (const pg_op& op : ops) run_step(op, window_of(op));
+  for (const pg_op& op : ops) launch(op);
 }
 
-void HostTarget::run_step(const pg_op& op, std::size_t window) {
+pg_receipt HostTarget::launch(const pg_op& op) {
   std::uint8_t* state = address(sequence_of(op).buffer, sequence_of(op).offset, state_bytes(op));
-  if (op.kind == PG_ATTN_STEP) return attention_.run(op, state, window);
+  if (op.kind == PG_ATTN_STEP) {
+    attention_.run(op, state, window_of(op));
+    return {};
+  }
   const auto floats = [this](pg_handle handle) { return tensor(handle).floats().data(); };
   delta_net_.run(op, {floats(op.gdn.conv), floats(op.gdn.decay_rate), floats(op.gdn.decay_bias)},
                  reinterpret_cast<float*>(state));
+  return {};
 }
 
 }  // namespace plangate

@@ -31,7 +31,10 @@ class HostTarget : public Target {
             std::size_t bytes) override;
 
  protected:
-  void run_step(const pg_op& op, std::size_t window = 0);
+  // Runs one op, whatever the caps say. A receipt of zeros is an ordinary one.
+  virtual pg_receipt launch(const pg_op& op);
+  [[nodiscard]] std::uint8_t* address(pg_handle buffer, std::size_t offset,
+                                      std::size_t bytes) const;
   [[nodiscard]] const MatrixView& tensor(pg_handle handle) const {
     return slots_.at(handle).tensor;
   }
@@ -46,8 +49,6 @@ class HostTarget : public Target {
 
   void run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) override;
   pg_handle add(Slot slot);
-  [[nodiscard]] std::uint8_t* address(pg_handle buffer, std::size_t offset,
-                                      std::size_t bytes) const;
 
   std::vector<Slot> slots_;
   std::vector<pg_handle> vacant_;

@@ -58,6 +58,7 @@ Drafts::Drafts(const ModelOptions& options, const Services& services, const Pack
                          .max_rows = options.max_rows,
                          .kernel_rows = options.kernel_rows,
                          .on_host = options.on_host,
+                         .single_steps = options.single_steps,
                          .cache_dir = options.cache_dir};
   const Pack& small = small_pack_.emplace(open_model(own, services, pool).pack);
   require_same_tokens(options, pack, small);

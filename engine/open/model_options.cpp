@@ -47,7 +47,8 @@ std::optional<graph::Model> ModelOptions::open_graph() const {
   if (!graph::is_graph(model)) return std::nullopt;
   if (weights.value_or(WeightChoice::kAuto) != WeightChoice::kAuto || group || kv || draft ||
       draft_k != 0 || draft_tau || verify_rows != 0 || draft_tree || plan_file || derive ||
-      kernel_rows != 0 || expansion || !on_host.empty() || !source_options.arguments().empty()) {
+      kernel_rows != 0 || expansion || !on_host.empty() || single_steps ||
+      !source_options.arguments().empty()) {
     refuse(Reason::kUsage,
            fmt::format("{} is a graph, and an option for language models was given", model),
            "leave it out; `plangate experiment` quantises a graph");
@@ -73,6 +74,7 @@ void ModelOptions::adjust(Plan& plan) const {
   for (Step& step : plan.ops) {
     if (std::ranges::count(on_host, step.op) != 0) step.executor = Executor::kHost;
   }
+  if (single_steps) plan = in_single_steps(std::move(plan));
   Drafting& drafter = plan.policy.drafter;
   drafter = {draft.value_or(drafter.head), draft_k != 0 ? draft_k : drafter.k,
              draft_tau.value_or(drafter.tau), verify_rows != 0 ? verify_rows : drafter.verify_rows,

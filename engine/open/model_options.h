@@ -49,6 +49,7 @@ struct ModelOptions {
   std::size_t kernel_rows = 0;
   std::optional<Expansion> expansion;
   std::vector<OpKind> on_host;
+  bool single_steps = false;
   std::string target = "cpu";
   TargetOptions given_target_options;
   std::size_t threads = usable_cores();

@@ -100,17 +100,16 @@ class StepTable {
     rotation(plan_.head);
     const bool quantised = is_quantised(plan_.tensor(plan_.head.tensors.front()).format.kind);
     if (quantised) add(Role::kHead, OpKind::kQuantize);
-    plan_.ops.push_back(
-        {Role::kHead, OpKind::kLmHead, quantised ? Executor::kTargetOrHost : Executor::kHost});
+    add(Role::kHead, OpKind::kLmHead);
   }
 
  private:
   void add(Role role, OpKind op) {
     if (plan_.find_step(role, op) != nullptr) return;
     plan_.ops.push_back({role, op,
-                         op == OpKind::kGemv                           ? Executor::kTarget
-                         : is_optional(op) && role != Role::kLocalAttn ? Executor::kTargetOrHost
-                                                                       : Executor::kHost});
+                         op == OpKind::kGemv    ? Executor::kTarget
+                         : op == OpKind::kRoute ? Executor::kHost
+                                                : Executor::kTargetOrHost});
   }
   void rotation(const Fusion& launch) {
     if (plan_.model.hadamard.folded.contains(launch.tensors.front()))
@@ -212,6 +211,17 @@ Plan derive_plan(const ModelConfig& config, std::span<const TensorInfo> index,
   plan.layer_block = std::clamp<std::size_t>(kDeviceWindowBytes / std::ranges::max(layer_bytes), 1,
                                              config.layers.size());
   StepTable(plan).fill();
+  return plan;
+}
+
+Plan in_single_steps(Plan plan) {
+  plan.version = 1;
+  const bool has_float_head = !is_quantised(plan.tensor(plan.head.tensors.front()).format.kind);
+  for (Step& step : plan.ops) {
+    if (!is_optional(step.op)) step.executor = facts_of(step.op).executor;
+    if (step.role == Role::kLocalAttn || (step.op == OpKind::kLmHead && has_float_head))
+      step.executor = Executor::kHost;
+  }
   return plan;
 }
 

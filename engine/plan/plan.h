@@ -107,7 +107,11 @@ struct Policy {
   bool operator==(const Policy&) const = default;
 };
 
+// Version 1 runs single steps: the target gets only the four ops of plangate_target.h.
+inline constexpr std::size_t kPlanVersion = 2;
+
 struct Plan {
+  std::size_t version = kPlanVersion;
   ModelConfig model;
   Policy policy;
   std::size_t layer_block = 0;  // Layers resident together on a target too small for them all.
@@ -156,6 +160,9 @@ struct Plan {
 // Equal inputs give an equal plan. Refuses an index that is not the config's table of tensors.
 [[nodiscard]] Plan derive_plan(const ModelConfig& config, std::span<const TensorInfo> index,
                                const Policy& policy = {});
+
+// The same plan in version 1. Whatever that leaves to the host goes there.
+[[nodiscard]] Plan in_single_steps(Plan plan);
 
 // Refuses a plan that contradicts itself. `origin` names its file.
 void validate(const Plan& plan, std::string_view origin);

@@ -16,7 +16,6 @@ namespace plangate {
 namespace {
 
 constexpr std::string_view kPlanFormat = "plangate.plan";
-constexpr std::size_t kPlanVersion = 1;
 
 Json to_json(const Fusion& launch) {
   Json json = Json::object(
@@ -103,7 +102,7 @@ Json to_json(const Plan& plan) {
   }
   Json json = Json::object({
       {"format", kPlanFormat},
-      {"version", kPlanVersion},
+      {"version", plan.version},
       {"contract", contract::kVersion},
       {"model", to_json(plan.model)},
       {"components", Json::Array{to_json(plan.policy, Component::kPrefill),
@@ -131,7 +130,8 @@ Plan plan_from(const Json& json, std::string_view origin) {
   root.format_version(kPlanFormat, kPlanVersion);
   root.require_contract(contract::kVersion,
                         "use the plangate that wrote it, or pack the source again with this one");
-  Plan plan{.model = config_from(root.at("model").json(), blame),
+  Plan plan{.version = root.at("version").size(),
+            .model = config_from(root.at("model").json(), blame),
             .head = fusion_from(root.at("lm_head"))};
   plan.policy.kv = root.at("kv").at("dtype").choice<KvType>();
   plan.policy.kv_rotation = root.at("kv").boolean_or("rotation", true);

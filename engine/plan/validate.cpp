@@ -28,7 +28,8 @@ bool quantise_alike(const Plan& plan, std::string_view a, std::string_view b) {
 
 Plan derived_from(const Plan& plan, const JsonOrigin& blame) {
   try {
-    return derive_plan(plan.model, plan.tensors, plan.policy);
+    const Plan derived = derive_plan(plan.model, plan.tensors, plan.policy);
+    return plan.version == 1 ? in_single_steps(derived) : derived;
   } catch (const Refusal& refusal) {
     blame.reject("its tensors do not fit its model: " + refusal.detail());
   }
@@ -65,8 +66,10 @@ void check_steps(const Plan& given, const Plan& derived, const JsonOrigin& blame
     const std::string what = fmt::format("{} in {}", name_of(needed.op), name_of(needed.role));
     const Step* step = given.find_step(needed.role, needed.op);
     if (step == nullptr) blame.reject("ops names no executor for " + what);
-    blame.require(needed.executor == Executor::kTargetOrHost || step->executor == needed.executor,
-                  fmt::format("{} can only run on the {}", what, name_of(needed.executor)));
+    blame.require(needed.executor == Executor::kTargetOrHost || step->executor == needed.executor ||
+                      (given.version > 1 && step->executor == Executor::kTargetOrHost),
+                  fmt::format("{} can only run on the {}{}", what, name_of(needed.executor),
+                              given.version == 1 ? ", in version 1" : ""));
   }
   blame.require(given.ops.size() == derived.ops.size(),
                 "ops has a row that is repeated, or that this model never runs");

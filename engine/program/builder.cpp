@@ -10,12 +10,13 @@
 #include "engine/container/container.h"
 #include "engine/contract/contract.h"
 #include "engine/plan/tensor_table.h"
+#include "engine/program/encode.h"
 #include "engine/program/schedule.h"
 
 namespace plangate {
 
-ProgramBuilder::ProgramBuilder(const Plan& plan, Phase phase, const Serves& serves)
-    : plan_(plan), serves_(serves) {
+ProgramBuilder::ProgramBuilder(const Plan& plan, Phase phase, const Reach& reach)
+    : plan_(plan), reach_(reach) {
   for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
     const std::string_view name = plan.tensors[i].name;
     if (!name.starts_with(kTwinPrefix)) {
@@ -28,8 +29,10 @@ ProgramBuilder::ProgramBuilder(const Plan& plan, Phase phase, const Serves& serv
     for (const Fusion& launch : layer.launches) launches_[launch.tensors.front()] = &launch;
   }
   const ModelConfig& model = plan.model;
-  for (const std::size_t cols : {model.hidden, model.hidden, model.vocabulary, std::size_t{1}})
+  for (const std::size_t cols :
+       {model.hidden, model.hidden, model.vocabulary, std::size_t{1}, std::size_t{0}})
     static_cast<void>(floats(cols));
+  program.buffers[kLogitsBuffer].of_head = program.buffers[kBestBuffer].of_head = true;
 }
 
 void ProgramBuilder::enter(Place place) {
@@ -47,24 +50,52 @@ Operand ProgramBuilder::buffer(std::size_t cols, std::size_t row_bytes) {
     // So that a group's part starts aligned for any element.
     row_bytes = round_up(row_bytes, sizeof(std::int64_t));
   }
-  if (id == program.buffers.size()) program.buffers.push_back({0, place_.groups_of_a_row});
+  if (id == program.buffers.size())
+    program.buffers.push_back({0, place_.groups_of_a_row, place_.predicts});
   program.buffers[id].row_bytes = std::max(program.buffers[id].row_bytes, row_bytes);
   return {id, cols};
 }
 
 std::size_t ProgramBuilder::weight(std::string_view name) const { return weights_.at(name); }
 
-// The plan lists the ops of a plain pass. What a policy adds to those runs where it always can.
-Executor ProgramBuilder::executor(Role role, OpKind op) const {
-  if (!is_optional(op)) return facts_of(op).executor;
-  const Step* step = plan_.find_step(role, op);
-  return step != nullptr ? executor_of(*step, serves_) : Executor::kHost;
+// The plan lists the ops of a plain pass. What a policy adds to those follows the same op
+// elsewhere.
+Executor ProgramBuilder::wanted_executor(const Instruction& instruction) const {
+  if (instruction.op == OpKind::kGemv) return Executor::kTarget;
+  if (const Step* step = plan_.find_step(instruction.role, instruction.op)) return step->executor;
+  const bool is_kept_on_host = std::ranges::any_of(plan_.ops, [&](const Step& step) {
+    return step.op == instruction.op && step.executor == Executor::kHost;
+  });
+  return plan_.version == 1 || is_kept_on_host ? Executor::kHost : Executor::kTargetOrHost;
+}
+
+Placing ProgramBuilder::placing_of(const Instruction& instruction) const {
+  if (instruction.op == OpKind::kRoute) return Placing::kRouting;
+  if (plan_.version == 1 || wanted_executor(instruction) == Executor::kHost)
+    return Placing::kByPlan;
+  if (!reach_.supports || !reach_.supports(encode(plan_, program, instruction)))
+    return Placing::kUnsupported;
+  const auto fits = [&](const Operand& operand) {
+    return program.buffers[operand.buffer].bytes_for(plan_.max_rows()) <= reach_.buffer_bytes;
+  };
+  return std::ranges::all_of(instruction.inputs, fits) &&
+                 std::ranges::all_of(instruction.outputs, fits)
+             ? Placing::kInProgram
+             : Placing::kTooLarge;
 }
 
 Instruction ProgramBuilder::placed(Instruction instruction) const {
   instruction.layer = place_.layer;
   instruction.group = place_.group;
-  instruction.executor = executor(instruction.role, instruction.op);
+  instruction.predicts = place_.predicts;
+  instruction.placing = placing_of(instruction);
+  instruction.executor =
+      instruction.in_program() ? Executor::kTarget : wanted_executor(instruction);
+  if (instruction.executor == Executor::kTargetOrHost)
+    instruction.executor =
+        has_single_step(instruction) && reach_.serves && reach_.serves(instruction.op)
+            ? Executor::kTarget
+            : Executor::kHost;
   for (Tap& tap : instruction.taps) {
     if (tap.label.empty()) tap.label = place_.name;
   }
@@ -189,7 +220,14 @@ void ProgramBuilder::submit() {
 void ProgramBuilder::predict() {
   const std::string& matrix = plan_.head.tensors.front();
   const Operand logits{kLogitsBuffer, plan_.model.vocabulary};
-  Operand x{kStreamBuffer, plan_.model.hidden};
+  enter({.predicts = true});
+  Operand x = floats(plan_.model.hidden);
+  append({OpKind::kGather,
+          Role::kHead,
+          {{kStreamBuffer, x.cols}},
+          {},
+          {x},
+          {.block = x.cols, .runs = {0}}});
   if (is_rotated(matrix)) x = rotate(Role::kHead, x);
   Instruction head{OpKind::kLmHead,
                    Role::kHead,
@@ -199,7 +237,7 @@ void ProgramBuilder::predict() {
                    {.expansion = plan_.head.expansion}};
   if (is_quantised(plan_.tensors[weight(matrix)].format.kind)) {
     head.inputs = quantize(Role::kHead, matrix, x);
-    if (executor(Role::kHead, OpKind::kLmHead) == Executor::kHost) {
+    if (placed(head).is_on_host()) {
       append({OpKind::kGemv,
               Role::kHead,
               std::exchange(head.inputs, {logits}),
@@ -209,12 +247,24 @@ void ProgramBuilder::predict() {
     }
   }
   add(std::move(head), matrix);
+  enter({});
 }
 
 void ProgramBuilder::end_routine() {
-  const Segment whole{std::exchange(routine_start_, program.instructions.size()),
-                      program.instructions.size()};
-  program.routines.push_back(cut_into_segments(program, whole, plan_.layer_block));
+  // A tensor that every layer reads is loaded with each block, and none of those is large.
+  std::size_t bytes = 0;
+  for (const TensorInfo& info : plan_.tensors) {
+    const bool may_repeat = info.layout().is_plain() && info.name != kPositionsName;
+    bytes += info.layout().bytes() *
+             (may_repeat ? ceil_div(plan_.layers.size(), plan_.layer_block) + 1 : 1);
+  }
+  std::vector<Segment> segments =
+      cut_into_segments(program, std::exchange(routine_start_, program.instructions.size()),
+                        plan_.layer_block, bytes > reach_.resident_bytes);
+  plan_transfers(program, segments,
+                 plan_.uses_draft_head() ? std::vector<std::size_t>{kBestBuffer, kStreamBuffer}
+                                         : std::vector<std::size_t>{kBestBuffer});
+  program.routines.push_back(std::move(segments));
 }
 
 Program ProgramBuilder::finish() {

@@ -16,8 +16,8 @@ namespace plangate {
 
 class ProgramBuilder {
  public:
-  // The plan and `serves` must outlive it.
-  ProgramBuilder(const Plan& plan, Phase phase, const Serves& serves);
+  // The plan and `reach` must outlive it.
+  ProgramBuilder(const Plan& plan, Phase phase, const Reach& reach);
 
   // What the next instructions belong to.
   struct Place {
@@ -25,6 +25,7 @@ class ProgramBuilder {
     std::string name;                  // Labels the taps that have no label of their own.
     std::optional<std::size_t> group;  // See Instruction.
     std::size_t groups_of_a_row = 0;
+    bool predicts = false;
   };
   void enter(Place place);
 
@@ -36,7 +37,6 @@ class ProgramBuilder {
   Operand add(Instruction instruction, std::string_view label = "");
   // Appends it with the taps that it has.
   void append(Instruction instruction);
-  [[nodiscard]] Executor executor(Role role, OpKind op) const;
 
   // Adds the host's work for those matrices times x, and holds back their launches. The results
   // exist after `submit`, which makes one submission of all that is held. A matrix that stands
@@ -44,7 +44,7 @@ class ProgramBuilder {
   std::vector<Operand> queue(Role role, std::span<const std::string> matrices, Operand x,
                              std::optional<Operand> into = {});
   void submit();
-  // The plan's head, on the stream.
+  // The plan's head, on those rows of the stream that want it.
   void predict();
 
   void end_routine();
@@ -55,6 +55,8 @@ class ProgramBuilder {
 
  private:
   [[nodiscard]] Operand buffer(std::size_t cols, std::size_t row_bytes);
+  [[nodiscard]] Executor wanted_executor(const Instruction& instruction) const;
+  [[nodiscard]] Placing placing_of(const Instruction& instruction) const;
   [[nodiscard]] Instruction placed(Instruction instruction) const;
   [[nodiscard]] bool is_rotated(std::string_view matrix) const;
   [[nodiscard]] Operand rotate(Role role, Operand x);
@@ -62,7 +64,7 @@ class ProgramBuilder {
   void queue_gemv(Instruction launch);
 
   const Plan& plan_;
-  const Serves& serves_;
+  const Reach& reach_;
   std::map<std::string_view, std::size_t> weights_;
   std::map<std::string_view, const Fusion*> launches_;  // By their first matrix.
   Place place_;

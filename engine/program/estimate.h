@@ -2,6 +2,7 @@
 // A pass's time on a device that is not here. Every figure in it is modelled.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,13 @@ struct Estimate {
   double submissions = 0;
   double seconds_per_submission = 0;
   std::vector<std::string> advice;
+
+  // The lines above are for single steps. This is the same pass in whole programs.
+  struct Programs {
+    double submissions;
+    double seconds;
+  };
+  std::optional<Programs> programs;
 };
 
 // One matrix times some rows, in a submission of its own, as a graph has them.
@@ -50,12 +58,14 @@ struct EstimatedPass {
         share;  // How often it runs on average. A group is taken to get every row if it gets any.
   };
 
-  EstimatedPass(const Plan& plan, std::size_t rows);
+  EstimatedPass(const Plan& plan, std::size_t rows, std::size_t resident_bytes);
   EstimatedPass(const EstimatedPass&) = delete;
   EstimatedPass& operator=(const EstimatedPass&) = delete;
 
   Program program;
   std::vector<Launch> products;
+  Program whole;               // On a device that supports every instruction.
+  std::vector<Launch> others;  // What that device also runs.
 };
 
 }  // namespace plangate

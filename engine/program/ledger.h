@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "engine/include/plangate/plangate_target.h"
@@ -38,17 +39,20 @@ struct LedgerCounts {
 struct Ledger {
   std::size_t submissions = 0;  // To the target.
   std::map<LedgerKey, LedgerCounts> entries;
-  std::map<std::pair<Role, OpKind>, std::size_t> host_rows;  // Of the ops that are not launches.
+  std::map<std::tuple<Role, OpKind, Executor>, std::size_t>
+      other_rows;  // Of the ops that are not launches.
 
-  // Counts one run of the instruction, in a pass of that component.
+  // Counts one run of the instruction, in a pass of that component. A receipt of zeros is an
+  // ordinary one.
   void add(const Plan& plan, const Instruction& instruction, Component pass, std::size_t rows,
            pg_receipt receipt);
 };
 
-// The label of a launch. A group's goes by its own rows, which may be far fewer than the pass's.
+// The label of a launch. A group's, or the head's, goes by its own rows, which may be far fewer
+// than the pass's.
 [[nodiscard]] inline Component label_of(const Plan& plan, Component pass,
                                         const Instruction& instruction, std::size_t rows) {
-  return instruction.group ? plan.component_for(rows) : pass;
+  return instruction.group || instruction.predicts ? plan.component_for(rows) : pass;
 }
 
 // Seconds by role and op.

@@ -3,10 +3,12 @@
 
 #include <fmt/core.h>
 
+#include <map>
 #include <span>
 #include <vector>
 
 #include "engine/base/terminal.h"
+#include "engine/program/cuts.h"
 
 namespace plangate {
 namespace {
@@ -30,7 +32,7 @@ Json to_json(const Program& program, const Plan& plan) {
   Json::Array instructions;
   Json::Array segments;
   for (const Routine routine : all_of_enum<Routine>()) {
-    for (const Segment& segment : program.segments(routine)) {
+    for (std::size_t number = 0; const Segment& segment : program.segments(routine)) {
       for (const Instruction& each : program.of(segment)) {
         Json& row = instructions.emplace_back(
             Json::object({{"op", each.op},
@@ -43,10 +45,15 @@ Json to_json(const Program& program, const Plan& plan) {
                           {"outputs", Json::array(buffers_of(each.outputs))}}));
         if (each.group) row["expert"] = *each.group;
       }
-      segments.push_back(Json::object({{"routine", routine},
-                                       {"executor", program.instructions[segment.first].executor},
-                                       {"first", segment.first},
-                                       {"count", segment.end - segment.first}}));
+      segments.push_back(
+          Json::object({{"routine", routine},
+                        {"executor", program.instructions[segment.first].executor},
+                        {"first", segment.first},
+                        {"count", segment.end - segment.first},
+                        {"in_program", program.instructions[segment.first].in_program()},
+                        {"uploads", Json::array(segment.uploads)},
+                        {"downloads", Json::array(segment.downloads)},
+                        {"cut", reason_for_cut(program, routine, number++)}}));
     }
   }
   Json::Array buffers;
@@ -57,7 +64,11 @@ Json to_json(const Program& program, const Plan& plan) {
     row["first_use"] = buffer.first_use;
     row["last_use"] = buffer.last_use;
   }
+  const auto next = collect(adoptions(program), [](const Adoption& each) {
+    return Json::object({{"ops", Json::array(each.ops)}, {"removes", each.removes}});
+  });
   return Json::object({{"decode_submissions", program.submissions()},
+                       {"next", next},
                        {"instructions", instructions},
                        {"segments", segments},
                        {"buffers", buffers}});
@@ -87,6 +98,20 @@ std::string format_program(const Program& program, const Plan& plan) {
     }
   }
   return format_table(table);
+}
+
+std::string format_cuts(const Program& program) {
+  std::map<std::string, std::size_t> cuts;
+  for (std::size_t i = 1; i < program.segments(Routine::kLayers).size(); ++i)
+    ++cuts[reason_for_cut(program, Routine::kLayers, i)];
+  std::string text;
+  for (const auto& [reason, count] : cuts)
+    text += fmt::format("{:>5} x  a cut, since {}\n", count, reason);
+  const std::vector<Adoption> next = adoptions(program);
+  if (!next.empty())
+    text += fmt::format("Next, support {} in programs: that removes {} of them.\n",
+                        join(next.front().ops, " and "), next.front().removes);
+  return text;
 }
 
 }  // namespace plangate

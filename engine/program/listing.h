@@ -12,5 +12,7 @@ namespace plangate {
 [[nodiscard]] Json to_json(const Program& program, const Plan& plan);
 // A table with a line for each instruction.
 [[nodiscard]] std::string format_program(const Program& program, const Plan& plan);
+// Why a token's segments are cut, and what a target's author should support next.
+[[nodiscard]] std::string format_cuts(const Program& program);
 
 }  // namespace plangate

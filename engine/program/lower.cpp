@@ -21,8 +21,8 @@ namespace {
 
 class Lowering {
  public:
-  Lowering(const Plan& plan, Phase phase, const Serves& serves)
-      : plan_(plan), out_(plan, phase, serves), stream_{kStreamBuffer, plan.model.hidden} {}
+  Lowering(const Plan& plan, Phase phase, const Reach& reach)
+      : plan_(plan), out_(plan, phase, reach), stream_{kStreamBuffer, plan.model.hidden} {}
 
   // In the order of Routine.
   Program run() {
@@ -32,7 +32,6 @@ class Lowering {
       if (!spec.in_draft_head) layer(spec);
     }
     last_norm(kFinalNormName);
-    out_.end_routine();
     out_.predict();
     out_.end_routine();
     commit();
@@ -168,7 +167,9 @@ class Lowering {
     for (std::size_t expert = 0; expert < inner.size(); ++expert) {
       enter(*spec_, expert);
       const Operand active = activate(Role::kExpertOut, inner[expert]);
-      to_mix.push_back(queue(Role::kExpertOut, {Slot::kDown}, active, expert)[0]);
+      const Operand result = queue(Role::kExpertOut, {Slot::kDown}, active, expert)[0];
+      // The routed experts all write to one buffer.
+      if (expert == 0 || expert == moe.experts) to_mix.push_back(result);
     }
     out_.submit();
     enter(*spec_);
@@ -187,6 +188,7 @@ class Lowering {
     out_.submit();
     layer(spec);
     last_norm(spec.tensor(Slot::kDraftNorm));
+    out_.predict();
   }
 
   // The layers that are resident together share a submission for each kind of step.
@@ -195,7 +197,10 @@ class Lowering {
     for (const Instruction& instruction : out_.program.instructions) {
       if (!instruction.state) continue;
       Instruction& step = steps.emplace_back(instruction);
-      step.inputs = step.outputs = {};
+      step.outputs.clear();
+      // A single step reads the kept rows where they are.
+      if (!step.in_program()) step.inputs.clear();
+      for (Operand& input : step.inputs) input = out_.floats(input.cols);
       step.taps.clear();
     }
     std::ranges::sort(steps, {}, [&](const Instruction& step) {
@@ -289,12 +294,14 @@ class Lowering {
 
   Operand step(Instruction instruction) {
     instruction.state = out_.program.states.size();
-    out_.program.states.push_back({instruction.op, instruction.role, spec_->index,
-                                   out_.executor(instruction.role, instruction.op),
+    out_.program.states.push_back({instruction.op, instruction.role, spec_->index, Executor::kHost,
                                    spec_->in_draft_head, instruction.op == OpKind::kAttnStep,
                                    plan_.policy.kv, spec_->attention, spec_->gdn, spec_->window,
                                    ring()});
-    return out_.add(std::move(instruction));
+    const Operand result = out_.add(std::move(instruction));
+    out_.program.states.back().executor = out_.program.instructions.back().executor;
+    out_.program.states.back().in_program = out_.program.instructions.back().in_program();
+    return result;
   }
 
   void gate(OpKind op, Role role, Operand gates, Operand x) {
@@ -328,8 +335,8 @@ class Lowering {
 
 }  // namespace
 
-Program lower(const Plan& plan, Phase phase, const Serves& serves) {
-  return Lowering(plan, phase, serves).run();
+Program lower(const Plan& plan, Phase phase, const Reach& reach) {
+  return Lowering(plan, phase, reach).run();
 }
 
 }  // namespace plangate

@@ -4,17 +4,9 @@
 namespace plangate {
 
 std::size_t Program::submissions() const {
-  std::size_t count = 0;
-  for (const Routine routine : {Routine::kLayers, Routine::kHead}) {
-    for (const Segment& segment : segments(routine))
-      count += instructions[segment.first].executor == Executor::kTarget ? 1 : 0;
-  }
-  return count;
-}
-
-Executor executor_of(const Step& step, const Serves& serves) {
-  if (step.executor != Executor::kTargetOrHost) return step.executor;
-  return serves(step.op) ? Executor::kTarget : Executor::kHost;
+  return std::ranges::count_if(segments(Routine::kLayers), [&](const Segment& segment) {
+    return !instructions[segment.first].is_on_host();
+  });
 }
 
 // A commit is not charged again for the weights that its look has read.

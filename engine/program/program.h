@@ -3,6 +3,7 @@
 // ledger, estimates and the `launches` gate all read it. docs/plan.md describes it.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -11,15 +12,21 @@
 #include <string>
 #include <vector>
 
+#include "engine/include/plangate/plangate_program.h"
 #include "engine/plan/plan.h"
 
 namespace plangate {
 
 // Values for each row of a pass, from the instruction that first names them to the last.
 struct BufferSpec {
+  [[nodiscard]] std::size_t bytes_for(std::size_t rows) const {
+    return rows * row_bytes * std::max<std::size_t>(groups_of_a_row, 1);
+  }
+
   std::size_t row_bytes = 0;
   // If not 0, groups share it: each row is in that many, and a group's rows lie together.
   std::size_t groups_of_a_row = 0;
+  bool of_head = false;  // It has only the rows that want a prediction.
   std::size_t first_use = 0;
   std::size_t last_use = 0;
   std::size_t area = 0;  // Buffers that are never alive together share one.
@@ -31,6 +38,7 @@ enum FixedBuffer : std::size_t {
   kHiddenBuffer,
   kLogitsBuffer,
   kBestBuffer,
+  kTableBuffer,  // The constants of every instruction that has some.
   kFixedBuffers
 };
 
@@ -61,6 +69,9 @@ struct Attributes {
   Nonlinearity activation = Nonlinearity::kSilu;
 };
 
+// Whether the target runs an instruction in a program, and otherwise why not.
+enum class Placing { kInProgram, kUnsupported, kByPlan, kRouting, kTooLarge };
+
 // kOps lists each op's operands.
 struct Instruction {
   OpKind op;
@@ -74,15 +85,23 @@ struct Instruction {
   std::optional<std::size_t> group;  // It runs on the rows that the last route put in this group.
   int layer = kNoLayer;
   Executor executor = Executor::kHost;  // Never kTargetOrHost.
+  Placing placing = Placing::kByPlan;
+  bool predicts = false;  // It runs on the rows that want a prediction.
 
-  // Whether it is a launch of the target interface, behind which the host runs its own steps too.
-  [[nodiscard]] bool is_submitted() const { return executor == Executor::kTarget || state; }
+  [[nodiscard]] bool is_on_host() const { return executor == Executor::kHost; }
+  [[nodiscard]] bool in_program() const { return placing == Placing::kInProgram; }
+  // Whether it is a launch of plangate_target.h, behind which the host runs its own steps too.
+  [[nodiscard]] bool is_single_step() const { return !in_program() && (!is_on_host() || state); }
 };
 
-// Instructions [first, end), on one executor. If they are submitted, it is one submission.
+// Instructions [first, end), on one executor. On the target, it is one submission.
 struct Segment {
   std::size_t first = 0;
   std::size_t end = 0;
+  // Of a program: the buffers that go to the target before it, and come back after it.
+  std::vector<std::size_t> uploads;
+  std::vector<std::size_t> downloads;
+  bool holds_logits = false;  // They come back only if they are wanted.
 };
 
 // What a sequence keeps for one instruction, where that instruction runs.
@@ -98,16 +117,16 @@ struct StateSpec {
   GdnConfig gdn;
   std::size_t window = 0;
   std::size_t ring = 0;  // With a window: position p is kept in slot p % ring.
+  bool in_program = false;
 };
 
-// The parts of a program, which run on different rows.
+// The parts of a program. Each is a pass of its own.
 enum class Routine {
-  kLayers,  // Tokens, to normed states in the stream.
-  kHead,    // The stream, to logits and the best token.
+  kLayers,  // Tokens, to normed states in the stream; and then some of those, to predictions.
   kCommit,  // The steps alone, on the rows that a look kept.
-  kDraft,   // Tokens and hidden states, to the stream. Empty unless the plan uses a draft head.
+  kDraft,   // Tokens and hidden states, to the same. Empty unless the plan uses a draft head.
 };
-constexpr auto enum_names(Routine /*unused*/) { return names("layers", "head", "commit", "draft"); }
+constexpr auto enum_names(Routine /*unused*/) { return names("layers", "commit", "draft"); }
 
 struct Program {
   [[nodiscard]] const std::vector<Segment>& segments(Routine routine) const {
@@ -130,13 +149,23 @@ struct Program {
   std::vector<StateSpec> states;
 };
 
-// Whether a target has an op that it may lack.
-using Serves = std::function<bool(OpKind)>;
+// Whether plangate_target.h has a launch for it.
+[[nodiscard]] inline bool has_single_step(const Instruction& instruction) {
+  if (instruction.op == OpKind::kLmHead) return instruction.inputs.size() == 3;
+  return facts_of(instruction.op).executor != Executor::kHost &&
+         instruction.role != Role::kLocalAttn;
+}
 
-// kHost or kTarget.
-[[nodiscard]] Executor executor_of(const Step& step, const Serves& serves);
+// What a target can be given.
+struct Reach {
+  std::function<bool(OpKind)> serves;                   // As a single step, if it is optional.
+  std::function<bool(const pg_instruction&)> supports;  // In a program. Empty if it has none.
+  std::size_t resident_bytes = ~std::size_t{0};
+  std::size_t buffer_bytes = ~std::size_t{0};
+};
+
 // The phase matters only if the plan's components differ. Requires a valid plan.
-[[nodiscard]] Program lower(const Plan& plan, Phase phase, const Serves& serves);
+[[nodiscard]] Program lower(const Plan& plan, Phase phase, const Reach& reach);
 
 // The bytes of weights that the instruction reads whole.
 [[nodiscard]] std::size_t weight_bytes(const Plan& plan, const Instruction& instruction);

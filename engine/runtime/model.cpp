@@ -124,12 +124,10 @@ void Model::run_waiting(Phase phase, std::size_t first_output) {
       if (rows == rest) ++next;
     }
     left -= runtime_.rows();
-    runtime_.run(Routine::kLayers);
+    runtime_.run(Routine::kLayers,
+                 {head_rows_, logits_.data() + first_output * plan_.model.vocabulary,
+                  best_.data() + first_output, keep_logits});
     if (plan_.uses_draft_head()) keep_hidden();
-    if (head_rows_.empty()) continue;
-    runtime_.narrow(head_rows_);
-    runtime_.run_head(logits_.data() + first_output * plan_.model.vocabulary,
-                      best_.data() + first_output, keep_logits);
     first_output += head_rows_.size();
   }
 }
@@ -152,11 +150,12 @@ DraftHead::Output Model::draft(SequenceData& sequence, std::span<const float> hi
     runtime_.add_rows(
         sequence, position + done,
         tokens.subspan(done, plan_.rows_of_next_pass(tokens.size() - done, Phase::kGeneration)));
-    runtime_.run_draft(&hidden[done * plan_.model.hidden]);
+    head_rows_.assign(done + runtime_.rows() == tokens.size() ? 1 : 0, runtime_.rows() - 1);
+    runtime_.run(Routine::kDraft,
+                 {head_rows_, logits_.reserve(plan_.model.vocabulary), best_.reserve(1), true},
+                 &hidden[done * plan_.model.hidden]);
   }
-  runtime_.narrow(std::array{runtime_.rows() - 1});
-  runtime_.run_head(logits_.reserve(plan_.model.vocabulary), best_.reserve(1), true);
-  return {{logits_.data(), plan_.model.vocabulary}, runtime_.stream()};
+  return {{logits_.data(), plan_.model.vocabulary}, runtime_.stream().last(plan_.model.hidden)};
 }
 
 Ledger Model::take_ledger() { return std::exchange(runtime_.ledger, {}); }

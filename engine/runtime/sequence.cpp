@@ -55,7 +55,7 @@ void Sequence::commit(std::span<const std::size_t> path) {
   Runtime& runtime = owner_.runtime_;
   runtime.begin(Phase::kGeneration);
   runtime.add_rows(data_, position(), accepted);
-  runtime.run(Routine::kCommit);
+  runtime.run(Routine::kCommit, {});
   const std::size_t width = looked_hidden_.size() / looked_parents_.size();
   select_rows(looked_hidden_.data(), width, path);
   untaken_hidden_.insert(untaken_hidden_.end(), looked_hidden_.data(),

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
+#include <set>
 #include <span>
 #include <vector>
 
-#include "engine/host/frame.h"
 #include "engine/plan/pack.h"
+#include "engine/program/program.h"
 #include "engine/target/target.h"
 
 namespace plangate {
@@ -20,27 +20,39 @@ class Weights {
   // The pack and both executors must outlive it.
   Weights(const Pack& pack, std::span<const Program> programs, Target& target, Target& host);
 
-  // As the plan's tensors.
-  [[nodiscard]] std::span<const Weight> all() const { return weights_; }
-  // The head is kNoLayer.
+  // These go by the plan's tensors. A handle is valid while its block is resident.
+  [[nodiscard]] const MatrixView& view(std::size_t tensor) const { return tensors_[tensor].view; }
+  [[nodiscard]] pg_handle handle(std::size_t tensor, Executor on) const {
+    return on == Executor::kTarget ? tensors_[tensor].on_target : tensors_[tensor].on_host;
+  }
+  // The embedding and the head are kNoLayer.
+  [[nodiscard]] bool is_resident(int layer) {
+    return block_of(layer).handles.size() == block_of(layer).tensors.size();
+  }
+  // Releases every other block.
   void make_resident(int layer);
 
  private:
+  struct Tensor {
+    MatrixView view;
+    pg_handle on_target = 0;
+    pg_handle on_host = 0;
+  };
   struct Block {
-    std::map<std::size_t, Executor> tensors;
+    std::set<std::size_t> tensors;
     std::vector<Owned> handles;
   };
 
   [[nodiscard]] Block& block_of(int layer) {
     return layer == kNoLayer ? blocks_.back() : blocks_[layer / pack_.plan.layer_block];
   }
-  void load(Block& block);
+  void load(Block& block, Target& onto, pg_handle Tensor::*handle);
 
   const Pack& pack_;
   Target& target_;
-  Target& host_;
-  std::vector<Weight> weights_;
+  std::vector<Tensor> tensors_;
   std::vector<Block> blocks_;
+  Block of_host_steps_;
 };
 
 }  // namespace plangate

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <string>
 
@@ -28,19 +29,48 @@ void check_matrix(const TensorInfo& info, const Target& target) {
 }
 
 void check_op(const Instruction& instruction, const Target& target) {
-  if (target.serves(instruction.op)) return;
+  if (instruction.in_program() || (has_single_step(instruction) && target.serves(instruction.op)))
+    return;
   refuse(Reason::kKernelMissing,
          fmt::format("the plan runs {} in {} on the target, and {} lacks it",
                      name_of(instruction.op), name_of(instruction.role), target.name()),
-         is_optional(instruction.op)
+         instruction.op != OpKind::kGemv
              ? "set its executor to target_or_host in the plan, or use a target that has it"
              : "use a target that has it");
 }
 
 }  // namespace
 
-Program lower_for(const Target& target, const Plan& plan, Phase phase) {
-  return lower(plan, phase, [&](OpKind op) { return target.serves(op); });
+bool runs_in_program(Target& target, const pg_instruction& instruction) {
+  const pg_caps& caps = target.caps();
+  const auto is_within_caps = [&](const pg_weight& weight) {
+    return weight.kind >= PG_F32 ||
+           (target.serves(static_cast<Kind>(weight.kind)) && weight.cols <= caps.max_inputs &&
+            weight.rows <= caps.max_outputs);
+  };
+  return target.has_programs() &&
+         std::ranges::all_of(std::span(instruction.weights, instruction.weight_count),
+                             is_within_caps) &&
+         target.supports(instruction);
+}
+
+Program lower_for(Target& target, const Plan& plan, Phase phase) {
+  // Layers repeat their instructions, and each question may be a message to a board.
+  std::map<std::string, bool> answers;
+  const auto supports = [&](const pg_instruction& instruction) {
+    pg_instruction bare = instruction;
+    bare.layer = 0;
+    bare.state = 0;
+    bare.group = std::min(bare.group, 0);
+    for (pg_weight& weight : bare.weights) weight.handle = 0;
+    const auto [known, is_new] =
+        answers.try_emplace(std::string(text_of(bytes_of(std::span(&bare, 1)))));
+    if (is_new) known->second = runs_in_program(target, bare);
+    return known->second;
+  };
+  return lower(plan, phase,
+               {[&](OpKind op) { return target.serves(op); }, supports,
+                target.caps().max_resident_bytes, target.caps().max_buffer_bytes});
 }
 
 void check_state_fits(const StateSpec& state, const Target& target, std::size_t context) {
@@ -49,7 +79,7 @@ void check_state_fits(const StateSpec& state, const Target& target, std::size_t 
   const std::string on_host = fmt::format("give --on-host {}", name_of(state.op));
   const pg_op op = step_shape(state, context);
   if (state.op == OpKind::kAttnStep) {
-    if (!target.serves(state.kv)) {
+    if (!state.in_program && !target.serves(state.kv)) {
       refuse(Reason::kKernelMissing,
              fmt::format("the plan's KV cache is {}, which target {} lacks", name_of(state.kv),
                          target.name()),
@@ -65,7 +95,7 @@ void check_state_fits(const StateSpec& state, const Target& target, std::size_t 
   check_limit(target, "max_buffer_bytes", state_bytes(op), caps.max_buffer_bytes, on_host);
 }
 
-void check_target_fits(const Plan& plan, const Target& target) {
+void check_target_fits(const Plan& plan, Target& target) {
   check_limit(target, "max_rows", plan.max_rows(), target.caps().max_rows,
               fmt::format("give --max-rows {}", target.caps().max_rows));
   std::set<std::size_t> weights;

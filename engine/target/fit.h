@@ -9,12 +9,13 @@
 
 namespace plangate {
 
+// Whether it supports the instruction, and has kernels for the kinds of its weights.
+[[nodiscard]] bool runs_in_program(Target& target, const pg_instruction& instruction);
 // The program that this target runs.
-[[nodiscard]] Program lower_for(const Target& target, const Plan& plan,
-                                Phase phase = Phase::kGeneration);
+[[nodiscard]] Program lower_for(Target& target, const Plan& plan, Phase phase = Phase::kGeneration);
 
 // Refuses a plan that the target cannot run.
-void check_target_fits(const Plan& plan, const Target& target);
+void check_target_fits(const Plan& plan, Target& target);
 // Refuses a state of `context` positions that the target cannot hold.
 void check_state_fits(const StateSpec& state, const Target& target, std::size_t context);
 

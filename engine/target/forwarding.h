@@ -40,6 +40,16 @@ class ForwardingTarget : public Target {
             std::size_t bytes) override {
     inner_->copy(to, to_offset, from, from_offset, bytes);
   }
+  [[nodiscard]] bool has_programs() const override { return inner_->has_programs(); }
+  bool supports(const pg_instruction& instruction) override {
+    return inner_->supports(instruction);
+  }
+  pg_handle prepare(const pg_segment& segment) override { return inner_->prepare(segment); }
+  void execute(pg_handle prepared, const pg_arguments& arguments,
+               std::span<pg_receipt> receipts) override {
+    inner_->execute(prepared, arguments, receipts);
+  }
+  void discard(pg_handle prepared) noexcept override { inner_->discard(prepared); }
 
   [[nodiscard]] Target& inner() const { return *inner_; }
 
@@ -49,6 +59,13 @@ class ForwardingTarget : public Target {
   }
 
   std::unique_ptr<Target> inner_;
+};
+
+// One that runs no programs, so that a wrapper sees every launch.
+class SingleSteps : public ForwardingTarget {
+ public:
+  using ForwardingTarget::ForwardingTarget;
+  [[nodiscard]] bool has_programs() const override { return false; }
 };
 
 }  // namespace plangate

@@ -17,7 +17,7 @@
 #include "engine/target/fence.h"
 #include "engine/target/float_modes.h"
 #include "engine/target/forwarding.h"
-#include "engine/target/op.h"
+#include "engine/target/instruction.h"
 
 namespace plangate {
 namespace {
@@ -146,6 +146,20 @@ class GuardedTarget final : public ForwardingTarget {
     transfer_.take_back(nullptr);
   }
 
+  void execute(pg_handle prepared, const pg_arguments& arguments,
+               std::span<pg_receipt> receipts) override {
+    arguments_ = Arguments::copy_of(arguments);
+    for (const pg_transfer& each : arguments_.transfers) {
+      if (each.to_host != 0) std::memset(each.host, kPoisonByte, each.bytes);
+    }
+    const FloatModes modes;
+    inner().execute(prepared, arguments_.view(), receipts);
+    if (modes.restore()) FloatModes::refuse_change(name(), "execute");
+    // A target that kept the pointers then reads other values.
+    std::ranges::fill(arguments_.tokens, 0);
+    std::ranges::fill(arguments_.positions, 0);
+  }
+
  private:
   struct Placed {
     const pg_op* op;
@@ -193,6 +207,7 @@ class GuardedTarget final : public ForwardingTarget {
   std::vector<GuardedSlot> slots_;
   std::vector<Placed> placed_;
   GuardedSlot transfer_;
+  Arguments arguments_;
   std::vector<pg_tensor> described_;
   std::map<pg_handle, std::unique_ptr<FencedPages>> fenced_weights_;
 };

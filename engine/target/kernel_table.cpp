@@ -16,7 +16,7 @@ std::vector<KernelNeed> needs_of_pass(const KernelTable& table, const Plan& plan
                                       Component component) {
   std::vector<KernelNeed> all;
   const Program program =
-      lower(plan, phase_of(component), [&](OpKind op) { return table.serves(op); });
+      lower(plan, phase_of(component), {[&](OpKind op) { return table.serves(op); }});
   for (const Instruction& launch : program.instructions) {
     if (launch.executor == Executor::kTarget && multiplies(launch.op) &&
         launch.attributes.plane == 0)

@@ -31,6 +31,11 @@ class LeakWatch final : public ForwardingTarget {
     inner().release(handle);
     --handles_;
   }
+  void execute(pg_handle prepared, const pg_arguments& arguments,
+               std::span<pg_receipt> receipts) override {
+    inner().execute(prepared, arguments, receipts);
+    count_submission();
+  }
 
  private:
   struct Sample {
@@ -40,6 +45,10 @@ class LeakWatch final : public ForwardingTarget {
 
   void run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) override {
     inner().submit(ops, receipts);
+    count_submission();
+  }
+
+  void count_submission() {
     if (++submissions_ % window_ != 0) return;
     const Sample now{heap_(), handles_};
     const Sample last = std::exchange(last_, now);

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "engine/target/forwarding.h"
-#include "engine/target/op.h"
+#include "engine/target/instruction.h"
 
 namespace plangate {
 namespace {
@@ -32,6 +32,12 @@ class ListedTarget final : public ForwardingTarget {
   void release(pg_handle handle) noexcept override {
     inner().release(handle);
     layouts_.erase(handle);
+  }
+  // A set lists the ops that have single steps. Any other is in whatever holds those.
+  bool supports(const pg_instruction& instruction) override {
+    const bool must_be_listed = code_.table && (is_step(instruction) || reads_codes(instruction));
+    return (!must_be_listed || code_.table->serves(kind_of(instruction))) &&
+           inner().supports(instruction);
   }
 
  private:

@@ -44,7 +44,8 @@ inline pg_sequence& sequence_of(pg_op& op) {
 inline const pg_sequence& sequence_of(const pg_op& op) {
   return op.kind == PG_ATTN_STEP ? op.attn.sequence : op.gdn.sequence;
 }
-// A step's window, or 0. The interface has no field for it, so only the host's own steps get one.
+// A step's window, or 0. A single step has no field for it, so only plangate's own code is given
+// one.
 inline auto& window_of(auto& op) { return op.reserved[std::size(op.reserved) - 1]; }
 [[nodiscard]] std::size_t state_bytes(const pg_op& op);
 [[nodiscard]] bool is_chain(const pg_sequence& sequence, std::size_t rows);

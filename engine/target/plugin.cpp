@@ -38,9 +38,9 @@ void check_whole(const Path& library) {
 
 class PluginTarget final : public Target {
  public:
-  PluginTarget(const pg_api& api, const std::string& plan_json, const Path& kernels_dir,
+  PluginTarget(const Plugin& plugin, const std::string& plan_json, const Path& kernels_dir,
                std::size_t threads)
-      : api_(api), state_(nullptr, api.close) {
+      : api_(plugin.api), programs_(plugin.programs), state_(nullptr, api_.close) {
     pg_target* opened = nullptr;
     const FloatModes modes;
     const int status = api_.open(plan_json.empty() ? nullptr : plan_json.c_str(),
@@ -48,12 +48,13 @@ class PluginTarget final : public Target {
     if (status == PG_OK) state_.reset(opened);
     modes.require_unchanged(api_.name, "open");
     check(status, "open", false);
-    check_caps(caps_, api_.name);
+    check_caps(caps_, api_.name, programs_ != nullptr);
     const bool has_buffers = api_.alloc != nullptr && api_.read != nullptr &&
                              api_.write != nullptr && api_.copy != nullptr;
-    if ((caps_.ops & kStepOps) != 0 && !has_buffers)
-      refuse_caps(api_.name,
-                  "it claims attn_step or gdn_step, and lacks alloc, read, write or copy");
+    if (((caps_.ops & kStepOps) != 0 || programs_ != nullptr) && !has_buffers)
+      refuse_caps(
+          api_.name,
+          "it claims attn_step, gdn_step or programs, and lacks alloc, read, write or copy");
   }
 
   // No result follows `close`, so it is enough to put the modes back.
@@ -74,7 +75,7 @@ class PluginTarget final : public Target {
     release_changed_modes_ = modes.restore() || release_changed_modes_;
   }
   pg_handle alloc(std::size_t bytes) override {
-    if ((caps_.ops & kStepOps) == 0)
+    if ((caps_.ops & kStepOps) == 0 && programs_ == nullptr)
       refuse(Reason::kKernelMissing, fmt::format("target {} has no step that keeps state", name()),
              "use a target that has one");
     pg_handle buffer = 0;
@@ -90,6 +91,25 @@ class PluginTarget final : public Target {
   void copy(pg_handle to, std::size_t to_offset, pg_handle from, std::size_t from_offset,
             std::size_t bytes) override {
     call("copy", api_.copy, to, to_offset, from, from_offset, bytes);
+  }
+
+  [[nodiscard]] bool has_programs() const override { return programs_ != nullptr; }
+  bool supports(const pg_instruction& instruction) override {
+    return invoke("supports", programs_->supports, &instruction) != 0;
+  }
+  pg_handle prepare(const pg_segment& segment) override {
+    pg_handle prepared = 0;
+    call("prepare", programs_->prepare, &segment, &prepared);
+    return prepared;
+  }
+  void execute(pg_handle prepared, const pg_arguments& arguments,
+               std::span<pg_receipt> receipts) override {
+    call("execute", programs_->execute, prepared, &arguments, receipts.data());
+  }
+  void discard(pg_handle prepared) noexcept override {
+    const FloatModes modes;
+    programs_->discard(state_.get(), prepared);
+    release_changed_modes_ = modes.restore() || release_changed_modes_;
   }
 
  private:
@@ -128,6 +148,7 @@ class PluginTarget final : public Target {
   }
 
   const pg_api& api_;
+  const pg_program_api* programs_;
   pg_caps caps_{};
   bool release_changed_modes_ = false;  // `release` cannot refuse, so the next call does.
   std::unique_ptr<pg_target, void (*)(pg_target*)> state_;
@@ -135,7 +156,7 @@ class PluginTarget final : public Target {
 
 }  // namespace
 
-void check_caps(const pg_caps& caps, std::string_view target_name) {
+void check_caps(const pg_caps& caps, std::string_view target_name, bool has_programs) {
   const auto require = [&](bool holds, std::string_view problem) {
     if (!holds) refuse_caps(target_name, problem);
   };
@@ -150,6 +171,8 @@ void check_caps(const pg_caps& caps, std::string_view target_name) {
           "max_rows, max_inputs, max_outputs or max_resident_bytes is 0");
   require((caps.ops & kStepOps) == 0 || (caps.max_head_dim != 0 && caps.max_buffer_bytes != 0),
           "they claim a step, and max_head_dim or max_buffer_bytes is 0");
+  require(!has_programs || caps.max_buffer_bytes != 0,
+          "it runs programs, and max_buffer_bytes is 0");
   require((caps.ops & PG_BIT(PG_ATTN_STEP)) == 0 ||
               (caps.kv_types != 0 && caps.max_context >= PG_KEY_PAGE),
           "they claim attn_step, with no cache type or a max_context under 64");
@@ -164,7 +187,7 @@ void check_versions(std::uint64_t abi, std::uint64_t contract, std::string_view 
          "build both against the same plangate_target.h, which `plangate new-target` writes");
 }
 
-const pg_api& load_plugin(const Path& library) {
+Plugin load_plugin(const Path& library) {
   if (is_present(library)) check_whole(library);
   const FloatModes modes;
   void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -185,11 +208,14 @@ const pg_api& load_plugin(const Path& library) {
            fmt::format("{} has no symbol plangate_target, or it gives null", library.string()),
            "define it as plangate_target.h declares it; in C++, include that header first");
   }
-  return *api;
+  const auto second =
+      reinterpret_cast<const pg_program_api* (*)()>(dlsym(handle, "plangate_program"));
+  return {*api, second == nullptr ? nullptr : second()};
 }
 
-std::unique_ptr<Target> open_plugin(const pg_api& api, const std::string& plan_json,
+std::unique_ptr<Target> open_plugin(const Plugin& plugin, const std::string& plan_json,
                                     const Path& kernels_dir, std::size_t threads) {
+  const pg_api& api = plugin.api;
   check_versions(api.abi_version, api.contract_version, "the plug-in");
   for (const auto& [present, member] : {std::pair{api.name != nullptr, "name"},
                                         {api.open != nullptr, "open"},
@@ -201,7 +227,13 @@ std::unique_ptr<Target> open_plugin(const pg_api& api, const std::string& plan_j
       refuse(Reason::kPluginSymbol, fmt::format("the plug-in's pg_api has no `{}`", member),
              "fill it in");
   }
-  return std::make_unique<PluginTarget>(api, plan_json, kernels_dir, threads);
+  if (const pg_program_api* own = plugin.programs;
+      own != nullptr &&
+      (own->size < sizeof *own || own->supports == nullptr || own->prepare == nullptr ||
+       own->execute == nullptr || own->discard == nullptr))
+    refuse(Reason::kPluginSymbol, "the plug-in's pg_program_api is not whole",
+           "set its size to sizeof(pg_program_api), and fill in all four functions");
+  return std::make_unique<PluginTarget>(plugin, plan_json, kernels_dir, threads);
 }
 
 }  // namespace plangate

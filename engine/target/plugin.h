@@ -12,15 +12,21 @@
 
 namespace plangate {
 
-// Loads a shared library into this process, where it stays.
-[[nodiscard]] const pg_api& load_plugin(const Path& library);
+struct Plugin {
+  const pg_api& api;
+  const pg_program_api* programs = nullptr;
+};
 
-// `plan_json` may be empty. `api` must outlive the target.
-[[nodiscard]] std::unique_ptr<Target> open_plugin(const pg_api& api, const std::string& plan_json,
+// Loads a shared library into this process, where it stays.
+[[nodiscard]] Plugin load_plugin(const Path& library);
+
+// `plan_json` may be empty. The tables must outlive the target.
+[[nodiscard]] std::unique_ptr<Target> open_plugin(const Plugin& plugin,
+                                                  const std::string& plan_json,
                                                   const Path& kernels_dir, std::size_t threads);
 
 // Refuses caps that cannot be true.
-void check_caps(const pg_caps& caps, std::string_view target_name);
+void check_caps(const pg_caps& caps, std::string_view target_name, bool has_programs);
 // Refuses versions other than this build's.
 void check_versions(std::uint64_t abi, std::uint64_t contract, std::string_view who);
 

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -29,24 +28,6 @@ pg_op step_shape(const StateSpec& spec, std::size_t positions) {
   return shape;
 }
 
-pg_op LayerState::step(std::size_t rows, Component component, pg_sequence sequence,
-                       const StepArrays& arrays) const {
-  pg_op op = shape;
-  op.rows = rows;
-  op.component = static_cast<std::uint32_t>(component);
-  sequence.buffer = buffer.get();
-  sequence_of(op) = sequence;
-  if (op.kind == PG_ATTN_STEP) {
-    std::tie(op.attn.queries, op.attn.keys, op.attn.values) = std::tuple_cat(arrays.inputs);
-    op.attn.out = arrays.out;
-  } else {
-    std::tie(op.gdn.inputs, op.gdn.decay_in, op.gdn.beta_in) = std::tuple_cat(arrays.inputs);
-    std::tie(op.gdn.conv, op.gdn.decay_rate, op.gdn.decay_bias) = std::tuple_cat(arrays.weights);
-    op.gdn.out = arrays.out;
-  }
-  return op;
-}
-
 bool LayerState::holds(std::size_t positions, std::size_t reached) const {
   return ring == 0 || reached - positions + positions_in_view(shape, positions) <= ring;
 }
@@ -67,10 +48,11 @@ void LayerState::copy_from(const LayerState& other, std::size_t positions) const
   }
 }
 
-std::array<StateArray, 2> LayerState::read(std::size_t positions) const {
+std::array<StateArray, 2> read_state(Target& owner, const pg_op& shape, pg_handle buffer,
+                                     std::size_t positions) {
   const auto fetch = [&](std::size_t offset, std::size_t count) {
     std::vector<std::uint8_t> bytes(count);
-    if (count != 0) owner->read(buffer.get(), offset, bytes);
+    if (count != 0) owner.read(buffer, offset, bytes);
     return bytes;
   };
   if (shape.kind == PG_GDN_STEP) {

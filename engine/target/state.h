@@ -15,14 +15,9 @@ namespace plangate {
 // An attn_step or gdn_step with only its shape set, for a state of that many positions.
 [[nodiscard]] pg_op step_shape(const StateSpec& spec, std::size_t positions);
 
-// What a step of either kind reads and writes.
-struct StepArrays {
-  static constexpr std::size_t kInputs = 3;
-
-  std::array<const float*, kInputs> inputs{};
-  std::array<pg_handle, 3> weights{};
-  float* out = nullptr;
-};
+// A state's two arrays, in the order of docs/numerics.md, after `positions` positions.
+[[nodiscard]] std::array<StateArray, 2> read_state(Target& owner, const pg_op& shape,
+                                                   pg_handle buffer, std::size_t positions);
 
 struct LayerState {
   LayerState(Target& target, const StateSpec& spec, std::size_t positions)
@@ -31,14 +26,15 @@ struct LayerState {
         ring(spec.ring),
         buffer(target, target.alloc(state_bytes(shape))) {}
 
-  // The launch that continues this state. It fills in the sequence's buffer.
-  [[nodiscard]] pg_op step(std::size_t rows, Component component, pg_sequence sequence,
-                           const StepArrays& arrays) const;
+  [[nodiscard]] pg_state as_argument() const {
+    return {buffer.get(), shape.kind == PG_ATTN_STEP ? shape.attn.capacity : 0};
+  }
   // Whether it still has all that follows `positions` positions, having been written up to
   // `reached`.
   [[nodiscard]] bool holds(std::size_t positions, std::size_t reached) const;
-  // Its two arrays, in the order of docs/numerics.md, after `positions` positions.
-  [[nodiscard]] std::array<StateArray, 2> read(std::size_t positions) const;
+  [[nodiscard]] std::array<StateArray, 2> read(std::size_t positions) const {
+    return read_state(*owner, shape, buffer.get(), positions);
+  }
   // Copies what matters after `positions` positions, without leaving the target. The two may
   // differ in capacity.
   void copy_from(const LayerState& other, std::size_t positions) const;

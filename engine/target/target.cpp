@@ -4,8 +4,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "engine/contract/contract.h"
+#include "engine/program/encode.h"
 #include "engine/target/op.h"
 
 namespace plangate {
@@ -48,6 +50,22 @@ const TargetCode& Target::code() const {
   return unknown;
 }
 
+bool Target::supports(const pg_instruction& /*instruction*/) { return false; }
+
+pg_handle Target::prepare(const pg_segment& /*segment*/) {
+  refuse(Reason::kKernelMissing, fmt::format("target {} runs no programs", name()),
+         "use a target that does");
+}
+
+void Target::execute(pg_handle /*prepared*/, const pg_arguments& /*arguments*/,
+                     std::span<pg_receipt> /*receipts*/) {
+  throw std::logic_error("a segment was never prepared");
+}
+
+std::string plan_for_target(const Plan* plan) {
+  return plan != nullptr ? to_json(in_single_steps(*plan)).dump_compact() : "";
+}
+
 void Target::submit(std::span<const pg_op> ops, std::span<pg_receipt> receipts) {
   for (std::size_t i = 0; i < ops.size(); ++i) {
     check_within_caps(*this, ops[i]);
@@ -65,21 +83,14 @@ pg_receipt Target::submit(const pg_op& op) {
 bool Target::serves(OpKind op) const { return (caps().ops & PG_BIT(abi_kind(op))) != 0; }
 
 pg_tensor describe_tensor(const char* name, const Layout& layout, std::size_t offset) {
-  const auto narrow = [](auto value) { return static_cast<std::uint32_t>(value); };
-  return {name,
-          offset,
-          layout.bytes(),
-          narrow(layout.format.kind),
-          narrow(layout.format.scale),
-          narrow(layout.format.group),
-          narrow(layout.rows),
-          narrow(layout.cols)};
+  const pg_weight weight = describe_weight(layout, 0);
+  return {name,         offset,      layout.bytes(), weight.kind, weight.scale_type,
+          weight.group, weight.rows, weight.cols};
 }
 
 Layout layout_of(const pg_tensor& tensor) {
-  const Format tiled{static_cast<Kind>(tensor.kind), tensor.group,
-                     static_cast<ScaleType>(tensor.scale_type)};
-  return {tensor.kind == PG_F32 ? kPlainFloats : tiled, tensor.rows, tensor.cols};
+  return layout_of(
+      pg_weight{0, tensor.kind, tensor.scale_type, tensor.group, tensor.rows, tensor.cols});
 }
 
 std::vector<Owned> load_tensors(Target& target, const std::uint8_t* base, int fd,

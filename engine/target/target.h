@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// The C++ face of plangate_target.h, whose comments are the contract.
+// The C++ face of plangate_target.h and plangate_program.h, whose comments are the contract.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +16,7 @@
 #include "engine/base/files.h"
 #include "engine/base/isa.h"
 #include "engine/base/thread_pool.h"
-#include "engine/include/plangate/plangate_target.h"
+#include "engine/include/plangate/plangate_program.h"
 #include "engine/plan/plan.h"
 #include "engine/target/kernel_table.h"
 #include "engine/target/options.h"
@@ -49,6 +49,14 @@ class Target {
   virtual void write(pg_handle buffer, std::size_t offset, Bytes from) = 0;
   virtual void copy(pg_handle to, std::size_t to_offset, pg_handle from, std::size_t from_offset,
                     std::size_t bytes) = 0;
+
+  [[nodiscard]] virtual bool has_programs() const { return false; }
+  // These four require that it has.
+  virtual bool supports(const pg_instruction& instruction);
+  virtual pg_handle prepare(const pg_segment& segment);
+  virtual void execute(pg_handle prepared, const pg_arguments& arguments,
+                       std::span<pg_receipt> receipts);
+  virtual void discard(pg_handle /*prepared*/) noexcept {}
 
   // Refuses ops past the caps, and runs the rest. Fills in a receipt for each.
   void submit(std::span<const pg_op> ops, std::span<pg_receipt> receipts);
@@ -104,6 +112,10 @@ class Owned {
 [[nodiscard]] Layout layout_of(const pg_tensor& tensor);
 [[nodiscard]] std::vector<Owned> load_tensors(Target& target, const std::uint8_t* base, int fd,
                                               std::span<const pg_tensor> tensors);
+
+// The plan as a plug-in or a worker is given it: in version 1, which every release of theirs can
+// read.
+[[nodiscard]] std::string plan_for_target(const Plan* plan);
 
 // Refuses `value` above `limit`, which is the cap called `cap`.
 void check_limit(const Target& target, std::string_view cap, std::size_t value, std::size_t limit,

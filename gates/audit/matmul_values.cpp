@@ -25,7 +25,8 @@ std::pair<Exponents, Exponents> exponents_for(const Spec& spec, Terms terms) {
   const bool is_half = spec.arithmetic().working.most < 1e5;
   if (spec.has_blocks()) {
     const bool narrow = spec.sums == Number::kFloat16;
-    if (terms == Terms::kTiny && !narrow) return {{is_half ? -14 : -24, -10}, {-11, -9}};
+    // Two such scales have a product that f16 cannot hold.
+    if (terms == Terms::kTiny && !narrow) return {{is_half ? -14 : -24, -14}, {-14, -13}};
     return terms == Terms::kHuge && !narrow ? std::pair<Exponents, Exponents>{{-1, 0}, {-1, 0}}
                                             : std::pair<Exponents, Exponents>{{-9, -7}, {-7, -6}};
   }

@@ -15,10 +15,12 @@
 #include "engine/text/tokenizer.h"
 #include "fixtures/prompts.h"
 #include "gates/launch/auditor.h"
+#include "gates/runner/segments.h"
 #include "gates/runner/trace.h"
 #include "gates/runner/transcript.h"
 #include "gates/runner/witness.h"
 #include "oracle/exact/oracle.h"
+#include "targets/cpu/cpu_target.h"
 
 namespace plangate::gates {
 namespace {
@@ -47,6 +49,31 @@ Transcript replay(Engine& engine, const Script& script) {
   transcript.feed(engine, all.subspan(script.prompt_length), std::array{std::size_t{1}},
                   Phase::kGeneration);
   return transcript;
+}
+
+// Runs the script again beside the CPU target, whose programs are quick enough to bisect any
+// model's. False if no program's instruction is wrong.
+bool attach_segment(const Context& context, const Script& script, bool tapped, Failure& failure) {
+  if (context.options.tolerance_bits ||
+      !context.subject.open_target({context.pool})->has_programs())
+    return false;
+  const Scenario scenario = [&](const TargetOpener& open) {
+    Session session(context, script.tokens.size(), context.subject.pack, open, context.pool);
+    if (tapped) session.engine.observe([](const OpTrace& /*op*/) {});
+    replay(session.engine, script);
+  };
+  const ProgramJudge judge(context.subject.open_target, context.pool, [](const TargetSetup& setup) {
+    return cpu::open_target(best_isa(), setup.pool);
+  });
+  const std::optional<ProgramFault> found = judge.first_fault(scenario);
+  if (!found) return false;
+  const ProgramFault fault = judge.bisect(scenario, *found);
+  if (!tapped) {
+    failure.place += "; it first differs in " + fault.place();
+    fault.locate(failure);
+  }
+  judge.attach_case(scenario, fault, context.options, failure);
+  return true;
 }
 
 // Runs the script again with the launches of that layer recorded, to catch the wrong one whole.
@@ -82,7 +109,8 @@ void report(const Context& context, const Script& script, const Trace::Entry& wr
   failure.where["layer"] = wrong.layer;
   failure.where["role"] = wrong.role;
   failure.where["op"] = wrong.op;
-  attach_launch(context, script, wrong, failure);
+  if (!context.options.cases_dir.empty() && !attach_segment(context, script, true, failure))
+    attach_launch(context, script, wrong, failure);
 }
 
 // The oracle reads the engine's greedy tokens, in one pass if the phases read the same weights. If
@@ -156,6 +184,7 @@ double check_script(const Context& context, Engine& engine, Script& script, std:
     result.count("runs with no tap");
     compare_transcripts(context, script.name + ", with no tap", expected, replay(engine, script),
                         result);
+    if (!result.failures.empty()) attach_segment(context, script, false, result.failures.back());
   }
   script.telling = is_telling(expected.logits);
   return divergence;

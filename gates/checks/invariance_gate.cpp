@@ -105,16 +105,34 @@ class Checker {
       step.executor = is_optional(step.op) ? Executor::kHost : step.executor;
     fresh("plans", "unfused, with every optional op on the host", pack,
           context_.subject.open_target, context_.pool);
+    const bool has_programs = session_.target->has_programs() && pack_.plan.version > 1;
+    if (has_programs) {
+      pack.plan = in_single_steps(pack_.plan);
+      fresh("plans", "in single steps", pack, context_.subject.open_target, context_.pool);
+      pack.plan = pack_.plan;
+      Rng rng(context_.options.seed);
+      for (Step& step : pack.plan.ops)
+        step.executor =
+            can_be_kept_on_host(step.op) && rng.one_in(3) ? Executor::kHost : step.executor;
+      fresh("plans", "with a third of the ops on the host", pack, context_.subject.open_target,
+            context_.pool);
+    }
 
     if (pack_.plan.layers.size() < 2) return;
     pack = pack_;
     pack.plan.layer_block = 1;
     std::map<int, std::size_t> bytes;
     for (const TensorSpec& spec : tensor_table(pack.plan.model))
-      bytes[spec.layer] +=
-          spec.use == Use::kLookup ? 0 : pack.container->at(spec.name).bytes.size();
+      bytes[spec.layer] += spec.use == Use::kLookup && !has_programs
+                               ? 0
+                               : pack.container->at(spec.name).bytes.size();
     std::size_t room = 0;
     for (const auto& [layer, size] : bytes) room = std::max(room, size);
+    // A program's layers also read rope's frequencies and a rotation's signs.
+    for (const TensorSpec& spec : tensor_table(pack.plan.model))
+      room += has_programs && spec.layer == kNoLayer && spec.use == Use::kParameter
+                  ? pack.container->at(spec.name).bytes.size()
+                  : 0;
     const TargetOpener cramped = [&](const TargetSetup& setup) {
       return std::make_unique<CrampedTarget>(context_.subject.open_target(setup), room);
     };

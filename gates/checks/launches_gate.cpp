@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "engine/target/fit.h"
+#include "engine/target/forwarding.h"
 #include "fixtures/prompts.h"
 #include "gates/runner/witness.h"
 
@@ -31,7 +32,8 @@ void record_choices(const OpTrace& op, Choices& choices) {
 // Exact where the target's kernels are listed. Otherwise it is a ceiling: the plan's widest kernel.
 std::size_t kernel_rows_of(const Plan& plan, const Target& target, const Instruction& launch,
                            Component label, std::size_t rows) {
-  if (launch.executor == Executor::kHost) return rows;
+  if (launch.is_on_host() || !has_single_step(launch) || (launch.in_program() && launch.state))
+    return rows;
   const std::optional<KernelTable>& table = target.code().table;
   if (!table) return plan.policy.kernel_rows(label);
   std::size_t most = rows;
@@ -40,33 +42,90 @@ std::size_t kernel_rows_of(const Plan& plan, const Target& target, const Instruc
   return most;
 }
 
+// What crosses to the target and back, counted at the target itself.
+struct Traffic {
+  std::size_t submissions = 0;
+  std::size_t bytes_in = 0;  // These two are of programs, and of any other read or write.
+  std::size_t bytes_out = 0;
+  std::size_t argument_bytes = 0;
+};
+
+class Meter final : public ForwardingTarget {
+ public:
+  Meter(std::unique_ptr<Target> target, Traffic& traffic)
+      : ForwardingTarget(std::move(target)), traffic_(traffic) {}
+
+  void read(pg_handle buffer, std::size_t offset, std::span<std::uint8_t> to) override {
+    traffic_.bytes_out += to.size();
+    inner().read(buffer, offset, to);
+  }
+  void write(pg_handle buffer, std::size_t offset, Bytes from) override {
+    traffic_.bytes_in += from.size();
+    inner().write(buffer, offset, from);
+  }
+  void execute(pg_handle prepared, const pg_arguments& arguments,
+               std::span<pg_receipt> receipts) override {
+    ++traffic_.submissions;
+    const Arguments own = Arguments::copy_of(arguments);
+    for_each_array(own, [&](const char* /*name*/, const auto& array) {
+      traffic_.argument_bytes += bytes_of(array).size();
+    });
+    for (const pg_transfer& each : own.transfers)
+      (each.to_host != 0 ? traffic_.bytes_out : traffic_.bytes_in) += each.bytes;
+    inner().execute(prepared, arguments, receipts);
+  }
+
+ private:
+  void run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) override {
+    ++traffic_.submissions;
+    inner().submit(ops, receipts);
+  }
+
+  Traffic& traffic_;
+};
+
 // For tokens that start a sequence, with logits for the last.
-Ledger predict_ledger(const Plan& plan, const Target& target, std::size_t tokens, Phase phase,
-                      const Choices& choices) {
+Ledger predict_ledger(const Plan& plan, Target& target, std::size_t tokens, Phase phase,
+                      const Choices& choices, Traffic& traffic) {
   const Program program = lower_for(target, plan, phase);
   Ledger ledger;
-  const auto add_pass = [&](Routine routine, Component pass, std::size_t first, std::size_t rows) {
-    for (const Segment& segment : program.segments(routine)) {
-      bool submitted = false;
-      for (const Instruction& each : program.of(segment)) {
-        std::size_t own = each.group ? 0 : rows;
-        for (std::size_t row = first; each.group && row < first + rows; ++row)
-          own += std::ranges::count(choices.at({each.layer, row}), *each.group);
-        if (own == 0) continue;
-        submitted = each.executor == Executor::kTarget;
-        const std::uint32_t padded =
-            kernel_rows_of(plan, target, each, label_of(plan, pass, each, own), own);
-        ledger.add(plan, each, pass, own, {padded, 0});
-      }
-      ledger.submissions += submitted ? 1 : 0;
+  const auto add_segment = [&](const Segment& segment, std::size_t first, std::size_t rows,
+                               std::size_t head_rows) {
+    const Component pass = plan.component_for(rows, phase);
+    bool submitted = program.instructions[segment.first].in_program();
+    for (const Instruction& each : program.of(segment)) {
+      std::size_t own = each.predicts ? head_rows : each.group ? 0 : rows;
+      for (std::size_t row = first; each.group && row < first + rows; ++row)
+        own += std::ranges::count(choices.at({each.layer, row}), *each.group);
+      if (own == 0) continue;
+      submitted = !each.is_on_host();
+      const std::uint32_t padded =
+          kernel_rows_of(plan, target, each, label_of(plan, pass, each, own), own);
+      ledger.add(plan, each, pass, own, {padded, 0});
     }
+    ledger.submissions += submitted ? 1 : 0;
+    const auto bytes_of_buffer = [&](std::size_t id) {
+      return program.buffers[id].bytes_for(program.buffers[id].of_head ? head_rows : rows);
+    };
+    for (const std::size_t id : segment.uploads) traffic.bytes_in += bytes_of_buffer(id);
+    for (const std::size_t id : segment.downloads) traffic.bytes_out += bytes_of_buffer(id);
+    traffic.bytes_out += segment.holds_logits ? bytes_of_buffer(kLogitsBuffer) : 0;
   };
   for (std::size_t done = 0, rows = 0; done < tokens; done += rows) {
     rows = plan.rows_of_next_pass(tokens - done, phase);
-    add_pass(Routine::kLayers, plan.component_for(rows, phase), done, rows);
+    const std::size_t head_rows = done + rows == tokens ? 1 : 0;
+    for (const Segment& segment : program.segments(Routine::kLayers)) {
+      if (head_rows != 0 || !program.instructions[segment.first].predicts)
+        add_segment(segment, done, rows, head_rows);
+    }
   }
-  add_pass(Routine::kHead, Component::kDecode, tokens - 1, 1);
+  traffic.submissions = ledger.submissions;
   return ledger;
+}
+
+std::string show(const Traffic& traffic) {
+  return fmt::format("{} submissions, whose programs take {} bytes and give {}",
+                     traffic.submissions, traffic.bytes_in, traffic.bytes_out);
 }
 
 std::string show(const LedgerCounts& counts) {
@@ -102,9 +161,9 @@ void compare_ledgers(std::size_t tokens, Ledger planned, Ledger counted, bool ex
     if (result.failures.size() == 2) return;
   }
   result.count("the host's other ops");
-  if (counted.host_rows != planned.host_rows)
+  if (counted.other_rows != planned.other_rows)
     result.fail(fmt::format("{} tokens", tokens),
-                "the host did not run the program's other ops on their rows");
+                "the program's other ops did not all run on their rows, where the plan has them");
   result.count("submissions");
   if (counted.submissions != planned.submissions) {
     result.fail(fmt::format("{} tokens", tokens),
@@ -119,23 +178,47 @@ void launches_gate(const Context& context, Result& result) {
   const Plan& plan = context.plan();
   const std::size_t longest =
       context.affordable_tokens(4e12, plan.policy.decode_rows + 1, plan.policy.prefill_rows + 3);
-  Session session(context, longest);
+  Traffic traffic;
+  Session session(
+      context, longest,
+      context.subject.engine_pack != nullptr ? *context.subject.engine_pack : context.subject.pack,
+      [&](const TargetSetup& setup) {
+        return std::make_unique<Meter>(context.subject.open_target(setup), traffic);
+      },
+      context.pool);
   result.claims = receipt_claims(*session.target);
+  const bool has_programs =
+      std::ranges::any_of(session.engine.model.program().instructions, &Instruction::in_program);
   Choices choices;
-  if (plan.model.moe.experts != 0)
-    session.engine.observe([&](const OpTrace& op) { record_choices(op, choices); });
+  const auto feed = [&](std::size_t tokens, Want want) {
+    session.engine.reset();
+    traffic = {};
+    session.engine.feed(
+        fixtures::random_tokens(tokens, plan.model.vocabulary, context.options.seed), want,
+        phase_of(plan.component_for(tokens)));
+    return session.engine.take_ledger();
+  };
   for (const std::size_t wanted : {std::size_t{1}, std::size_t{4}, plan.policy.decode_rows,
                                    plan.policy.decode_rows + 1, longest}) {
     const std::size_t tokens = std::min(wanted, longest);
-    const Phase phase = phase_of(plan.component_for(tokens));
-    session.engine.reset();
+    // A first run finds the experts, and makes the buffers. Its taps move bytes of their own.
     choices.clear();
-    session.engine.feed(
-        fixtures::random_tokens(tokens, plan.model.vocabulary, context.options.seed),
-        Want::kLastLogits, phase);
-    const Ledger counted = session.engine.take_ledger();
-    compare_ledgers(tokens, predict_ledger(plan, *session.target, tokens, phase, choices), counted,
-                    session.target->code().table.has_value(), result);
+    if (plan.model.moe.experts != 0)
+      session.engine.observe([&](const OpTrace& op) { record_choices(op, choices); });
+    if (plan.model.moe.experts != 0 || (has_programs && (wanted == 1 || plan.components_differ())))
+      feed(tokens, Want::kLastLogits);
+    session.engine.observe({});
+    const Ledger counted = feed(tokens, Want::kLastLogits);
+    Traffic planned;
+    compare_ledgers(tokens,
+                    predict_ledger(plan, *session.target, tokens,
+                                   phase_of(plan.component_for(tokens)), choices, planned),
+                    counted, session.target->code().table.has_value(), result);
+    result.count("traffic at the target");
+    if (result.failures.empty() && show(traffic) != show(planned))
+      result.fail(fmt::format("{} tokens", tokens),
+                  fmt::format("the plan calls for {}, and the target got {}", show(planned),
+                              show(traffic)));
     if (!result.failures.empty()) return;
     if (wanted != 1) continue;
     LedgerCounts total;
@@ -147,9 +230,16 @@ void launches_gate(const Context& context, Result& result) {
                                    {"kernel_rows_per_token", total.kernel_rows},
                                    {"weight_bytes_per_token", total.weight_bytes}});
     result.summary = fmt::format(
-        "{} launches in {} submissions a token{}, as planned", total.launches, counted.submissions,
+        "{} launches in {} submission{} a token{}, as planned", total.launches, counted.submissions,
+        counted.submissions == 1 ? "" : "s",
         total.kernel_rows == total.rows ? ""
                                         : fmt::format(", padded to {} rows", total.kernel_rows));
+    if (!has_programs) continue;
+    feed(1, Want::kLastBest);
+    result.figures["program_bytes_in_per_greedy_token"] = traffic.bytes_in + traffic.argument_bytes;
+    result.figures["program_bytes_out_per_greedy_token"] = traffic.bytes_out;
+    result.summary += fmt::format("; a greedy token's programs take {} bytes, and give {}",
+                                  traffic.bytes_in + traffic.argument_bytes, traffic.bytes_out);
   }
 }
 

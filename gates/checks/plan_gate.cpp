@@ -3,13 +3,13 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "engine/target/fit.h"
 #include "gates/runner/gate.h"
 
 namespace plangate::gates {
@@ -23,10 +23,13 @@ void check_derivation(const Context& context, Result& result) {
   };
   const ModelConfig config = read_pack_config(pack.folder);
   std::vector<TensorInfo> index = pack.container->index();
-  const Json derived = to_json(derive_plan(config, index, pack.plan.policy));
+  const auto derive = [&] {
+    const Plan plan = derive_plan(config, index, pack.plan.policy);
+    return to_json(pack.plan.version == 1 ? in_single_steps(plan) : plan);
+  };
+  const Json derived = derive();
   std::reverse(index.begin(), index.end());
-  same("a second derivation, from the index reversed", derived,
-       to_json(derive_plan(config, index, pack.plan.policy)));
+  same("a second derivation, from the index reversed", derived, derive());
   const Json json = to_json(pack.plan);
   same("the plan, written and read back", json,
        to_json(plan_from(Json::parse(json.dump(), "the plan"), "the plan")));
@@ -52,23 +55,29 @@ void check_table(const Context& context, Result& result) {
   session.engine.observe([&](const OpTrace& op) { ran.emplace(op.role, op.op); });
   session.engine.feed(std::array{Token{0}}, Want::kLastLogits, Phase::kGeneration);
 
+  // The trace shows what a rescale gives as its product's, and the host's search as the head's.
+  std::map<Place, Executor> lowered;
+  for (const Instruction& each : session.engine.model.program().of(Routine::kLayers)) {
+    for (const Tap& tap : each.taps) {
+      Executor& executor =
+          lowered.try_emplace({each.role, tap.op}, Executor::kTarget).first->second;
+      if (tap.op == each.op && each.is_on_host()) executor = Executor::kHost;
+    }
+  }
   Json::Array routes;
   std::vector<std::string_view> fallbacks;
+  const bool has_programs = session.target->has_programs() && context.plan().version > 1;
   for (const Step& step : context.plan().ops) {
     result.count("roles, ops and executors");
     const Executor executor =
-        executor_of(step, [&](OpKind op) { return session.target->serves(op); });
+        lowered.contains({step.role, step.op}) ? lowered.at({step.role, step.op}) : step.executor;
     routes.push_back(Json::object({{"role", step.role}, {"op", step.op}, {"executor", executor}}));
-    if (is_optional(step.op) && executor == Executor::kHost) fallbacks.push_back(name_of(step.op));
+    if ((is_optional(step.op) ||
+         (has_programs && std::ranges::count(fallbacks, name_of(step.op)) == 0)) &&
+        executor == Executor::kHost)
+      fallbacks.push_back(name_of(step.op));
     if (!ran.contains({step.role, step.op}))
       fail({step.role, step.op}, "the plan lists it, and it never ran");
-  }
-  std::set<Place> lowered;
-  const Program program = lower_for(*session.target, context.plan());
-  for (const Routine routine : {Routine::kLayers, Routine::kHead}) {
-    for (const Instruction& instruction : program.of(routine)) {
-      for (const Tap& tap : instruction.taps) lowered.emplace(instruction.role, tap.op);
-    }
   }
   for (const Place& place : ran) {
     if (lowered.erase(place) == 0 ||
@@ -76,7 +85,7 @@ void check_table(const Context& context, Result& result) {
          context.plan().find_step(place.first, place.second) == nullptr))
       fail(place, "it ran, and the plan names no executor for it");
   }
-  for (const Place& place : lowered) {
+  for (const auto& [place, executor] : lowered) {
     if (context.plan().find_step(place.first, place.second) == nullptr)
       fail(place, "the program has it, and it never ran");
   }

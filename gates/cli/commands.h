@@ -20,6 +20,7 @@ void add_release_commands(const Command& program, const Services& services);
 void add_replay_command(const Command& program);
 void add_mutants_command(const Command& program);
 void add_new_target_command(const Command& program);
+void add_targets_command(const Command& program);
 void add_lease_command(const Command& program);
 void add_reference_command(const Command& program);
 void add_experiment_commands(const Command& program, const Services& services);

@@ -47,6 +47,7 @@ int main(int argc, char** argv) {
     add_replay_command(program);
     add_mutants_command(program);
     add_new_target_command(program);
+    add_targets_command(program);
     add_signing_commands(program);
     add_lease_command(program);
     add_reference_command(program);

@@ -64,6 +64,10 @@ int mutants(const MutantOptions& options) {
                                                    pack_of(mutant.fixture), settings, pool);
     clean = clean && control.gate.empty() && !control.nmse_caught;
   }
+  if (std::ranges::any_of(chosen, &gates::Mutant::in_programs))
+    clean =
+        clean &&
+        gates::try_mutant(gates::program_control(), pack_of("tiny"), settings, pool).gate.empty();
   for (const gates::Mutant& mutant : chosen) {
     progress.update(rows.size(), chosen.size());
     const gates::Trial trial = gates::try_mutant(mutant, pack_of(mutant.fixture), settings, pool);

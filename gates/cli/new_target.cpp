@@ -20,6 +20,7 @@ namespace {
 struct NewTargetOptions {
   Path folder;
   bool all_ops = false;
+  bool program = false;
   bool json = false;
 };
 
@@ -51,14 +52,24 @@ int new_target(const NewTargetOptions& options) {
   // A folder that exists is written in place, as it may be the shell's own.
   std::optional<TempFolder> staged;
   if (!is_present(options.folder)) staged.emplace(options.folder);
+  const bool has_steps = options.all_ops || options.program;
+  const std::string sources = fmt::format("gemv.c{}{} target.c", has_steps ? " steps.c" : "",
+                                          options.program ? " call.c program.c rows.c" : "");
+  const std::string more = options.program
+                               ? "\n\n`program.c` runs a whole token in one submission, through "
+                                 "`plangate_program.h`, and `rows.c` has the\nother instructions. "
+                                 "plangate's `docs/programs.md` is their guide."
+                               : "";
   for (const auto& [path, text] : example_files()) {
-    if (path.starts_with(options.all_ops ? "gemv_only/" : "all_ops/")) continue;
+    if (path.starts_with(has_steps ? "gemv_only/" : "all_ops/") ||
+        (!options.program && path.find("program") != std::string::npos))
+      continue;
     const std::string file = path == "project.cmake" ? "CMakeLists.txt"
                              : path == "project.md"  ? "README.md"
                                                      : Path(path).filename().string();
     write_file((staged ? staged->path() : options.folder) / file,
-               replace_all(replace_all(text, "@NAME@", name), "@SOURCES@",
-                           options.all_ops ? "gemv.c steps.c target.c" : "gemv.c target.c"));
+               replace_all(replace_all(replace_all(text, "@NAME@", name), "@SOURCES@", sources),
+                           "@MORE@", more));
   }
   if (staged) staged->move_to(options.folder);
   const std::string library = fmt::format("build/lib{}.so", name);
@@ -79,6 +90,8 @@ void add_new_target_command(const Command& program) {
   command.text("DIR", "", "A new or empty folder", options->folder);
   command.flag("--all-ops", "Implement lm_head, attn_step and gdn_step too, not just gemv",
                options->all_ops);
+  command.flag("--program", "Implement those, and run a whole token in one submission",
+               options->program);
   command.flag("--json", "Print one JSON document", options->json);
   command.on_run([options] { return new_target(*options); });
 }

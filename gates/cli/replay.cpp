@@ -7,10 +7,12 @@
 #include <string>
 
 #include "engine/base/escape.h"
+#include "engine/target/fit.h"
 #include "gates/cli/commands.h"
 #include "gates/launch/expect.h"
 #include "gates/launch/shrink.h"
 #include "gates/report/report.h"
+#include "gates/runner/segments.h"
 #include "targets/registry/registry.h"
 
 namespace plangate {
@@ -26,6 +28,19 @@ struct ReplayOptions {
   bool json = false;
 };
 
+int print_replay(const std::optional<gates::Failure>& failure, std::size_t repeat,
+                 const std::string& passed, const ReplayOptions& options) {
+  const std::string summary = failure ? "FAIL: the fault is still there" : passed;
+  print(options.json
+            ? Json::object({{"verdict", failure ? "fail" : "pass"},
+                            {"summary", summary},
+                            {"repeat", repeat},
+                            {"failure", failure ? gates::to_json(*failure) : Json()}})
+                  .dump()
+            : fmt::format("{}{}\n", failure ? gates::format_failure(*failure, "") : "", summary));
+  return failure ? kNotPassed : kDone;
+}
+
 int replay_audit(const gates::audit::SavedCase& saved, const ReplayOptions& options) {
   if (options.target == "cpu")
     refuse(Reason::kUsage, options.file.string() + " is an audit's case, for somebody's own kernel",
@@ -34,16 +49,33 @@ int replay_audit(const gates::audit::SavedCase& saved, const ReplayOptions& opti
       gates::audit::replay_case(saved, {.kernels = options.target,
                                         .backend = options.backend,
                                         .timeout = options.target_options.timeout});
-  const std::string summary =
-      failure ? "FAIL: the fault is still there" : "PASS: the kernel now answers this case";
-  print(options.json
-            ? Json::object({{"verdict", failure ? "fail" : "pass"},
-                            {"summary", summary},
-                            {"repeat", saved.repeat},
-                            {"failure", failure ? gates::to_json(*failure) : Json()}})
-                  .dump()
-            : fmt::format("{}{}\n", failure ? gates::format_failure(*failure, "") : "", summary));
-  return failure ? kNotPassed : kDone;
+  return print_replay(failure, saved.repeat, "PASS: the kernel now answers this case", options);
+}
+
+int replay_segment(const gates::SegmentCase& saved, const ReplayOptions& options) {
+  ThreadPool pool(options.threads);
+  const TargetOpener open =
+      target_named(options.target, options.target_options,
+                   options.in_process ? Hosting::kInProcess : Hosting::kIsolated);
+  for (const std::unique_ptr<Target> target = open({pool});
+       const pg_instruction& each : saved.instructions) {
+    if (!runs_in_program(*target, each))
+      refuse(
+          Reason::kKernelMissing,
+          fmt::format("target {} does not support {} in a program", target->name(), describe(each)),
+          "replay the case on the target that failed it");
+  }
+  const std::optional<gates::ProgramFault> fault =
+      gates::ProgramJudge(open, pool, {}, saved.instructions.size() == 1).first_fault(saved);
+  gates::Result result;
+  if (!fault)
+    return print_replay(std::nullopt, 1,
+                        fmt::format("PASS: {} gives the expected bits", one_line(options.target)),
+                        options);
+  fault->mismatch ? result.fail(fault->place(), *fault->mismatch)
+                  : result.fail(fault->place(), fault->refusal.value());
+  fault->locate(result.failures.front());
+  return print_replay(result.failures.front(), 1, "", options);
 }
 
 int replay(const ReplayOptions& options) {
@@ -51,6 +83,8 @@ int replay(const ReplayOptions& options) {
     return replay_audit(*saved, options);
   if (!options.backend.empty())
     refuse(Reason::kUsage, "--backend is for an audit's case", "leave it out");
+  if (const auto saved = gates::load_segment_case(options.file))
+    return replay_segment(*saved, options);
   gates::Case loaded = gates::load_case(options.file);
   ThreadPool pool(options.threads);
   // Bounds are not stored, since they follow from the operands.

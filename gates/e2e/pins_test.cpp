@@ -97,10 +97,10 @@ TEST(Pins, LogitsAndStateAreAsReleased) {
 }
 
 // The CPU target, which claims no op beyond `ops`.
-class Narrowed final : public ForwardingTarget {
+class Narrowed final : public SingleSteps {
  public:
   Narrowed(ThreadPool& pool, std::uint32_t ops)
-      : ForwardingTarget(cpu::open_target(best_isa(), pool)), caps_(inner().caps()) {
+      : SingleSteps(cpu::open_target(best_isa(), pool)), caps_(inner().caps()) {
     caps_.ops &= ops;
   }
   [[nodiscard]] const pg_caps& caps() const override { return caps_; }

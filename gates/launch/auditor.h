@@ -16,7 +16,7 @@
 namespace plangate::gates {
 
 // Records the launches that an engine really makes, and checks the chosen ones against the oracle.
-class Auditor final : public ForwardingTarget {
+class Auditor final : public SingleSteps {
  public:
   struct Finding {
     Launch launch;
@@ -26,7 +26,7 @@ class Auditor final : public ForwardingTarget {
   // The container that the engine loads from must outlive any finding.
   Auditor(std::unique_ptr<Target> target, std::function<bool(const pg_op&)> choose,
           const Checking& checking, ThreadPool& pool)
-      : ForwardingTarget(std::move(target)),
+      : SingleSteps(std::move(target)),
         choose_(std::move(choose)),
         checking_(checking),
         pool_(pool) {}

@@ -12,9 +12,9 @@ namespace plangate::gates {
 namespace {
 
 // Spoils a step that follows another sequence's in its submission.
-class AmongOthers : public ForwardingTarget {
+class AmongOthers : public SingleSteps {
  public:
-  using ForwardingTarget::ForwardingTarget;
+  using SingleSteps::SingleSteps;
 
  private:
   virtual void spoil(pg_op& op, const pg_op& other) = 0;

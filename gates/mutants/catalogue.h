@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -27,7 +28,9 @@ struct Mutant {
   std::function<std::unique_ptr<DraftHead>(DraftHead&, const Pack&)> wrap_draft_head;
   // Or this, in a step of several sequences.
   std::function<void(std::span<Feed>, const Plan&)> spoil_step;
-  std::string_view gate;  // If set, that gate must catch it, whatever the others would.
+  std::string_view gate;     // If set, that gate must catch it, whatever the others would.
+  std::optional<OpKind> at;  // If set, the failure must name an instruction of that op.
+  bool in_programs = false;  // Otherwise the target runs single steps.
 };
 
 template <class Wrapper, auto... Arguments>
@@ -39,6 +42,9 @@ std::unique_ptr<Target> wrap_in(std::unique_ptr<Target> target) {
 [[nodiscard]] std::vector<Mutant> call_mutants();
 [[nodiscard]] std::vector<Mutant> draft_mutants();
 [[nodiscard]] std::vector<Mutant> product_mutants();
+[[nodiscard]] std::vector<Mutant> program_mutants();
+// Their wrapper, with no fault in it.
+[[nodiscard]] Mutant program_control();
 [[nodiscard]] std::vector<Mutant> rotation_mutants();
 [[nodiscard]] std::vector<Mutant> state_mutants();
 

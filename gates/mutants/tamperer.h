@@ -23,13 +23,13 @@ struct GroupTerm {
   float scale;  // The weights' scale times the activations'.
 };
 
-class Tamperer : public ForwardingTarget {
+class Tamperer : public SingleSteps {
  public:
   // Runs one op in a faulty way. A fault that needs a memory is a subclass instead.
   using Launcher = void (*)(Tamperer& target, pg_op op);
 
   explicit Tamperer(std::unique_ptr<Target> target, Launcher fault = run_plainly)
-      : ForwardingTarget(std::move(target)), fault_(fault) {}
+      : SingleSteps(std::move(target)), fault_(fault) {}
 
   void load_block(const pg_block& block, std::span<pg_handle> handles) override;
 

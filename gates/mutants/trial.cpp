@@ -82,7 +82,7 @@ bool nmse_catches(const Subject& mutated, ThreadPool& pool) {
 std::vector<Mutant> all_mutants() {
   std::vector<Mutant> mutants;
   for (const auto family : {product_mutants, rotation_mutants, state_mutants, draft_mutants,
-                            call_mutants, batch_mutants})
+                            call_mutants, batch_mutants, program_mutants})
     std::ranges::move(family(), std::back_inserter(mutants));
   std::stable_sort(mutants.begin(), mutants.end(),
                    [](const Mutant& a, const Mutant& b) { return a.id < b.id; });
@@ -96,6 +96,7 @@ Trial try_mutant(const Mutant& mutant, const Pack& pack, const Options& options,
   if (mutant.spoil_plan) mutant.spoil_plan(engine_pack.plan);
   const TargetOpener open = [&](const TargetSetup& setup) {
     std::unique_ptr<Target> target = cpu::open_target(best_isa(), setup.pool);
+    if (!mutant.in_programs) target = std::make_unique<SingleSteps>(std::move(target));
     return mutant.wrap ? mutant.wrap(std::move(target)) : std::move(target);
   };
   const Subject subject{.pack = pack,
@@ -115,8 +116,8 @@ Trial try_mutant(const Mutant& mutant, const Pack& pack, const Options& options,
     if (gate.name == "kernels" && !mutant.wrap && !mutant.spoil_host_math) continue;
     const Result result = run_gate(gate, {subject, options, pool});
     if (result.failures.empty()) continue;
-    trial.gate = gate.name;
     trial.failure = result.failures.front();
+    if (!mutant.at || trial.failure.where["op"] == Json(*mutant.at)) trial.gate = gate.name;
     break;
   }
   return trial;

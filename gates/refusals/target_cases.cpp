@@ -46,13 +46,13 @@ std::vector<Provocation> target_provocations(Workshop& w) {
     Rng rng(0);
     Launch launch =
         make_product(OpKind::kGemv, {make_matrix({{Kind::kT2, 128}, 8, 32}, {}, rng)}, 1, {}, rng);
-    with_guards(open_plugin(api, "", "", 1))->submit(launch.bind(launch.arrays));
+    with_guards(open_plugin({api}, "", "", 1))->submit(launch.bind(launch.arrays));
   };
   const auto run_on_idle = [&w](std::size_t rows) {
     const pg_api api = idle_plugin();
     Pack pack = load_pack(w.pack(fixtures::make_model("tiny"), WeightChoice::kI8));
     pack.plan.policy = {.decode_rows = 1, .prefill_rows = rows};
-    const auto target = open_plugin(api, "", "", 1);
+    const auto target = open_plugin({api}, "", "", 1);
     const Engine engine(pack, *target, w.pool, 4);
   };
   const auto worker = [&w](const std::string& script, double seconds) {
@@ -106,7 +106,7 @@ std::vector<Provocation> target_provocations(Workshop& w) {
            kept.push_back(*ops);
            return PG_OK;
          };
-         const auto target = with_leak_watch(open_plugin(api, "", "", 1), 1,
+         const auto target = with_leak_watch(open_plugin({api}, "", "", 1), 1,
                                              [] { return kept.size() * sizeof(pg_op); });
          for (int i = 0; i < 100; ++i)
            target->submit(make_op(OpKind::kGemv, 1, Component::kDecode, Role::kHead, 0));

@@ -46,11 +46,18 @@ std::vector<Field> verify_model(std::span<const Field> subjects, const ModelOpti
   std::vector<Field> matches;
   std::optional<Refusal> unopened;
   std::size_t furthest = 0;  // The first part that differs, of the nearest subject.
-  for (const Field& subject : subjects) {
+  // A source that an older plangate gated had a plan of version 1, so each is also tried as that.
+  const std::size_t tries = is_pack(given.model) ? 1 : 2;
+  for (std::size_t i = 0; i < tries * subjects.size() && (i != subjects.size() || matches.empty());
+       ++i) {
+    const Field& subject = subjects[i % subjects.size()];
+    const bool as_version_1 = i >= subjects.size();
     if (subject.find("audit")) continue;
-    const std::string key = subject.at("options").json().dump_compact();
+    const std::string key =
+        subject.at("options").json().dump_compact() + (as_version_1 ? " 1" : "");
     ModelOptions options = given;
     take_model_options(subject.at("options"), options);
+    options.single_steps |= as_version_1;
     try {
       if (!hashed.contains(key)) hashed.emplace(key, model_hashes(options, services));
     } catch (const Refusal& refusal) {
@@ -62,6 +69,7 @@ std::vector<Field> verify_model(std::span<const Field> subjects, const ModelOpti
       if (part.second == kSamplingFile && !is_pack(given.model) &&
           !subject.at("hashes").find(part.first))
         return false;
+      if (as_version_1 && part.first == std::string_view("plan_file")) return false;
       const Json* hash = hashed.at(key).find(part.first);
       return subject.at("hashes").string_or(part.first, "") !=
              (hash != nullptr ? *hash->template get<std::string>() : "");

@@ -120,6 +120,7 @@ Json model_options_json(const ModelOptions& options) {
   if (options.group) json["group"] = *options.group == kWholeRow ? 0 : *options.group;
   if (options.draft_tau) json["draft_tau"] = *options.draft_tau;
   if (!options.on_host.empty()) json["on_host"] = Json::array(options.on_host);
+  if (options.single_steps) json["single_steps"] = true;
   return json;
 }
 
@@ -133,6 +134,7 @@ void take_model_options(const Field& recorded, ModelOptions& options) {
   if (const auto tau = recorded.find("draft_tau")) options.draft_tau = tau->number();
   for (const Field& op : recorded.items_in("on_host"))
     options.on_host.push_back(op.choice<OpKind>());
+  options.single_steps = recorded.boolean_or("single_steps", false);
 }
 
 Matrix::Matrix(ReleasePolicy policy, const Services& services) : policy_(std::move(policy)) {

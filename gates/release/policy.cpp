@@ -199,9 +199,11 @@ class Reader {
     if (at["lease"].has_value()) target.lease = at["lease"].text();
     if (at["timeout"].has_value()) target.timeout = at["timeout"].number(0.01, 1e6);
     if (at["max_rows"].has_value()) options.max_rows = at["max_rows"].integer(1, kMaxPrefillRows);
-    for (const Setting& op : at["on_host"].items())
-      options.on_host.push_back(std::array{OpKind::kAttnStep, OpKind::kGdnStep, OpKind::kLmHead}.at(
-          op.index_in(names("attn_step", "gdn_step", "lm_head"))));
+    for (const Setting& op : at["on_host"].items()) {
+      if (!can_be_kept_on_host(options.on_host.emplace_back(op.choice<OpKind>())))
+        op.refuse_here(op.text() + " cannot be kept on the host", "leave it out");
+    }
+    options.single_steps = at["single_steps"].has_value() && at["single_steps"].boolean();
   }
 
   static void read_thresholds(const Setting& at, GateOptions& options) {

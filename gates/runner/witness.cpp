@@ -15,6 +15,12 @@ class WitnessedTarget final : public ForwardingTarget {
   WitnessedTarget(std::unique_ptr<Target> target, std::size_t& launches)
       : ForwardingTarget(std::move(target)), launches_(launches) {}
 
+  void execute(pg_handle prepared, const pg_arguments& arguments,
+               std::span<pg_receipt> receipts) override {
+    inner().execute(prepared, arguments, receipts);
+    launches_ += std::ranges::count(receipts, 0U, &pg_receipt::fell_back);
+  }
+
  private:
   void run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) override {
     inner().submit(ops, receipts);

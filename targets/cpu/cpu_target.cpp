@@ -8,17 +8,17 @@
 #include <span>
 #include <string>
 
-#include "engine/host/host_target.h"
+#include "engine/host/programs.h"
 #include "engine/target/op.h"
 #include "targets/cpu/gemv.h"
 
 namespace plangate::cpu {
 namespace {
 
-class CpuTarget final : public HostTarget {
+class CpuTarget final : public HostPrograms {
  public:
   CpuTarget(Isa isa, ThreadPool& pool)
-      : HostTarget(host_kernels(isa), pool), isa_(isa), pool_(pool), gemv_(isa, pool) {
+      : HostPrograms(host_kernels(isa), pool), isa_(isa), pool_(pool), gemv_(isa, pool) {
     caps_.ops |= PG_BIT(PG_GEMV) | PG_BIT(PG_LM_HEAD);
     caps_.kinds = PG_BIT(PG_T2) | PG_BIT(PG_I4) | PG_BIT(PG_I4_OFFSET) | PG_BIT(PG_I8);
     caps_.max_inputs = contract::kMaxInputs;
@@ -38,16 +38,10 @@ class CpuTarget final : public HostTarget {
   }
 
  private:
-  void run(std::span<const pg_op> ops, std::span<pg_receipt> /*receipts*/) override {
-    for (const pg_op& op : ops) {
-      if (op.kind == PG_GEMV) {
-        multiply(op.gemv, op.rows);
-      } else if (op.kind == PG_LM_HEAD) {
-        lm_head(op.gemv, op.rows);
-      } else {
-        run_step(op);
-      }
-    }
+  pg_receipt launch(const pg_op& op) override {
+    if (!is_product(op)) return HostTarget::launch(op);
+    op.kind == PG_GEMV ? multiply(op.gemv, op.rows) : lm_head(op.gemv, op.rows);
+    return {};
   }
 
   void multiply(const pg_gemv& op, std::size_t rows) {

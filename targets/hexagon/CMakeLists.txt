@@ -12,7 +12,8 @@ endif()
 # No vectoriser: it would turn float loops into HVX floats, which are not IEEE.
 set(flags --target=hexagon-unknown-linux-musl -mhvx-length=128b -std=c++20 -O2 -ffp-contract=off
   -fno-vectorize -fno-slp-vectorize -ffreestanding -fno-exceptions -fno-rtti -fno-pic -G0 -nostdlibinc
-  -Wall -Wextra -Wshadow -Wno-missing-field-initializers -I${PROJECT_SOURCE_DIR})
+  -Wall -Wextra -Wshadow -Wno-missing-field-initializers -I${PROJECT_SOURCE_DIR}
+  -I${PROJECT_SOURCE_DIR}/engine/include/plangate)
 if(PLANGATE_WERROR)
   list(APPEND flags -Werror)
 endif()
@@ -22,7 +23,7 @@ list(JOIN flags " " flag_text)
 foreach(version v73 v67)
   set(objects "")
   set(commands "")
-  foreach(stem attention delta_net dma gemv objects scalar_math submit system worker)
+  foreach(stem attention delta_net dma gemv objects programs scalar_math submit system worker)
     set(source ${CMAKE_CURRENT_SOURCE_DIR}/device/${stem}.cpp)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${stem}.${version}.o)
     add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
@@ -31,6 +32,14 @@ foreach(version v73 v67)
     list(APPEND objects ${object})
     list(APPEND commands "{\"directory\": \"${CMAKE_CURRENT_BINARY_DIR}\", \"file\": \"${source}\",
   \"command\": \"${PLANGATE_HEXAGON_CXX} ${flag_text} -mcpu=hexagonv67 -mhvx=v67 -o ${object} -c ${source}\"}")
+  endforeach()
+  foreach(stem call rows)
+    set(source ${PROJECT_SOURCE_DIR}/targets/examples/program/${stem}.c)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${stem}.${version}.o)
+    add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
+      COMMAND ${PLANGATE_HEXAGON_CXX} ${flags} -xc -std=c11 -I${CMAKE_CURRENT_SOURCE_DIR}/device/libc
+        -mcpu=hexagon${version} -mhvx=${version} -MD -MF ${object}.d -c ${source} -o ${object})
+    list(APPEND objects ${object})
   endforeach()
   add_custom_command(OUTPUT worker.${version}.elf DEPENDS ${objects} VERBATIM
     COMMAND ${PLANGATE_HEXAGON_LINKER} -static ${objects} -o worker.${version}.elf)

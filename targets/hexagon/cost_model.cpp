@@ -6,6 +6,7 @@
 #include <string>
 
 #include "engine/contract/contract.h"
+#include "engine/program/encode.h"
 #include "engine/target/state.h"
 #include "targets/hexagon/hexagon_target.h"
 #include "targets/hexagon/packets.h"
@@ -13,6 +14,8 @@
 
 namespace plangate::hexagon {
 namespace {
+
+constexpr std::size_t kResidentBytes = std::size_t{3} << 30;  // As the worker's caps say.
 
 struct Chip {
   explicit Chip(const std::string& name)
@@ -55,7 +58,7 @@ class Modeller {
                   .seconds_per_submission = chip_.submission_seconds} {}
 
   Estimate run(std::size_t depth) {
-    const EstimatedPass pass(plan_, rows_);
+    const EstimatedPass pass(plan_, rows_, kResidentBytes);
     estimate_.submissions = static_cast<double>(pass.program.submissions());
     for (const auto [launch, share] : pass.products) add_product(*launch, share);
     std::map<Role, Step> steps;
@@ -69,6 +72,7 @@ class Modeller {
       add_step({Role::kHead, OpKind::kLmHead, 1, logits * counter_.search(), logits,
                 logits * sizeof(float)});
     }
+    add_programs(pass, steps);
     return estimate_;
   }
 
@@ -126,6 +130,35 @@ class Modeller {
     line.seconds += share * chip_.seconds(packets, bytes);
   }
 
+  // Every step is then on the core, unless the plan says otherwise, and so is all the work on rows.
+  void add_programs(const EstimatedPass& pass, const std::map<Role, Step>& steps) {
+    if (plan_.version == 1) return;
+    const auto submissions = static_cast<double>(pass.whole.submissions());
+    double seconds = submissions * chip_.submission_seconds;
+    for (const Estimate::Line& line : estimate_.lines) {
+      const bool moves = steps.contains(line.role) && line.op != OpKind::kGemv &&
+                         plan_.find_step(line.role, line.op)->executor != Executor::kHost;
+      seconds +=
+          moves ? line.calls * chip_.seconds(steps.at(line.role).packets, steps.at(line.role).bytes)
+                : line.seconds;
+    }
+    for (const auto [each, share] : pass.others) {
+      if (each->state) continue;
+      double elements = 0;
+      for (const std::size_t weight : each->weights) {
+        const Layout layout = plan_.tensors[weight].layout();
+        elements +=
+            facts_of(each->op).is_launch ? static_cast<double>(layout.rows * layout.cols) : 0;
+      }
+      elements = std::max(elements, static_cast<double>(each->outputs.front().cols)) *
+                 static_cast<double>(each->predicts ? head_rows() : rows_);
+      seconds +=
+          share * chip_.seconds(elements * counter_.element(encode(plan_, pass.whole, *each)),
+                                elements * sizeof(float));
+    }
+    estimate_.programs = {submissions, seconds};
+  }
+
   // The search shares the head's submission; any other step has its own.
   void add_step(const Step& step) {
     const double submissions = step.op == OpKind::kLmHead ? 0 : step.calls;
@@ -133,7 +166,8 @@ class Modeller {
     const double there = device + submissions * chip_.submission_seconds;
     const double here = step.calls * std::max(step.products / chip_.host_products_per_second,
                                               step.bytes / chip_.bytes_per_second);
-    const bool on_host = plan_.find_step(step.role, step.op)->executor == Executor::kHost;
+    const bool on_host = plan_.find_step(step.role, step.op)->executor == Executor::kHost ||
+                         step.role == Role::kLocalAttn;
     estimate_.line(step.role, step.op) = {step.role,
                                           step.op,
                                           on_host ? Executor::kHost : Executor::kTarget,
@@ -142,7 +176,7 @@ class Modeller {
                                           on_host ? here : device,
                                           on_host ? 0 : step.calls * step.packets};
     estimate_.submissions += on_host ? 0 : submissions;
-    if (step.role == Role::kLocalAttn) return;  // Only the host can run it.
+    if (step.role == Role::kLocalAttn) return;  // As a single step, only the host can run it.
     estimate_.advice.push_back(fmt::format(
         "{} is faster on the {}: {:.3g} ms a pass against {:.3g}{}", name_of(step.op),
         here < there ? "host" : "target", 1e3 * std::min(here, there), 1e3 * std::max(here, there),

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <bit>
 #include <deque>
 #include <fstream>
@@ -10,7 +11,7 @@
 #include <vector>
 
 #include "engine/base/output.h"
-#include "engine/target/op.h"
+#include "engine/target/instruction.h"
 
 namespace plangate::hexagon {
 namespace {
@@ -134,6 +135,51 @@ double PacketCounter::delta_net(const GdnConfig& config) {
     });
   };
   return (with_steps(true) - with_steps(false)) / static_cast<double>(part.value_heads);
+}
+
+// One row of 256, less a run that only sets it up. Every operand is the same buffer of ordinary
+// numbers.
+double PacketCounter::element(pg_instruction instruction) {
+  constexpr std::uint32_t kCols = 256;
+  // These two read numbers that must be real choices. They cost about what a copy and an add do.
+  if (instruction.op == PG_DO_GATHER) return 0;
+  if (instruction.op == PG_DO_MIX)
+    return instruction.inputs[0].cols *
+           element({.op = PG_DO_ADD, .input_count = 2, .output_count = 1});
+  const std::string key = fmt::format("{} {} {} {}", instruction.op, instruction.scheme,
+                                      instruction.activation, instruction.weights[0].kind);
+  if (elements_.contains(key)) return elements_.at(key);
+  const bool multiplies = instruction.op == PG_DO_FLOAT_GEMV || instruction.op == PG_DO_LM_HEAD;
+  instruction.group = PG_ALL_ROWS;
+  instruction.table = {};
+  instruction.block = std::min(instruction.block, kCols);
+  if (multiplies) {
+    instruction.op = PG_DO_FLOAT_GEMV;
+    instruction.weight_count = instruction.output_count = 1;
+  }
+  const auto with_run = [&](bool runs) {
+    return count([&](Target& target) {
+      const std::vector<float> values(std::size_t{8} * kCols, kOrdinary);
+      std::vector<Owned> owned;
+      for_each_operand(instruction, [&](pg_operand& operand) {
+        operand = {owned.emplace_back(target, target.alloc(bytes_of(values).size())).get(), 0,
+                   kCols};
+        target.write(operand.buffer, 0, bytes_of(values));
+      });
+      for (pg_weight& weight : std::span(instruction.weights, instruction.weight_count)) {
+        weight.rows = 1;
+        weight.cols =
+            instruction.op == PG_DO_ROPE ? std::min(weight.cols, instruction.block / 2) : kCols;
+        if (instruction.op == PG_DO_RESCALE) weight.rows = kCols;
+        weight.handle = owned.emplace_back(load_ordinary(target, layout_of(weight))).get();
+      }
+      const Arguments run{{0}, {instruction.op == PG_DO_ROPE ? 100 : 0}, {-1}, {{0, 1, 0, 1}}};
+      pg_receipt receipt{};
+      const pg_handle prepared = target.prepare({&instruction, 1, 1});
+      if (runs) target.execute(prepared, run.view(), {&receipt, 1});
+    });
+  };
+  return elements_[key] = (with_run(true) - with_run(false)) / kCols;
 }
 
 }  // namespace plangate::hexagon

@@ -34,6 +34,8 @@ class PacketCounter {
   [[nodiscard]] double attention(std::size_t head_dim, KvType type);
   // For one row through one value head.
   [[nodiscard]] double delta_net(const GdnConfig& config);
+  // For each element that an instruction on rows writes, or each product of a float matrix.
+  [[nodiscard]] double element(pg_instruction instruction);
 
  private:
   // What `work` runs in a fresh worker, with its start and its end.
@@ -42,6 +44,7 @@ class PacketCounter {
 
   Kernels kernels_;
   std::map<std::string, ProductPackets> products_;
+  std::map<std::string, double> elements_;
 };
 
 }  // namespace plangate::hexagon

@@ -36,9 +36,8 @@ TargetOpener unchecked_plugin(const Path& library, const TargetOptions& options,
   if (hosting == Hosting::kIsolated)
     return worker({beside_this_program("plangate-worker"), library}, options, hosting);
   return [library](const TargetSetup& setup) {
-    return open_plugin(load_plugin(library),
-                       setup.plan != nullptr ? to_json(*setup.plan).dump_compact() : "",
-                       setup.kernels_dir, setup.pool.size());
+    return open_plugin(load_plugin(library), plan_for_target(setup.plan), setup.kernels_dir,
+                       setup.pool.size());
   };
 }
 
@@ -90,7 +89,8 @@ const BuiltInTarget* built_in_target(std::string_view spec) {
 
 TargetKind kind_of_target(std::string_view spec) {
   if (const BuiltInTarget* own = built_in_target(spec))
-    return own->name != spec && own->choices.empty() ? TargetKind::kDriver : TargetKind::kBuiltIn;
+    return own->name != spec && own->devices == nullptr ? TargetKind::kDriver
+                                                        : TargetKind::kBuiltIn;
   if (spec.starts_with("exec:"))
     return spec == "exec:" ? TargetKind::kUnknown : TargetKind::kWorker;
   return spec.find('/') != std::string::npos || spec.ends_with(".so") ? TargetKind::kPlugin

@@ -4,6 +4,7 @@
 
 #include "targets/cpu/cpu_target.h"
 #include "targets/hexagon/hexagon_target.h"
+#include "targets/opencl/opencl_target.h"
 #include "targets/xdna/xdna_target.h"
 
 namespace plangate {
@@ -24,6 +25,12 @@ std::vector<TargetOpener> other_isas(const std::string& spec) {
   return others;
 }
 
+Devices own_isas() {
+  return collect(available_isas(), [](Isa isa) {
+    return std::pair{"cpu:" + std::string(name_of(isa)), processor_name()};
+  });
+}
+
 TargetOpener open_hexagon(const std::string& /*spec*/, const TargetOptions& options,
                           Hosting hosting) {
   return [kernels = hexagon::Kernels(options), hosting](const TargetSetup& setup) {
@@ -38,7 +45,16 @@ constexpr auto kBuiltInTargets = std::to_array<BuiltInTarget>({
      .open = [](const std::string& spec, const TargetOptions&, Hosting) {
        return cpu_with(cpu::isa_named_by(spec).value());
      },
-     .variants = other_isas, .argument = "ISA", .choices = kIsaNames},
+     .variants = other_isas, .devices = own_isas, .argument = "ISA", .choices = kIsaNames},
+    {.name = "opencl",
+     .about = "An OpenCL device, which runs a whole token in one submission.",
+     .open = [](const std::string& spec, const TargetOptions& options, Hosting) {
+       return opencl::target_for(spec, options.timeout);
+     },
+     .variants = [](const std::string& spec) {
+       return std::vector{opencl::target_for(spec, TargetOptions{}.timeout, true)};
+     },
+     .devices = opencl::list_devices, .argument = "N"},
     {.name = "hexagon",
      .about = "HVX kernels, in a worker under QEMU.",
      .open = open_hexagon, .estimate = hexagon::estimate, .seconds_for = hexagon::seconds_for},
@@ -48,10 +64,7 @@ constexpr auto kBuiltInTargets = std::to_array<BuiltInTarget>({
        return xdna::model_target(options);
      },
      .kernels = "xdna",
-     .estimate = [](const Plan& plan, std::size_t rows, std::size_t, const TargetOptions& options) {
-       return xdna::estimate(plan, rows, options);
-     },
-     .seconds_for = xdna::seconds_for},
+     .estimate = xdna::estimate, .seconds_for = xdna::seconds_for},
     {.name = "xdna",
      .about = "A user's own kernels on an XDNA device, through this build's driver or another.",
      .open = [](const std::string& spec, const TargetOptions& options, Hosting) {

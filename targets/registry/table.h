@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/program/estimate.h"
@@ -16,6 +17,9 @@ enum class Hosting {
   kIsolated,  // A plug-in runs in a worker, and every worker guards its arrays.
 };
 
+// Each one's --target, and what it is.
+using Devices = std::vector<std::pair<std::string, std::string>>;
+
 // --target names it as NAME, or as NAME:ARGUMENT if it takes one. `spec` is that whole text.
 struct BuiltInTarget {
   std::string_view name;
@@ -23,11 +27,13 @@ struct BuiltInTarget {
   TargetOpener (*open)(const std::string& spec, const TargetOptions&, Hosting);
   // Other builds of it, which must give the same bits.
   std::vector<TargetOpener> (*variants)(const std::string& spec) = nullptr;
+  Devices (*devices)() = nullptr;  // Those that its argument can name on this machine.
 
-  std::string_view argument;                  // As the help writes it.
-  std::span<const std::string_view> choices;  // With none, it names a driver to load.
-  std::string_view lease;                     // Taken unless --lease names another.
-  std::string_view kernels;                   // Its folder among a pack's, if not named after it.
+  std::string_view argument;  // As the help writes it.
+  std::span<const std::string_view>
+      choices;               // With none of these and no devices, it names a driver to load.
+  std::string_view lease;    // Taken unless --lease names another.
+  std::string_view kernels;  // Its folder among a pack's, if not named after it.
 
   // Its cost model, for a pass and for a graph's products, or else the target that has it.
   Estimate (*estimate)(const Plan&, std::size_t rows, std::size_t depth,

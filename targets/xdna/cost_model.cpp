@@ -3,21 +3,25 @@
 #include <optional>
 #include <string>
 
+#include "engine/target/instruction.h"
+#include "targets/xdna/host.h"
 #include "targets/xdna/model/program.h"
+#include "targets/xdna/programs.h"
 #include "targets/xdna/xdna_target.h"
 
 namespace plangate::xdna {
 
-Estimate estimate(const Plan& plan, std::size_t rows, const TargetOptions& options) {
+Estimate estimate(const Plan& plan, std::size_t rows, std::size_t depth,
+                  const TargetOptions& options) {
   const Device device(options.device);
   const KernelTable table = model_code(options, device).table.value();
   table.check(plan);
-  const EstimatedPass pass(plan, rows);
-  Estimate result{
-      .device = device.profile.name(),
-      .submissions = static_cast<double>(pass.program.submissions()),
-      .seconds_per_submission = device.submission_seconds,
-      .advice = {"The host's own work, attention and DeltaNet included, is not in these figures."}};
+  const EstimatedPass pass(plan, rows, kResidentBytes);
+  Estimate result{.device = device.profile.name(),
+                  .submissions = static_cast<double>(pass.program.submissions()),
+                  .seconds_per_submission = device.submission_seconds,
+                  .advice = {"The host's own work, attention and DeltaNet included, is not in the "
+                             "figures for single steps."}};
   std::optional<std::string> last_file;
   for (const auto [launch, share] : pass.products) {
     const bool last_row_only =
@@ -38,6 +42,22 @@ Estimate estimate(const Plan& plan, std::size_t rows, const TargetOptions& optio
       last_file = entry.file;
     }
   }
+  if (plan.version == 1 || options.kernels_for("xdna")) return result;
+  const auto submissions = static_cast<double>(pass.whole.submissions());
+  double seconds =
+      result.seconds() + (submissions - result.submissions) * device.submission_seconds;
+  // Each group of experts is taken to have every row.
+  Arguments run{
+      .tokens = std::vector<std::uint32_t>(rows),
+      .sequences = {{0, static_cast<std::uint32_t>(rows), static_cast<std::uint32_t>(depth)}}};
+  for (std::size_t i = 0; i < plan.model.moe.experts; ++i)
+    run.group_starts.push_back(run.group_starts.back() + rows);
+  run.group_starts.push_back(run.group_starts.back() +
+                             (plan.component_for(rows) == Component::kPrefill ? 1 : rows));
+  run.members.resize(run.group_starts.back());
+  for (const auto [each, share] : pass.others)
+    seconds += share * seconds_of(encode(plan, pass.whole, *each), run.view(), device);
+  result.programs = {submissions, seconds};
   return result;
 }
 

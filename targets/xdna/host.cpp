@@ -48,7 +48,7 @@ class XdnaTarget final : public Target {
          .max_rows = kMaxPrefillRows,
          .max_inputs = contract::kMaxInt8Inputs,
          .max_outputs = kMostOutputs,
-         .max_resident_bytes = std::uint64_t{3} << 30},
+         .max_resident_bytes = kResidentBytes},
         table_);
     if (plan == nullptr) return;
     table_.check(*plan);

@@ -12,6 +12,8 @@
 
 namespace plangate::xdna {
 
+inline constexpr std::uint64_t kResidentBytes = std::uint64_t{3} << 30;
+
 struct HostSetup {
   std::string name;
   std::unique_ptr<Driver> driver;

@@ -14,6 +14,7 @@
 #include "engine/target/signed/kernel_set.h"
 #include "targets/xdna/host.h"
 #include "targets/xdna/model/array.h"
+#include "targets/xdna/programs.h"
 
 namespace plangate::xdna {
 namespace {
@@ -84,8 +85,11 @@ TargetCode model_code(const TargetOptions& options, const Device& device) {
 
 TargetOpener model_target(const TargetOptions& options) {
   const auto device = std::make_shared<const Device>(options.device);
-  return [device, code = model_code(options, *device)](const TargetSetup& setup) {
-    return open_host({"xdna-model", model_driver(*device, setup.pool), code, device}, setup.plan);
+  return [device, code = model_code(options, *device),
+          has_set = options.kernels_for(kTarget).has_value()](const TargetSetup& setup) {
+    std::unique_ptr<Target> products =
+        open_host({"xdna-model", model_driver(*device, setup.pool), code, device}, setup.plan);
+    return has_set ? std::move(products) : with_programs(std::move(products), device, setup.pool);
   };
 }
 

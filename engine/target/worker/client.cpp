@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <map>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -20,7 +21,7 @@
 #include "engine/base/process.h"
 #include "engine/base/rng.h"
 #include "engine/target/plugin.h"
-#include "engine/target/worker/wire.h"
+#include "engine/target/worker/programs.h"
 
 namespace plangate {
 namespace {
@@ -29,7 +30,7 @@ constexpr std::size_t kReplySlackBytes = 65536;
 
 std::string path_of(int fd) { return fmt::format("/proc/{}/fd/{}", getpid(), fd); }
 
-double products_in(const pg_op& op) {
+double products_of(const pg_op& op) {
   const double rows = op.rows;
   if (is_product(op))
     return rows * op.gemv.cols *
@@ -47,7 +48,8 @@ class WorkerTarget final : public Target, wire::Channel {
         memory_(memfd_create("plangate", MFD_CLOEXEC)) {
     // A worker that finds this number at that path is on this machine.
     const std::uint64_t token =
-        Rng(getpid(), std::chrono::steady_clock::now().time_since_epoch().count()).next();
+        std::uint64_t{wire::kOffersPrograms} << 32 |
+        Rng(getpid(), std::chrono::steady_clock::now().time_since_epoch().count()).next() >> 32;
     Pages shared;
     if (memory_.get() >= 0 && ftruncate(memory_.get(), wire::kSharedBytes) == 0) {
       shared = Pages(memory_, wire::kSharedBytes, true);
@@ -59,16 +61,16 @@ class WorkerTarget final : public Target, wire::Channel {
         .word(setup.pool.size())
         .word(command.guarded ? 1 : 0);
     request.text(shared.size() == 0 ? "" : path_of(memory_.get())).word(token);
-    request.text(setup.plan != nullptr ? to_json(*setup.plan).dump_compact() : "")
-        .text(setup.kernels_dir.string());
+    request.text(plan_for_target(setup.plan)).text(setup.kernels_dir.string());
     call(wire::kOpen, "open", request, 0, 0, [&](wire::Reader& reply) {
       const std::uint64_t abi = reply.word();
       check_versions(abi, reply.word(), "the worker");
       local_ = reply.word() == 1 && shared.size() != 0;
       name_ = reply.text();
       wire::for_each_cap(caps_, [&](auto& field) { field = reply.word(); });
+      has_programs_ = reply.has_more() && reply.word() != 0;
     });
-    check_caps(caps_, name_);
+    check_caps(caps_, name_, has_programs_);
     if (local_) share(std::move(shared));
   }
 
@@ -97,13 +99,7 @@ class WorkerTarget final : public Target, wire::Channel {
     });
   }
 
-  void release(pg_handle handle) noexcept override {
-    try {
-      call(wire::kRelease, "release", wire::Writer().word(handle), 0, 0, {});
-    } catch (const std::exception&) {
-      return;  // If the worker is lost, the next call says so.
-    }
-  }
+  void release(pg_handle handle) noexcept override { give_up(wire::kRelease, "release", handle); }
 
   pg_handle alloc(std::size_t bytes) override {
     pg_handle buffer = 0;
@@ -130,7 +126,62 @@ class WorkerTarget final : public Target, wire::Channel {
          static_cast<double>(bytes), {});
   }
 
+  [[nodiscard]] bool has_programs() const override { return has_programs_; }
+
+  bool supports(const pg_instruction& instruction) override {
+    bool answer = false;
+    call(wire::kSupports, "supports", wire::Writer().blob(bytes_of(std::span(&instruction, 1))), 0,
+         0, [&](wire::Reader& reply) { answer = reply.word() != 0; });
+    return answer;
+  }
+
+  pg_handle prepare(const pg_segment& segment) override {
+    const std::span instructions(segment.instructions, segment.count);
+    pg_handle prepared = 0;
+    call(wire::kPrepare, "prepare",
+         wire::Writer().blob(bytes_of(instructions)).word(segment.max_rows), 0, 0,
+         [&](wire::Reader& reply) { prepared = reply.word(); });
+    segments_[prepared].assign(instructions.begin(), instructions.end());
+    return prepared;
+  }
+
+  void execute(pg_handle prepared, const pg_arguments& arguments,
+               std::span<pg_receipt> receipts) override {
+    wire::Writer request;
+    wire::write_arguments(arguments, request.word(prepared));
+    const std::span transfers(arguments.transfers, arguments.transfer_count);
+    std::size_t reply_bytes = 24 * receipts.size();
+    for (const pg_transfer& each : transfers) reply_bytes += each.bytes + 16;
+    auto work = static_cast<double>(reply_bytes);
+    for (const pg_instruction& each : segments_.at(prepared)) work += products_in(each, arguments);
+    call(wire::kExecute, "execute", request, reply_bytes, work, [&](wire::Reader& reply) {
+      for (const pg_transfer& each : transfers) {
+        if (each.to_host != 0)
+          std::ranges::copy(reply.blob(each.bytes), static_cast<std::uint8_t*>(each.host));
+      }
+      for (std::uint64_t left = reply.word(); left > 0; --left) {
+        const std::uint64_t at = reply.word();
+        if (at >= receipts.size()) wire::refuse_protocol("a receipt is for no instruction");
+        receipts[at].kernel_rows = reply.word();
+        receipts[at].fell_back = reply.word();
+      }
+    });
+  }
+
+  void discard(pg_handle prepared) noexcept override {
+    segments_.erase(prepared);
+    give_up(wire::kDiscard, "discard", prepared);
+  }
+
  private:
+  void give_up(wire::Type type, std::string_view what, pg_handle handle) noexcept {
+    try {
+      call(type, what, wire::Writer().word(handle), 0, 0, {});
+    } catch (const std::exception&) {
+      return;  // If the worker is lost, the next call says so.
+    }
+  }
+
   void run(std::span<const pg_op> ops, std::span<pg_receipt> receipts) override {
     std::vector<pg_op> copies(ops.begin(), ops.end());
     wire::Writer request;
@@ -147,7 +198,7 @@ class WorkerTarget final : public Target, wire::Channel {
                         : request.blob({array.data(), array.bytes()});
         reply_bytes += array.is_output ? array.bytes() + 32 : 0;
       }
-      products += products_in(op);
+      products += products_of(op);
     }
     call(wire::kSubmit, describe(ops.front()), request, reply_bytes, products,
          [&](wire::Reader& reply) {
@@ -233,6 +284,8 @@ class WorkerTarget final : public Target, wire::Channel {
   Descriptor memory_;
   pg_caps caps_{};
   bool local_ = false;
+  bool has_programs_ = false;
+  std::map<pg_handle, std::vector<pg_instruction>> segments_;
   std::uint32_t serial_ = 0;
   std::string doing_;
   double patience_ = 0;

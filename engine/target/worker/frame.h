@@ -10,6 +10,10 @@ namespace plangate::wire {
 inline constexpr uint32_t kMagic = 0x31574750;  // "PGW1"
 inline constexpr size_t kSharedBytes = 64 << 20;
 
+// The high half of `open`'s token, from a plangate that can send programs. Any older worker takes
+// it as it would any other token.
+inline constexpr uint32_t kOffersPrograms = 0x31504750;  // "PGP1"
+
 enum Type : uint32_t {
   kDone,
   kRefused,
@@ -20,7 +24,11 @@ enum Type : uint32_t {
   kRead,
   kWrite,
   kCopy,
-  kSubmit
+  kSubmit,
+  kSupports,
+  kPrepare,
+  kExecute,
+  kDiscard
 };
 
 struct Header {

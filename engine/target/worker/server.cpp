@@ -15,6 +15,7 @@
 #include <new>
 #include <span>
 #include <system_error>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -22,7 +23,7 @@
 #include "engine/target/leak_watch.h"
 #include "engine/target/plugin.h"
 #include "engine/target/worker/client.h"
-#include "engine/target/worker/wire.h"
+#include "engine/target/worker/programs.h"
 
 namespace plangate {
 namespace {
@@ -72,6 +73,8 @@ class Server final : wire::Channel {
     if (type == wire::kOpen) return open(request, reply);
     if (type == wire::kLoad) return load_block(request, reply);
     if (type == wire::kSubmit) return submit(request, reply);
+    if (type >= wire::kSupports && type <= wire::kDiscard && target_->has_programs())
+      return answer_for_program(type, request, reply);
     const std::uint64_t first = request.word();
     if (type == wire::kRelease) {
       target_->release(first);
@@ -116,6 +119,45 @@ class Server final : wire::Channel {
     pg_caps caps = target_->caps();
     if (options_.emulated && caps.basis == PG_MEASURED) caps.basis = PG_EMULATED;
     wire::for_each_cap(caps, [&](std::uint64_t value) { reply.word(value); });
+    if (token >> 32 == wire::kOffersPrograms && target_->has_programs()) reply.word(1);
+  }
+
+  void answer_for_program(std::uint32_t type, wire::Reader& request, wire::Writer& reply) {
+    if (type == wire::kSupports) {
+      reply.word(target_->supports(wire::read_instructions(request).front()) ? 1 : 0);
+    } else if (type == wire::kPrepare) {
+      const std::vector<pg_instruction> all = wire::read_instructions(request);
+      const pg_handle prepared =
+          target_->prepare({all.data(), static_cast<std::uint32_t>(all.size()),
+                            static_cast<std::uint32_t>(request.word())});
+      segment_sizes_[prepared] = all.size();
+      reply.word(prepared);
+    } else if (const auto segment = segment_sizes_.find(request.word());
+               segment == segment_sizes_.end()) {
+      wire::refuse_protocol("no such segment is prepared");
+    } else if (type == wire::kExecute) {
+      execute(segment->first, segment->second, request, reply);
+    } else {
+      target_->discard(segment->first);
+      segment_sizes_.erase(segment);
+    }
+  }
+
+  void execute(pg_handle prepared, std::size_t count, wire::Reader& request, wire::Writer& reply) {
+    std::deque<std::vector<std::uint8_t>> results;
+    const Arguments arguments = wire::read_arguments(request, results);
+    std::vector<pg_receipt> receipts(count);
+    std::this_thread::sleep_for(options_.delay);
+    target_->execute(prepared, arguments.view(), receipts);
+    for (const std::vector<std::uint8_t>& result : results) reply.blob(result);
+    const auto is_told = [](const pg_receipt& each) {
+      return each.kernel_rows != 0 || each.fell_back != 0;
+    };
+    reply.word(std::ranges::count_if(receipts, is_told));
+    for (std::size_t at = 0; at < count; ++at) {
+      if (is_told(receipts[at]))
+        reply.word(at).word(receipts[at].kernel_rows).word(receipts[at].fell_back);
+    }
   }
 
   // On another machine the path may be some other process's file, so it is only opened if it
@@ -195,6 +237,7 @@ class Server final : wire::Channel {
       ops.push_back(op);
     }
     std::vector<pg_receipt> receipts(ops.size());
+    std::this_thread::sleep_for(options_.delay);
     target_->submit(ops, receipts);
     for (std::size_t i = 0; i < ops.size(); ++i) {
       reply.word(receipts[i].kernel_rows).word(receipts[i].fell_back);
@@ -227,6 +270,7 @@ class Server final : wire::Channel {
   std::map<pg_handle, std::shared_ptr<const void>>
       backing_;  // Outlives the target, which reads it.
   std::unique_ptr<Target> target_;
+  std::map<pg_handle, std::size_t> segment_sizes_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -18,6 +19,8 @@ struct WorkerOptions {
   bool emulated = false;  // An emulator runs this worker, which the target itself cannot know.
   int in = 0;             // The descriptors of the requests, and of the replies.
   int out = 1;
+  std::chrono::duration<double, std::milli>
+      delay{};  // Added to each submission, as a device would.
 };
 
 // Serves the worker protocol until its input ends. If the replies go to standard output, whatever

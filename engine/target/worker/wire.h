@@ -44,6 +44,7 @@ class Reader {
   Bytes blob();
   Bytes blob(std::size_t expected_size);
   std::string text() { return std::string(text_of(blob())); }
+  [[nodiscard]] bool has_more() const { return !rest_.empty(); }
   void finish() const;
 
  private:

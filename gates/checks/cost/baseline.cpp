@@ -32,7 +32,7 @@ Json cost_identity(const Pack& pack, const Target& target, std::size_t threads) 
   for (const StoredTensor& tensor : pack.container->tensors()) checksums += tensor.checksum;
   const bool modelled = target.modelled_seconds().has_value();
   return Json::object({{"model", hash_of(checksums)},
-                       {"plan", hash_of(to_json(pack.plan).dump_compact())},
+                       {"plan", hash_of(plan_for_target(&pack.plan))},
                        {"target", target.name()},
                        {"kernel_set", target.code().manifest_sha256},
                        {"machine", modelled ? target.code().device : this_machine()},

@@ -14,6 +14,8 @@
 namespace plangate::gates {
 namespace {
 
+constexpr const char* kInPrograms = "a token in programs";
+
 Json to_json(const bench::Interval& interval) {
   return Json::object({{"value", interval.value}, {"low", interval.low}, {"high", interval.high}});
 }
@@ -117,6 +119,40 @@ void report_fits(const Plan& plan, const CostSamples& samples, Result& result) {
       in_ms(waiting), layer_launches, name_of(samples.basis), 1e3 * host.value);
 }
 
+void add_programs(const ProgramCosts& programs, CostBaseline& now, Result& result) {
+  const bench::Interval seconds = bench::mean_interval(programs.seconds);
+  const double gain = 1 / seconds.value / now.tokens_per_second.value();
+  result.figures["programs"] = Json::object({{"submissions_per_token", programs.submissions},
+                                             {"seconds_per_token", to_json(seconds)},
+                                             {"gain", gain}});
+  result.notes.push_back(fmt::format(
+      "those are single steps; in programs, a token takes {} in {} submission{}, and is {:.2f} "
+      "times as fast",
+      in_ms(seconds), programs.submissions, programs.submissions == 1 ? "" : "s", gain));
+  now.counts[kInPrograms] = Json::object({{"submissions", programs.submissions}});
+  now.levels[kInPrograms] = bench::level_of(collect(programs.seconds,
+                                                    [](double each) {
+                                                      return std::vector{bench::Timing{1, each}};
+                                                    }),
+                                            programs.yardstick);
+}
+
+// Fewer submissions are no regression, and a baseline from before there were programs has none of
+// theirs.
+Json as_baseline_would(Json counts, const Json& baseline) {
+  if (baseline.find(kInPrograms) == nullptr)
+    std::erase_if(counts.members(),
+                  [](const Json::Member& pass) { return pass.first == kInPrograms; });
+  for (auto& [name, pass] : counts.members()) {
+    const Json* earlier = baseline.find(name);
+    const Json* allowed = earlier != nullptr ? earlier->find("submissions") : nullptr;
+    if (allowed != nullptr && allowed->get<std::int64_t>() != nullptr &&
+        *pass["submissions"].get<std::int64_t>() < *allowed->get<std::int64_t>())
+      pass["submissions"] = *allowed;
+  }
+  return counts;
+}
+
 void report_claims(const Plan& plan, const CostSamples& samples, Result& result) {
   result.claims = samples.claims;
   const std::vector<std::string> found =
@@ -134,6 +170,7 @@ void compare_times(const CostBaseline& baseline, const CostBaseline& now, double
   std::size_t needed = 0;
   std::vector<std::string> undecided;
   for (const auto& [op, level] : now.levels) {
+    if (op == kInPrograms && !baseline.levels.contains(op)) continue;
     result.count("times against the baseline");
     if (!baseline.levels.contains(op)) {
       result.fail(op, "the baseline has no time for it");
@@ -176,12 +213,13 @@ void cost_gate(const Context& context, Result& result) {
   report_fits(context.plan(), samples, result);
   report_claims(context.plan(), samples, result);
   const Pack& pack = context.subject.pack;
-  const CostBaseline now{
+  CostBaseline now{
       cost_identity(
           pack, *context.subject.open_target({context.pool, &pack.plan, pack.folder / "kernels"}),
           context.pool.size()),
       counts_of(samples), levels_of(pack.plan, samples),
       *result.figures["tokens_per_second"].get<double>()};
+  if (const auto programs = sample_programs(context, samples)) add_programs(*programs, now, result);
   if (options.baseline.empty()) {
     result.recorded_only = true;
     result.notes.emplace_back(
@@ -189,7 +227,8 @@ void cost_gate(const Context& context, Result& result) {
   } else {
     const CostBaseline baseline = load_baseline(options.baseline);
     result.count("counts against the baseline");
-    if (const auto difference = first_difference(baseline.counts, now.counts))
+    if (const auto difference =
+            first_difference(baseline.counts, as_baseline_would(now.counts, baseline.counts)))
       return result.fail("the counts, against the baseline", *difference);
     if (!options.counts_only) {
       check_comparable(baseline, now.identity, options.baseline);

@@ -90,7 +90,8 @@ std::vector<CostSamples::Shape> shapes_for(const Context& context, bool modelled
 }  // namespace
 
 CostSamples sample_costs(const Context& context) {
-  const Pack& pack = context.subject.pack;
+  const Pack pack{context.subject.pack.folder, context.subject.pack.container,
+                  in_single_steps(context.plan())};
   TimedTarget target(
       context.subject.open_target({context.pool, &pack.plan, pack.folder / "kernels"}));
   const bool modelled = target.modelled_seconds().has_value();
@@ -164,6 +165,29 @@ CostSamples sample_costs(const Context& context) {
     progress.update(round + 1, most);
   }
   return samples;
+}
+
+std::optional<ProgramCosts> sample_programs(const Context& context, const CostSamples& samples) {
+  const Pack& pack = context.subject.pack;
+  const std::unique_ptr<Target> target =
+      context.subject.open_target({context.pool, &pack.plan, pack.folder / "kernels"});
+  if (!target->has_programs() || pack.plan.version == 1) return std::nullopt;
+  Engine engine(pack, *target, context.pool, 1);
+  ProgramCosts costs;
+  // The first prepares the segments.
+  for (std::size_t round = 0; round <= samples.waiting_seconds.size(); ++round) {
+    engine.reset();
+    const double yardstick = samples.yardstick.empty() ? 0 : time_yardstick(context.pool);
+    const std::optional<double> before = target->modelled_seconds();
+    const Stopwatch clock;
+    engine.feed(std::array{Token{0}}, Want::kAllLogits, Phase::kGeneration);
+    const double seconds = before ? target->modelled_seconds().value() - *before : clock.seconds();
+    costs.submissions = engine.take_ledger().submissions;
+    if (round == 0) continue;
+    costs.seconds.push_back(seconds);
+    if (yardstick != 0) costs.yardstick.push_back(yardstick);
+  }
+  return costs;
 }
 
 }  // namespace plangate::gates

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,5 +37,16 @@ struct CostSamples {
 // `products_per_row` is what a token's matrices multiply.
 [[nodiscard]] std::vector<std::string> contradictions(const CostSamples& samples,
                                                       double products_per_row);
+
+// One token, in whole programs.
+struct ProgramCosts {
+  std::size_t submissions = 0;
+  std::vector<double> seconds;  // By round, as is the yardstick.
+  std::vector<double> yardstick;
+};
+// The samples above are always of single steps, which can be timed by role. Nothing if the target
+// and the plan have no programs.
+[[nodiscard]] std::optional<ProgramCosts> sample_programs(const Context& context,
+                                                          const CostSamples& samples);
 
 }  // namespace plangate::gates

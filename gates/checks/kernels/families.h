@@ -79,6 +79,10 @@ void check_host_math(const HostKernels& kernels, std::uint64_t seed, Result& res
 // many megabytes, within and between buffers, and on both sides of 2 and 4 GiB.
 void check_buffers(Target& target, const Options& options, Result& result);
 
+// Each instruction that the target supports, alone; and then prepared segments, over thousands of
+// tokens. `target` is only asked what it has.
+void check_programs(const Context& context, const Deck& deck, Target& target, Result& result);
+
 // Cheap launches by the hundred thousand, for rare races and counters that wrap. At a budget of 1
 // there are more than 2^16 submissions, each with every op that the target serves.
 // Requires has_room_for_small. Gives how many launches ran. A failure gets a replay case.

@@ -159,7 +159,10 @@ class Dealer {
     result_.figures["soak_launches"] = soaked_;
     if (unlisted_ != 0)
       result_.summary += fmt::format("; {} cases have no kernel in the set", unlisted_);
-    if (launches_ == 0) result_.fail("the target's kernels", "no case reached one");
+    if (result_.figures.find("soak_program_tokens") != nullptr)
+      result_.summary += "; so is each instruction, alone and in a soak";
+    if (launches_ == 0 && result_.failures.empty())
+      result_.fail("the target's kernels", "no case reached one");
     if (sampled_ != 0)
       result_.notes.push_back(
           fmt::format("{} large launches were checked on a seeded row of every panel, which "
@@ -281,6 +284,7 @@ void kernels_gate(const Context& context, Result& result) {
 
   stacked.get();
   result.notes = deck.notes;
+  check_programs(context, deck, dealer.target(), result);
   const std::vector<KernelCase> cases = within_budget(deck.cases, options.budget, deck.rng, result);
   const auto seeds = collect(cases, [&](const KernelCase& /*each*/) { return deck.rng.next(); });
   dealer.try_last_failed(cases, seeds);

@@ -59,8 +59,9 @@ float chain(const float* a, const Stored* b, size_t stride, size_t count, const 
 template <class Stored>
 class Attention {
  public:
-  explicit Attention(const pg_attn& op)
+  Attention(const pg_attn& op, size_t window)
       : op_(op),
+        window_(window),
         dim_(op.head_dim),
         cache_(reinterpret_cast<Stored*>(object_of(op.sequence.buffer).data + op.sequence.offset)),
         gain_(divide(1, square_root(static_cast<float>(dim_)))) {}
@@ -90,6 +91,9 @@ class Attention {
   [[nodiscard]] Stored* value(size_t head, size_t position) const {
     return cache_ + ((op_.kv_heads + head) * op_.capacity + position) * stored_dim();
   }
+  [[nodiscard]] size_t slot_of(size_t position) const {
+    return window_ == 0 ? position : position % op_.capacity;
+  }
   [[nodiscard]] size_t stored_dim() const { return dim_ + (sizeof(Stored) == 1 ? 2 : 0); }
 
   [[nodiscard]] float score(const float* query, const Stored* key) const {
@@ -106,7 +110,7 @@ class Attention {
   }
 
   void store(size_t row) const {
-    const size_t position = op_.sequence.positions[row];
+    const size_t position = slot_of(op_.sequence.positions[row]);
     for (size_t head = 0; head < op_.kv_heads; ++head) {
       const size_t from = (row * op_.kv_heads + head) * dim_;
       narrow(op_.keys + from, dim_, key(head, position), PG_KEY_PAGE);
@@ -127,12 +131,18 @@ class Attention {
 
   void attend(size_t head, size_t positions, const float* query, float* out) const {
     float weights[kBlock];
-    size_t count = least(kBlock, positions);
-    float top = weigh(head, 0, count, query, weights);
-    float total = lane_sum(weights, nullptr, count);
-    for (size_t d = 0; d < dim_; ++d) out[d] = mix(weights, value(head, 0), d, count);
-    for (size_t first = kBlock; first < positions; first += kBlock) {
-      count = least(kBlock, positions - first);
+    // Positions of the first block that are before the window count as zeros in their lanes.
+    const size_t start = window_ != 0 && positions > window_ ? positions - window_ : 0;
+    const size_t unseen = start % kBlock;
+    memset(weights, 0, unseen * sizeof(float));
+    size_t count = least(kBlock - unseen, positions - start);
+    float top = weigh(head, slot_of(start), count, query, weights + unseen);
+    float total = lane_sum(weights, nullptr, unseen + count);
+    for (size_t d = 0; d < dim_; ++d)
+      out[d] = mix(weights + unseen, value(head, slot_of(start)), d, count);
+    for (size_t next = start + count; next < positions; next += kBlock) {
+      const size_t first = slot_of(next);
+      count = least(kBlock, positions - next);
       const float own_top = weigh(head, first, count, query, weights);
       const float new_top = own_top > top ? own_top : top;
       const float kept = exponential(top - new_top);
@@ -147,6 +157,7 @@ class Attention {
   }
 
   const pg_attn& op_;
+  size_t window_;
   size_t dim_;
   Stored* cache_;
   float gain_;
@@ -154,10 +165,10 @@ class Attention {
 
 }  // namespace
 
-bool attn_step(const pg_attn& op, size_t rows) {
-  if (op.kv_type == PG_KV_F16) Attention<uint16_t>(op).run(rows);
-  if (op.kv_type == PG_KV_F32) Attention<float>(op).run(rows);
-  if (op.kv_type == PG_KV_INT8) Attention<int8_t>(op).run(rows);
+bool attn_step(const pg_attn& op, size_t rows, size_t window) {
+  if (op.kv_type == PG_KV_F16) Attention<uint16_t>(op, window).run(rows);
+  if (op.kv_type == PG_KV_F32) Attention<float>(op, window).run(rows);
+  if (op.kv_type == PG_KV_INT8) Attention<int8_t>(op, window).run(rows);
   return true;
 }
 

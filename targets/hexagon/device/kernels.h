@@ -11,7 +11,7 @@ constexpr size_t kMaxInputs = 32768;  // The widest panel must fit half of the s
 
 bool gemv(const pg_gemv& op, size_t rows);
 bool lm_head(pg_gemv op, size_t rows);
-bool attn_step(const pg_attn& op, size_t rows);
+bool attn_step(const pg_attn& op, size_t rows, size_t window = 0);
 bool gdn_step(const pg_gdn& op, size_t rows);
 
 }  // namespace hexagon

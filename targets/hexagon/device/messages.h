@@ -94,5 +94,7 @@ class Reply {
 
 // Runs a list of ops. `guarded` asks for poisoned outputs between guard bytes.
 void submit(Request& request, Reply& reply, bool guarded);
+// Any of the four requests for programs.
+void answer_for_program(uint32_t type, Request& request, Reply& reply);
 
 }  // namespace hexagon

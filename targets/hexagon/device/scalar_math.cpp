@@ -119,3 +119,38 @@ uint16_t to_half(float x) {
 }
 
 }  // namespace hexagon
+
+// What the compiler calls for the shared C kernels.
+extern "C" {
+
+float __hexagon_divsf3(float a, float b) { return hexagon::divide(a, b); }
+float sqrtf(float x) { return hexagon::square_root(x); }
+
+// Rope's angles are all that need it. Their products are normal numbers or zeros, and anything else
+// is NaN.
+double __hexagon_muldf3(double a, double b) {
+  constexpr uint64_t kOne = uint64_t{1} << 52;
+  const auto x = __builtin_bit_cast(uint64_t, a);
+  const auto y = __builtin_bit_cast(uint64_t, b);
+  const uint64_t sign = (x ^ y) >> 63 << 63;
+  const int x_exponent = static_cast<int>(x >> 52) & 0x7ff;
+  const int y_exponent = static_cast<int>(y >> 52) & 0x7ff;
+  if (x_exponent == 0x7ff || y_exponent == 0x7ff) return __builtin_nan("");
+  if (x_exponent == 0 || y_exponent == 0) return __builtin_bit_cast(double, sign);
+  const uint64_t u = x % kOne + kOne;
+  const uint64_t v = y % kOne + kOne;
+  const uint64_t low = (u & 0xffffffff) * (v & 0xffffffff);
+  const uint64_t middle = (u >> 32) * (v & 0xffffffff) + (u & 0xffffffff) * (v >> 32) + (low >> 32);
+  const uint64_t high = (u >> 32) * (v >> 32) + (middle >> 32);
+  // The product's top 62 or 63 bits, of which the last says whether any are left over.
+  uint64_t top = high << 21 | (middle & 0xffffffff) >> 11 |
+                 (((middle & 0x7ff) | (low & 0xffffffff)) != 0 ? 1 : 0);
+  const int carry = static_cast<int>(top >> 62);
+  top <<= 1 - carry;
+  const uint64_t rounded = (top + 0x1ff + (top >> 10 & 1)) >> 10;
+  return __builtin_bit_cast(
+      double,
+      sign + (static_cast<uint64_t>(x_exponent + y_exponent + carry - 1024) << 52) + rounded);
+}
+
+}  // extern "C"

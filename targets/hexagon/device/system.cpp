@@ -154,4 +154,8 @@ uint32_t __hexagon_udivsi3(uint32_t dividend, uint32_t divisor) {
   return quotient;
 }
 
+uint32_t __hexagon_umodsi3(uint32_t dividend, uint32_t divisor) {
+  return dividend - __hexagon_udivsi3(dividend, divisor) * divisor;
+}
+
 }  // extern "C"

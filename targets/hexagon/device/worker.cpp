@@ -68,6 +68,7 @@ class Worker {
     if (type == kOpen) return open(request);
     if (type == kLoad) return load(request);
     if (type == kSubmit) return submit(request, reply_, guarded_);
+    if (type >= kSupports && type <= kDiscard) return answer_for_program(type, request, reply_);
     if (type == kRelease) return release(object_of(request.word()));
     if (type == kAlloc) {
       const Object* buffer = new_buffer(request.word());
@@ -107,8 +108,9 @@ class Worker {
     request.word();
     guarded_ = request.word() != 0;
     const int file = open_path(request.blob());
+    const uint64_t given = request.word();
     uint64_t token = 0;
-    if (file >= 0 && read_all(file, &token, sizeof token) && token == request.word())
+    if (file >= 0 && read_all(file, &token, sizeof token) && token == given)
       shared_ = map_file(file, 0, kSharedBytes);
     if (file >= 0) close_file(file);
     reply_.word(PG_ABI_VERSION);
@@ -116,6 +118,7 @@ class Worker {
     reply_.word(shared_ != nullptr ? 1 : 0);
     reply_.text("hexagon");
     for (const uint64_t cap : kCaps) reply_.word(cap);
+    if (given >> 32 == kOffersPrograms) reply_.word(1);
   }
 
   void load(Request& request) {
