@@ -13,7 +13,7 @@ namespace {
 
 Program lowered(std::string_view fixture, bool has_every_op, const Policy& policy = {}) {
   return lower(fixtures::plan_without_packing(fixtures::make_model(fixture), {}, policy),
-               Phase::kGeneration, [=](OpKind /*op*/) { return has_every_op; });
+               Phase::kGeneration, {[=](OpKind /*op*/) { return has_every_op; }});
 }
 
 TEST(Program, ATokenTakesFiveSubmissionsALayerOrFourWithoutSteps) {
@@ -54,7 +54,7 @@ TEST(Program, NoLaunchOfASubmissionReadsAnothersOutput) {
   for (const Segment& segment : program.segments(Routine::kLayers)) {
     std::set<std::size_t> written;
     for (const Instruction& each : program.of(segment)) {
-      if (!each.is_submitted()) continue;
+      if (!each.is_single_step()) continue;
       for (const Operand& input : each.inputs) EXPECT_FALSE(written.contains(input.buffer));
       for (const Operand& output : each.outputs) written.insert(output.buffer);
     }

@@ -150,7 +150,13 @@ class GuardedTarget final : public ForwardingTarget {
                std::span<pg_receipt> receipts) override {
     arguments_ = Arguments::copy_of(arguments);
     for (const pg_transfer& each : arguments_.transfers) {
-      if (each.to_host != 0) std::memset(each.host, kPoisonByte, each.bytes);
+      // What comes back may replace what went.
+      const auto is_its_source = [&](const pg_transfer& other) {
+        return other.to_host == 0 && other.host == each.host;
+      };
+      if (each.to_host != 0 && each.bytes != 0 &&
+          std::ranges::none_of(arguments_.transfers, is_its_source))
+        std::memset(each.host, kPoisonByte, each.bytes);
     }
     const FloatModes modes;
     inner().execute(prepared, arguments_.view(), receipts);

@@ -47,7 +47,10 @@ static inline float error_function(float x) {
 }
 
 static inline float activation(uint32_t kind, float x) {
-  const float positive = x < 0 ? 0 : x;
+  /* In integers, since a compiler may make a maximum of `x < 0 ? 0 : x`, and lose the sign of -0.
+   */
+  const uint32_t bits = (Float){.value = x}.bits;
+  const float positive = float_with(bits > 0x80000000 && bits <= 0xff800000 ? 0 : bits);
   switch (kind) {
     case PG_SILU:
       return x / (1 + exponential(-x));

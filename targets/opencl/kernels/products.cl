@@ -113,7 +113,8 @@ __kernel __attribute__((reqd_work_group_size(32 / LANES, 1, 1))) void float_prod
     const WIDE(float) weight = kind == PG_PANEL_F32   ? LOAD((__global const float*)panel + at)
                                : kind == PG_PANEL_F16 ? LOAD_HALVES((__global const half*)panel + at)
                                                       : WIDE(as_float)(WIDE(convert_uint)(LOAD((__global const ushort*)panel + at)) << 16);
-    sum = fma((WIDE(float))AS(float, in)[row * cols + k], weight, sum);
+    const WIDE(float) x = AS(float, in)[row * cols + k];
+    sum = fma(x, weight, sum);
   }
   float sums[LANES];
   STORE(sum, sums);
