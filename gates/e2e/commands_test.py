@@ -70,7 +70,7 @@ def test_refusals(plangate, args, name):
 def test_plans_fit_their_schema(plangate):
     schema = json.loads((plangate.root / "docs/schemas/plan.schema.json").read_text())
     plans = [json.loads(path.read_text()) for path in plangate.root.glob("fixtures/plans/*.json")]
-    assert len(plans) == 4
+    assert len(plans) == 5
     plans += [plangate("plan", f"{TINY}-{name}") for name in ["moe", "rotated"]]
     for plan in [*plans, plangate("plan", "fixture:tiny-dense", "--weights", "float")]:
         jsonschema.validate(plan, schema)
@@ -137,8 +137,9 @@ def test_the_listed_program_has_the_ledgers_submissions(plangate):
             for each in program["instructions"]
             if program["segments"][each["segment"]]["routine"] != "commit"
         ]
-        on_target = [each for each in of_a_token if each["executor"] == "target"]
-        assert len(on_target) == counted["launches_per_token"]
+        on_target = [each["op"] for each in of_a_token if each["executor"] == "target"]
+        launched = {"gemv", "float_gemv", "attn_step", "gdn_step", "lm_head"}
+        assert sum(op in launched for op in on_target) == counted["launches_per_token"]
     assert "gdn_step" in plangate.text("plan", "fixture:tiny", "--program")
     assert plangate.refused("plan", "fixture:tiny", "--program", "--target", "oracle") == (
         "target-unknown"
