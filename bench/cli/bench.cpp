@@ -147,12 +147,15 @@ void add_bench_command(const Command& program, const Services& services, bench::
   command.sizes("-t,--threads", "Thread counts (default: every usable core)",
                 options->thread_counts, 1, ThreadPool::kMaxThreads);
   command.option("--target,--npu-target", "TARGET,TARGET",
-                 "Targets (default cpu); an exec:COMMAND takes the rest of the list",
+                 "Targets (default cpu); an exec:COMMAND runs to the next ,exec: or the end",
                  [options](const std::string& given) {
                    const std::size_t exec = given.starts_with("exec:") ? 0 : given.find(",exec:");
                    options->targets = split_list(given.substr(0, exec));
-                   if (exec != std::string::npos)
-                     options->targets.push_back(given.substr(exec == 0 ? 0 : exec + 1));
+                   for (std::size_t at = exec; at != std::string::npos;) {
+                     const std::size_t first = at == 0 ? 0 : at + 1;
+                     at = given.find(",exec:", first);
+                     options->targets.push_back(given.substr(first, at - first));
+                   }
                  });
   command.size("-r,--rounds", "Timed rounds (default 5)", options->rounds, 1, 1000);
   command.choice<bench::Style>("-o,--output", "The table's format (default md)", options->style);

@@ -111,6 +111,20 @@ void declare_model_options(const Command& command, ModelOptions& options, const 
   command.flag("--json", "Print one JSON document", options.json);
 }
 
+void declare_graph_options(const Command& command, ModelOptions& options) {
+  command.option("--shape", "NAME=N,...", "Fix the axes that an ONNX graph leaves open",
+                 [&options](const std::string& given) {
+                   for (const std::string& item : split_list(given)) {
+                     const std::size_t sign = item.rfind('=');
+                     if (sign == std::string::npos)
+                       refuse(Reason::kUsage, "--shape was given " + item,
+                              "give NAME=N, such as batch=1");
+                     options.axes[item.substr(0, sign)] =
+                         parse_size("--shape", item.substr(sign + 1), 1, graph::kMaxElements);
+                   }
+                 });
+}
+
 void declare_drafting_options(const Command& command, ModelOptions& options, bool decodes) {
   command.choice<DraftSource>(
       "--draft", "The drafter, which never changes the output (default: the plan's, none)",

@@ -10,6 +10,7 @@ namespace plangate {
 // With `lists`, the command declares --target and --threads itself.
 void declare_model_options(const Command& command, ModelOptions& options, const Services& services,
                            bool lists = false);
+void declare_graph_options(const Command& command, ModelOptions& options);
 // For the commands that a plan's drafter matters to.
 // A command that `decodes` also takes what no plan can store.
 void declare_drafting_options(const Command& command, ModelOptions& options, bool decodes = false);

@@ -51,8 +51,11 @@ void print_program(const PlanOptions& options, const Services& services, const P
       options.target, options.target_options())({pool, &plan, pack.folder / "kernels"});
   check_target_fits(plan, *target);
   const Program program = lower_for(*target, plan);
+  const std::vector<Adoption> next = adoptions(program, [&](const std::set<OpKind>& ops) {
+    return lower_for(*target, plan, Phase::kGeneration, ops).submissions();
+  });
   if (options.json) {
-    Json json = to_json(program, plan);
+    Json json = to_json(program, plan, next);
     json["target"] = target->name();
     if (plan.components_differ())
       json["prompt"] = to_json(lower_for(*target, plan, Phase::kPrompt), plan);
@@ -66,7 +69,7 @@ void print_program(const PlanOptions& options, const Services& services, const P
                     program.submissions() == 1 ? "" : "s", one_line(target->name())));
   print(plan.version == 1 ? "This plan is version 1, which runs single steps. `plan --derive` "
                             "writes one that runs programs.\n"
-                          : format_cuts(program));
+                          : format_cuts(program, next));
 }
 
 }  // namespace
@@ -76,6 +79,7 @@ void add_plan_command(const Command& program, const Services& services) {
                                              "plan fixture:tiny --json > plan.json");
   const auto options = std::make_shared<PlanOptions>();
   declare_model_options(command, *options, services);
+  declare_graph_options(command, *options);
   declare_drafting_options(command, *options);
   command.flag("--derive", "Derive the plan afresh, leaving the pack's plan.json unread",
                options->derive);

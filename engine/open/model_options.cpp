@@ -43,7 +43,8 @@ TargetOptions ModelOptions::target_options() const {
   return options;
 }
 
-std::optional<graph::Model> ModelOptions::open_graph() const {
+std::optional<graph::Model> ModelOptions::open_graph(
+    std::map<std::string, graph::Shape> given) const {
   if (!graph::is_graph(model)) return std::nullopt;
   if (weights.value_or(WeightChoice::kAuto) != WeightChoice::kAuto || group || kv || draft ||
       draft_k != 0 || draft_tau || verify_rows != 0 || draft_tree || plan_file || derive ||
@@ -53,7 +54,7 @@ std::optional<graph::Model> ModelOptions::open_graph() const {
            fmt::format("{} is a graph, and an option for language models was given", model),
            "leave it out; `plangate experiment` quantises a graph");
   }
-  graph::Model opened = graph::open_graph(model);
+  graph::Model opened = graph::open_graph(model, {axes, std::move(given)});
   if (max_rows != 0) opened.max_rows = max_rows;
   return opened;
 }

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -50,6 +51,7 @@ struct ModelOptions {
   std::optional<Expansion> expansion;
   std::vector<OpKind> on_host;
   bool single_steps = false;
+  std::map<std::string, std::size_t> axes;  // Of a graph.
   std::string target = "cpu";
   TargetOptions given_target_options;
   std::size_t threads = usable_cores();
@@ -64,7 +66,8 @@ struct ModelOptions {
   // With MODEL as the pack whose kernels are meant.
   [[nodiscard]] TargetOptions target_options() const;
   // Nothing unless MODEL is a graph. Refuses options that are only for language models.
-  [[nodiscard]] std::optional<graph::Model> open_graph() const;
+  [[nodiscard]] std::optional<graph::Model> open_graph(
+      std::map<std::string, graph::Shape> given = {}) const;
   // Applies the options that edit a plan.
   void adjust(Plan& plan) const;
 };

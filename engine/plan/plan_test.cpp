@@ -24,7 +24,8 @@ Plan plan_of(const Source& source, const Policy& policy = {}) {
 TEST(Plan, FourModelsGiveTheirCheckedInPlans) {
   for (const char* name : {"tiny", "qwen3-1.7b", "qwen35-27b", "zr1-1.5b"}) {
     const Path path = testing::fixture_path(fmt::format("plans/{}.json", name));
-    EXPECT_EQ(first_difference(read_json(path), to_json(plan_of(fixtures::make_model(name)))),
+    EXPECT_EQ(first_difference(read_json(path),
+                               to_json(in_single_steps(plan_of(fixtures::make_model(name))))),
               std::nullopt)
         << name;
     EXPECT_EQ(to_json(plan_from(read_json(path), name)).dump(), read_file(path)) << name;
@@ -74,7 +75,12 @@ TEST(Plan, EachEditIsHonouredOrRefused) {
   EXPECT_EQ(after([](Json& json) { json["kv"]["dtpye"] = "f32"; }),
             "plan-invalid: p: kv.dtpye is not expected");
   EXPECT_EQ(after([](Json& json) { json["ops"].items().front()["executor"] = "target"; }),
-            "plan-invalid: p: embed in embed can only run on the host");
+            "accepted");
+  EXPECT_EQ(after([](Json& json) {
+              json = to_json(in_single_steps(plan_from(json, "p")));
+              json["ops"].items().front()["executor"] = "target";
+            }),
+            "plan-invalid: p: embed in embed can only run on the host, in version 1");
   EXPECT_EQ(after([](Json& json) { json["layer_block"] = 0; }),
             "plan-invalid: p: layer_block is 0, and must be from 1 to 4");
   EXPECT_EQ(after([&](Json& json) { launches(json).pop_back(); }),

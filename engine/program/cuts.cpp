@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 #include <optional>
 
 namespace plangate {
@@ -39,9 +38,11 @@ std::string reason_for_cut(const Program& program, Routine routine, std::size_t 
       next.in_program() || (last.executor == Executor::kHost && !next.is_on_host()) ? last : next);
 }
 
-std::vector<Adoption> adoptions(const Program& program) {
+std::vector<Adoption> adoptions(
+    const Program& program,
+    const std::function<std::size_t(const std::set<OpKind>&)>& submissions_with) {
   // Two submissions become one once the target supports the ops of both, and all that lies between.
-  std::map<std::set<OpKind>, std::size_t> gaps;
+  std::set<std::set<OpKind>> gaps;
   std::optional<std::vector<const Instruction*>> since_last;
   for (const Segment& segment : program.segments(Routine::kLayers)) {
     std::vector<const Instruction*> own;
@@ -55,15 +56,17 @@ std::vector<Adoption> adoptions(const Program& program) {
           return each->placing == Placing::kUnsupported;
         })) {
       const std::vector<OpKind> ops = collect(*since_last, &Instruction::op);
-      ++gaps[{ops.begin(), ops.end()}];
+      gaps.emplace(ops.begin(), ops.end());
     }
     since_last = own;
   }
+  std::set<OpKind> every;
+  for (const std::set<OpKind>& gap : gaps) every.insert(gap.begin(), gap.end());
+  if (!every.empty()) gaps.insert(every);
   std::vector<Adoption> all;
-  for (const auto& gap : gaps) {
-    Adoption& adoption = all.emplace_back(Adoption{gap.first, 0});
-    for (const auto& [others, count] : gaps)
-      adoption.removes += std::ranges::includes(gap.first, others) ? count : 0;
+  for (const std::set<OpKind>& gap : gaps) {
+    if (const std::size_t left = submissions_with(gap); left < program.submissions())
+      all.push_back({gap, program.submissions() - left});
   }
   std::stable_sort(all.begin(), all.end(), [](const Adoption& a, const Adoption& b) {
     return a.removes * b.ops.size() > b.removes * a.ops.size();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
@@ -20,7 +21,10 @@ struct Adoption {
   std::size_t removes;   // a token would take this many fewer submissions.
 };
 
-// The most submissions for each op come first.
-[[nodiscard]] std::vector<Adoption> adoptions(const Program& program);
+// The most submissions for each op come first. An op can also add a cut, so each figure comes from
+// `submissions_with`, which lowers the plan again with those ops supported.
+[[nodiscard]] std::vector<Adoption> adoptions(
+    const Program& program,
+    const std::function<std::size_t(const std::set<OpKind>&)>& submissions_with);
 
 }  // namespace plangate

@@ -28,7 +28,7 @@ std::vector<std::size_t> buffers_of(std::span<const Operand> operands) {
 
 }  // namespace
 
-Json to_json(const Program& program, const Plan& plan) {
+Json to_json(const Program& program, const Plan& plan, const std::vector<Adoption>& next) {
   Json::Array instructions;
   Json::Array segments;
   for (const Routine routine : all_of_enum<Routine>()) {
@@ -64,11 +64,11 @@ Json to_json(const Program& program, const Plan& plan) {
     row["first_use"] = buffer.first_use;
     row["last_use"] = buffer.last_use;
   }
-  const auto next = collect(adoptions(program), [](const Adoption& each) {
+  const auto advice = collect(next, [](const Adoption& each) {
     return Json::object({{"ops", Json::array(each.ops)}, {"removes", each.removes}});
   });
   return Json::object({{"decode_submissions", program.submissions()},
-                       {"next", next},
+                       {"next", advice},
                        {"instructions", instructions},
                        {"segments", segments},
                        {"buffers", buffers}});
@@ -100,17 +100,17 @@ std::string format_program(const Program& program, const Plan& plan) {
   return format_table(table);
 }
 
-std::string format_cuts(const Program& program) {
+std::string format_cuts(const Program& program, const std::vector<Adoption>& next) {
   std::map<std::string, std::size_t> cuts;
   for (std::size_t i = 1; i < program.segments(Routine::kLayers).size(); ++i)
     ++cuts[reason_for_cut(program, Routine::kLayers, i)];
   std::string text;
   for (const auto& [reason, count] : cuts)
     text += fmt::format("{:>5} x  a cut, since {}\n", count, reason);
-  const std::vector<Adoption> next = adoptions(program);
   if (!next.empty())
     text += fmt::format("Next, support {} in programs: that removes {} of them.\n",
-                        join(next.front().ops, " and "), next.front().removes);
+                        join(next.front().ops, next.front().ops.size() == 2 ? " and " : ", "),
+                        next.front().removes);
   return text;
 }
 

@@ -99,6 +99,7 @@ TEST(Engine, EqualsTheOracleInEveryStyle) {
 
 TEST(Engine, ATokensExpertsShareOneSubmissionEachWay) {
   Packed packed(fixtures::make_model("tiny-moe"));
+  packed.pack.plan = in_single_steps(packed.pack.plan);
   const auto target = cpu::open_target(best_isa(), packed.pool);
   Engine engine(packed.pack, *target, packed.pool, 1);
   engine.feed(std::vector<Token>{1}, Want::kNothing);

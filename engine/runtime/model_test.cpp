@@ -30,11 +30,17 @@ struct FailingTarget final : ForwardingTarget {
     if (submissions_left-- == 0) refuse(Reason::kTargetFailed, "the device was lost", "try again");
     inner().submit(ops, receipts);
   }
+  void execute(pg_handle prepared, const pg_arguments& arguments,
+               std::span<pg_receipt> receipts) override {
+    inner().execute(prepared, arguments, receipts);
+    if (submissions_left-- == 0) refuse(Reason::kTargetFailed, "the device was lost", "try again");
+  }
   std::size_t submissions_left = ~std::size_t{0};
 };
 
 TEST(Model, NoSequenceGoesOnFromAHalfFinishedStep) {
   testing::Packed packed(fixtures::make_model("tiny"));
+  packed.pack.plan = in_single_steps(packed.pack.plan);
   FailingTarget target(cpu::open_target(best_isa(), packed.pool));
   Model model(packed.pack, target, packed.pool);
   Sequence first(model, 200);
@@ -66,6 +72,19 @@ TEST(Model, NoSequenceGoesOnFromAHalfFinishedStep) {
   EXPECT_REFUSED(first.feed(two, Want::kNothing), "sequence-spoilt");
 }
 
+TEST(Model, NoSequenceGoesOnFromAProgramThatFailed) {
+  testing::Packed packed(fixtures::make_model("tiny"));
+  FailingTarget target(cpu::open_target(best_isa(), packed.pool));
+  Model model(packed.pack, target, packed.pool);
+  Sequence sequence(model, 8);
+  const Tokens two{1, 2};
+  target.submissions_left = 0;
+  EXPECT_REFUSED(sequence.feed(two, Want::kLastBest), "target-failed");
+  EXPECT_REFUSED(sequence.feed(two, Want::kLastBest), "sequence-spoilt");
+  sequence.reset();
+  EXPECT_EQ(copied(sequence.feed(two, Want::kAllLogits)), packed.logits(two));
+}
+
 TEST(Model, EightSequencesTakeOneTokensSubmissions) {
   testing::Packed packed(fixtures::make_model("tiny"));
   const auto target = cpu::open_target(best_isa(), packed.pool);
@@ -78,7 +97,7 @@ TEST(Model, EightSequencesTakeOneTokensSubmissions) {
     feeds.push_back({sequences.back().get(), {&token, 1}, Want::kLastLogits});
   }
   const std::vector<float> last = copied(model.step(feeds).back());
-  EXPECT_EQ(model.take_ledger().submissions, 5 * packed.pack.plan.layers.size() + 1);
+  EXPECT_EQ(model.take_ledger().submissions, 1U);
   EXPECT_EQ(last, packed.logits(Tokens{8}));
 }
 

@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 
+#include "engine/program/encode.h"
 #include "engine/target/state.h"
 
 namespace plangate {
@@ -54,10 +55,11 @@ bool runs_in_program(Target& target, const pg_instruction& instruction) {
          target.supports(instruction);
 }
 
-Program lower_for(Target& target, const Plan& plan, Phase phase) {
+Program lower_for(Target& target, const Plan& plan, Phase phase, const std::set<OpKind>& adopted) {
   // Layers repeat their instructions, and each question may be a message to a board.
   std::map<std::string, bool> answers;
   const auto supports = [&](const pg_instruction& instruction) {
+    if (adopted.contains(kind_of(instruction))) return true;
     pg_instruction bare = instruction;
     bare.layer = 0;
     bare.state = 0;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <set>
 
 #include "engine/program/program.h"
 #include "engine/target/target.h"
@@ -11,8 +12,9 @@ namespace plangate {
 
 // Whether it supports the instruction, and has kernels for the kinds of its weights.
 [[nodiscard]] bool runs_in_program(Target& target, const pg_instruction& instruction);
-// The program that this target runs.
-[[nodiscard]] Program lower_for(Target& target, const Plan& plan, Phase phase = Phase::kGeneration);
+// The program that this target runs, or would run if it also supported the `adopted` ops.
+[[nodiscard]] Program lower_for(Target& target, const Plan& plan, Phase phase = Phase::kGeneration,
+                                const std::set<OpKind>& adopted = {});
 
 // Refuses a plan that the target cannot run.
 void check_target_fits(const Plan& plan, Target& target);

@@ -104,12 +104,12 @@ std::string explain_attention(const Spec& spec, const Question& question, const 
   return find_run("key", seen.count, [&](std::size_t first, std::size_t end, double extra) {
     double share = 0;
     for (std::size_t t = first; t < end; ++t) share += weights[t];
-    return share > 0x1p-30 && share < 0.999 && gives([&](std::size_t d) {
-             double part = 0;
-             for (std::size_t t = first; t < end; ++t)
-               part += weights[t] * seen.values[t * dim + d];
-             return (solution.expected[row * dim + d] + extra * part) / (1 + extra * share);
-           });
+    if (!(share > 0x1p-30 && share < 0.999)) return false;
+    return gives([&](std::size_t d) {
+      double part = 0;
+      for (std::size_t t = first; t < end; ++t) part += weights[t] * seen.values[t * dim + d];
+      return (solution.expected[row * dim + d] + extra * part) / (1 + extra * share);
+    });
   });
 }
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The OpenCL target, on whatever device is first. PoCL takes long to build, so the tests share a cache."""
+"""The OpenCL target, on the first device. PoCL builds slowly, so the tests share a cache."""
 
 import subprocess
 from pathlib import Path
@@ -22,13 +22,15 @@ FAULTY_DRIVER = r"""
 #define REAL(name) ((typeof(&name))dlsym(dlopen(LIBRARY, RTLD_NOW), #name))
 static int is(const char* fault) { return !strcmp(getenv("FAULT"), fault); }
 static int waits;
-cl_int clSetEventCallback(cl_event event, cl_int kind, void (*call)(cl_event, cl_int, void*), void* own) {
+cl_int clSetEventCallback(cl_event event, cl_int kind,
+                          void (*call)(cl_event, cl_int, void*), void* own) {
   if (is("counts")) fputs("a wait\n", stderr);
   if (++waits == 5 && is("hangs")) return CL_SUCCESS;
   if (waits == 5 && is("lost")) return call(event, CL_OUT_OF_RESOURCES, own), CL_SUCCESS;
   return REAL(clSetEventCallback)(event, kind, call, own);
 }
-cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* from, cl_int* status) {
+cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* from,
+                      cl_int* status) {
   if (size > 100000 && is("full")) return *status = CL_MEM_OBJECT_ALLOCATION_FAILURE, (cl_mem)0;
   // The probe's first input, as a device that divides wrongly would see it.
   if (size == 12288 && is("inexact")) {
@@ -40,7 +42,8 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void*
 }
 cl_int clGetDeviceInfo(cl_device_id id, cl_device_info what, size_t size, void* to, size_t* used) {
   const cl_int status = REAL(clGetDeviceInfo)(id, what, size, to, used);
-  if (what == CL_DEVICE_SINGLE_FP_CONFIG && is("flushes")) *(cl_device_fp_config*)to &= ~CL_FP_DENORM;
+  if (what == CL_DEVICE_SINGLE_FP_CONFIG && is("flushes"))
+    *(cl_device_fp_config*)to &= ~CL_FP_DENORM;
   return status;
 }
 """
@@ -64,7 +67,9 @@ def plangate(cache):
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
-    found = subprocess.run(["cc", "-print-file-name=libOpenCL.so.1"], capture_output=True, text=True)
+    found = subprocess.run(
+        ["cc", "-print-file-name=libOpenCL.so.1"], capture_output=True, text=True
+    )
     # Under another name, so that the stand-in can depend on it.
     real = Path(found.stdout.strip()).read_bytes().replace(b"libOpenCL.so.1", b"libOpenCR.so.1")
     (folder / "libOpenCR.so.1").write_bytes(real)
@@ -76,7 +81,9 @@ def driver(tmp_path_factory):
 
 def test_the_default_gates_and_batch_pass(plangate):
     flags = ["--target", "opencl:0", "--budget", 0.25]
-    report = plangate("gate", TINY, *flags, "--only", "plan,kernels,forward,invariance,launches,batch")
+    report = plangate(
+        "gate", TINY, *flags, "--only", "plan,kernels,forward,invariance,launches,batch"
+    )
     assert report["bit_exact"]
     [figures] = [gate["figures"] for gate in report["gates"] if gate["name"] == "launches"]
     assert figures["submissions_per_token"] == 1
@@ -112,7 +119,9 @@ def test_a_token_waits_once(plangate, driver):
 
     def waits(tokens):
         command = plangate.command("run", TINY, "--ids", 1, "-n", tokens, "--target", "opencl")
-        return subprocess.run(command, env=plangate.env, capture_output=True, check=True).stderr.count(b"a wait")
+        return subprocess.run(
+            command, env=plangate.env, capture_output=True, check=True
+        ).stderr.count(b"a wait")
 
     assert waits(25) - waits(5) == 20
 

@@ -24,7 +24,9 @@ def project(plangate, tmp_path):
         assert old in text
         (folder / name).write_text(text.replace(old, new, 1))
         flags = ["-O2", "-shared", "-fPIC", "-ffp-contract=off", '-DTARGET_NAME="mine"']
-        subprocess.run(["cc", *flags, *folder.glob("*.c"), "-lm", "-o", folder / "a.so"], check=True)
+        subprocess.run(
+            ["cc", *flags, *folder.glob("*.c"), "-lm", "-o", folder / "a.so"], check=True
+        )
         return folder / "a.so"
 
     return build
@@ -35,8 +37,12 @@ def program_of(plangate, model, *flags):
 
 
 @pytest.mark.parametrize("target", ["cpu", "xdna-model"])
-@pytest.mark.parametrize(("model", "submissions"), [("tiny", 1), ("tiny-window", 1), ("tiny-moe", 3)])
-def test_a_token_is_one_submission_and_one_more_for_each_routing(plangate, target, model, submissions):
+@pytest.mark.parametrize(
+    ("model", "submissions"), [("tiny", 1), ("tiny-window", 1), ("tiny-moe", 3)]
+)
+def test_a_token_is_one_submission_and_one_more_for_each_routing(
+    plangate, target, model, submissions
+):
     flags = [f"fixture:{model}", "--target", target]
     assert program_of(plangate, *flags)["decode_submissions"] == submissions
     [gate] = plangate("gate", *flags, "--only", "launches", "--budget", 0.1)["gates"]
@@ -57,7 +63,9 @@ def test_a_plan_of_version_1_still_runs_single_steps(plangate, tmp_path):
     assert plangate("plan", pack)["version"] == 1
     assert not any(each["in_program"] for each in program_of(plangate, pack)["segments"])
     assert program_of(plangate, pack, "--derive")["decode_submissions"] == 1
-    assert plangate("plan", pack, "--derive", "--single-steps")["ops"] == plangate("plan", pack)["ops"]
+    assert (
+        plangate("plan", pack, "--derive", "--single-steps")["ops"] == plangate("plan", pack)["ops"]
+    )
     plan = plangate("plan", pack)
     plan["ops"][0]["executor"] = "target_or_host"
     (tmp_path / "plan.json").write_text(json.dumps(plan))
@@ -112,15 +120,22 @@ def test_a_target_adopts_one_op_at_a_time_as_the_listing_advises(plangate, proje
     [
         ("rows.c", "* inverse * gains[i]", "* (inverse * gains[i])", "rms_norm"),
         ("rows.c", "logits[n] > top ? n", "logits[n] >= top ? n", "lm_head"),
-        ("rows.c", "row < call->rows; ++row", "row < call->rows + (call->op->op == PG_DO_SCALE); ++row", "scale"),
+        (
+            "rows.c",
+            "row < call->rows; ++row",
+            "row < call->rows + (call->op->op == PG_DO_SCALE); ++row",
+            "scale",
+        ),
         ("call.c", "state_count + call->op->state]", "state_count]", "attn_step"),
     ],
 )
 def test_kernels_finds_a_wrong_instruction_and_it_replays(plangate, project, name, old, new, op):
     faulty = project(name, old, new)
-    report = plangate("gate", TINY, "--target", faulty, "--only", "kernels", "--fail-fast", status=1)
+    report = plangate(
+        "gate", TINY, "--target", faulty, "--only", "kernels", "--fail-fast", status=1
+    )
     [failure] = report["gates"][0]["failures"]
-    assert failure["op"] == op
+    assert failure["where"]["op"] == op
     plangate("replay", failure["replay"], "--target", faulty, status=1)
     plangate("replay", failure["replay"], "--target", "cpu")
 
@@ -128,8 +143,8 @@ def test_kernels_finds_a_wrong_instruction_and_it_replays(plangate, project, nam
 # As a missing barrier would, it spoils layer 2's gate unless a transfer comes just before it.
 UNTAPPED = """
     const pg_instruction* own = &prepared->instructions[at];
-    if (at < prepared->count && own->layer == 2 && own->op == PG_DO_SILU_GATE && own->role[0] == 'f' &&
-        !(next && run->transfers[next - 1].after == at))
+    if (at < prepared->count && own->layer == 2 && own->op == PG_DO_SILU_GATE &&
+        own->role[0] == 'f' && !(next && run->transfers[next - 1].after == at))
       *(float*)buffer_bytes(own->inputs[0].buffer) = 3;
     if (at < prepared->count) status"""
 
@@ -139,22 +154,31 @@ def test_forward_bisects_what_only_an_untapped_run_shows(plangate, project):
     flags = ["--only", "forward", "--budget", 0.2, "--shrink-seconds", 60]
     [failure] = plangate("gate", TINY, "--target", faulty, *flags, status=1)["gates"][0]["failures"]
     assert "with no tap" in failure["place"]
-    assert (failure["layer"], failure["op"], failure["role"]) == (2, "silu_gate", "ffn_out")
+    assert [failure["where"][key] for key in ("layer", "op", "role")] == [2, "silu_gate", "ffn_out"]
     assert failure["shrunk"].startswith("2 instructions, the last silu_gate of 416 columns; 1 row")
     plangate("replay", failure["replay"], "--target", faulty, status=1)
     plangate("replay", failure["replay"], "--target", "cpu")
 
 
 def test_a_crash_in_a_segment_fails_its_gate_by_name(plangate, project):
-    faulty = project("rows.c", "  const float gain = 1 /", "  __builtin_trap();\n  const float gain = 1 /")
-    report = plangate("gate", TINY, "--target", faulty, "--only", "kernels", "--fail-fast", status=1)
+    faulty = project(
+        "rows.c", "  const float gain = 1 /", "  __builtin_trap();\n  const float gain = 1 /"
+    )
+    report = plangate(
+        "gate", TINY, "--target", faulty, "--only", "kernels", "--fail-fast", status=1
+    )
     [failure] = report["gates"][0]["failures"]
-    assert (failure["refusal"], failure["op"]) == ("worker-crashed", "hadamard")
+    assert (failure["refusal"], failure["where"]["op"]) == ("worker-crashed", "hadamard")
     plangate("replay", failure["replay"], "--target", faulty, status=1)
 
 
 def test_a_table_that_is_not_whole_is_refused(plangate, project):
-    assert plangate.refused("plan", TINY, "--program", "--target", project("program.c", ".execute = execute,", "")) == "plugin-symbol"
+    assert (
+        plangate.refused(
+            "plan", TINY, "--program", "--target", project("program.c", ".execute = execute,", "")
+        )
+        == "plugin-symbol"
+    )
 
 
 def test_the_stored_case_replays_and_a_changed_one_is_refused(plangate, tmp_path):
@@ -165,6 +189,14 @@ def test_the_stored_case_replays_and_a_changed_one_is_refused(plangate, tmp_path
     changed = tmp_path / "case.safetensors"
     changed.write_bytes(case.read_bytes()[:-1] + b"\x55")
     assert plangate.refused("replay", changed) == "case-invalid"
+
+
+def test_one_bench_takes_two_workers(plangate):
+    targets = ",".join(f"exec:{plangate.worker} {flags} cpu" for flags in ("", "--single-steps"))
+    table = plangate.text(
+        "bench", TINY, "-p", 0, "-n", 2, "-r", 1, "--target", targets, "-o", "csv"
+    )
+    assert table.count("tg2") == 2
 
 
 def test_programs_cross_a_pipe(plangate):
@@ -180,7 +212,9 @@ def test_the_model_s_clock_agrees_with_its_estimate(plangate):
     [gate] = plangate("gate", *flags, "--only", "cost")["gates"]
     assert estimate["programs"]["submissions"] == 1 < estimate["submissions"]
     seconds = gate["figures"]["programs"]["seconds_per_token"]["value"]
-    assert seconds == pytest.approx(estimate["programs"]["seconds_per_pass"], rel=1e-6)
+    # The gate's tokens have a few positions behind them, whose keys are read too.
+    deeper = plangate("estimate", *flags, "--depth", 64)["programs"]["seconds_per_pass"]
+    assert estimate["programs"]["seconds_per_pass"] <= seconds <= deeper < 1.01 * seconds
 
 
 def test_more_submissions_are_a_regression_and_fewer_are_not(plangate, tmp_path):

@@ -102,7 +102,7 @@ def test_yarn_extends_the_context(plangate, tmp_path):
 def test_a_window_that_only_a_long_prompt_meets_is_planned(plangate, tmp_path, given, window):
     plan = plangate("plan", Checkpoint("qwen3_moe").write(tmp_path / "m", **given))
     assert plan["model"]["window"]["size"] == window
-    assert {"role": "local_attn", "op": "attn_step", "executor": "host"} in plan["ops"]
+    assert {"role": "local_attn", "op": "attn_step", "executor": "target_or_host"} in plan["ops"]
 
 
 def test_an_accepted_key_is_named_by_packs_and_reports(plangate, tmp_path):

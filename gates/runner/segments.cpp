@@ -59,7 +59,7 @@ void drop_rows(SegmentCase& best, const Fails& fails) {
 }  // namespace
 
 std::string ProgramFault::place() const {
-  const std::string head = fmt::format("run {}, of segment {}", where.run, where.segment);
+  std::string head = fmt::format("run {}, of segment {}", where.run, where.segment);
   const pg_instruction& own = where.instructions[instruction];
   if (refusal && where.instructions.size() > 1) return head;
   return fmt::format("{}, instruction {} of {}: {}{} in {}", head, instruction,
@@ -118,6 +118,7 @@ ProgramFault ProgramJudge::bisect(const Scenario& scenario, ProgramFault fault) 
     const std::optional<ProgramFault> found = first_fault(scenario, {fault.where.run, middle});
     if (found && found->mismatch && found->where.run == fault.where.run) {
       fault = *found;
+      fault.instruction = middle - 1;  // It may have spoilt an earlier one's result.
       wrong = middle;
     } else {
       right = middle;

@@ -142,9 +142,11 @@ void add_calm(const Run* run, const Run* end, RunWeights weights, Ints (*dots)[2
           } else {
             add_products<Kind::kT2>(sums[row][part], inputs, codes);
           }
+          [[maybe_unused]] Ints& dot =
+              dots[row][part];  // clang captures nothing for an asm operand.
           if constexpr (quad + 1 == kRunCols / 4)
             asm volatile("vpmaddwd %2, %0, %0; vpaddd %1, %0, %0; vmovdqa %0, %1"
-                         : "+x"(sums[row][part]), "+m"(dots[row][part])
+                         : "+x"(sums[row][part]), "+m"(dot)
                          : "m"(kOnes));
         });
   }
@@ -160,8 +162,9 @@ void add_loud(const Run* run, const Run* end, RunWeights weights, Ints (*dots)[2
                    [&](auto /*quad*/, auto row, auto part, __m256i inputs,
                        __m256i codes) PLANGATE_INLINE_LAMBDA {
                      __m256i products;
+                     Ints& sum = sums[row][part];
                      asm volatile("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
-                                  : "+x"(sums[row][part]), "=&x"(products)
+                                  : "+x"(sum), "=&x"(products)
                                   : "x"(inputs), "x"(codes), "m"(kOnes));
                    });
   }

@@ -45,6 +45,7 @@ Queue::Queue(const Device& device, const Shape& of_kernels, double timeout_secon
 // What a device may still be using is never freed.
 Queue::~Queue() {
   if (lost_ || !staged_->empty()) {
+    // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): with no memory either, ending is right.
     static auto& abandoned = *new std::vector<decltype(staged_)>();
     abandoned.push_back(std::move(staged_));
     return;

@@ -30,8 +30,9 @@ int main(int argc, char** argv) {
   const bool single_steps = std::erase(arguments, "--single-steps") != 0;
   double delay = 0;
   if (const auto flag = std::ranges::find(arguments, "--delay"); arguments.end() - flag > 1) {
+    const std::string given(flag[1]);
     char* end = nullptr;
-    delay = std::strtod(flag[1].data(), &end);
+    delay = std::strtod(given.c_str(), &end);
     if (*end == '\0' && delay >= 0 && delay <= 1e6) arguments.erase(flag, flag + 2);
   }
   if (arguments.size() != 1 || arguments[0].starts_with('-') || isatty(STDIN_FILENO) != 0) {

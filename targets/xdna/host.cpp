@@ -131,7 +131,7 @@ class XdnaTarget final : public Target {
         const auto end = std::find_if(first, jobs.end(), [&](const Job& job) {
           return job.entry->file != first->entry->file;
         });
-        execute({first, end});
+        run_jobs({first, end});
         first = end;
       }
       for (const Job& job : jobs) {
@@ -196,7 +196,7 @@ class XdnaTarget final : public Target {
     return buffer.get();
   }
 
-  void execute(std::span<const Job> jobs) {
+  void run_jobs(std::span<const Job> jobs) {
     const std::string& file = jobs.front().entry->file;
     std::vector<const void*> key;
     std::vector<Driver::Run> runs;
