@@ -9,14 +9,6 @@
 
 enum { PANEL_ROWS = 32, TILE_COLS = 256, VECTOR_BYTES = 128, ACTIVATION_GROUP = 128 };
 
-/* One weight row, unpacked. */
-typedef struct {
-  int8_t* codes;    /* [cols rounded up to 32] */
-  int32_t* scales;  /* [groups], aligned under the row's exponent. */
-  int32_t* offsets; /* [groups], likewise; zeros for kinds that have none. */
-  int exponent;
-} Row;
-
 static size_t ceil_div(size_t n, size_t step) { return (n + step - 1) / step; }
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 static unsigned bits_of(const pg_tensor* t) {
@@ -48,7 +40,7 @@ static size_t tile_bytes(const pg_tensor* t, size_t cols) {
          VECTOR_BYTES * (t->kind == PG_I4_OFFSET ? groups : ceil_div(groups, 2));
 }
 
-static void unpack_row(const Tensor* matrix, size_t n, Row* row) {
+void unpack_row(const Tensor* matrix, size_t n, Row* row) {
   const pg_tensor* t = &matrix->info;
   const unsigned bits = bits_of(t);
   const int has_offsets = t->kind == PG_I4_OFFSET;

@@ -66,7 +66,12 @@ void refuse_unused(const std::string& spec, const TargetOptions& options) {
 
 TargetOpener find_target(const std::string& spec, const TargetOptions& options, Hosting hosting) {
   check_target_name(spec);
-  if (const BuiltInTarget* own = built_in_target(spec)) return own->open(spec, options, hosting);
+  if (const BuiltInTarget* own = built_in_target(spec)) {
+    if (own->library == nullptr) return own->open(spec, options, hosting);
+    refuse_unused(spec, options);
+    const std::string argument = own->name == spec ? "CPU" : spec.substr(own->name.size() + 1);
+    return unchecked_plugin(own->library(argument), options, hosting);
+  }
   if (kind_of_target(spec) == TargetKind::kWorker) {
     refuse_unused(spec, options);
     return worker({"/bin/sh", "-c", spec.substr(5)}, options, hosting);
@@ -89,8 +94,9 @@ const BuiltInTarget* built_in_target(std::string_view spec) {
 
 TargetKind kind_of_target(std::string_view spec) {
   if (const BuiltInTarget* own = built_in_target(spec))
-    return own->name != spec && own->devices == nullptr ? TargetKind::kDriver
-                                                        : TargetKind::kBuiltIn;
+    return own->name != spec && own->devices == nullptr && own->library == nullptr
+               ? TargetKind::kDriver
+               : TargetKind::kBuiltIn;
   if (spec.starts_with("exec:"))
     return spec == "exec:" ? TargetKind::kUnknown : TargetKind::kWorker;
   return spec.find('/') != std::string::npos || spec.ends_with(".so") ? TargetKind::kPlugin

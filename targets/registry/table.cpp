@@ -5,6 +5,7 @@
 #include "targets/cpu/cpu_target.h"
 #include "targets/hexagon/hexagon_target.h"
 #include "targets/opencl/opencl_target.h"
+#include "targets/openvino/openvino_target.h"
 #include "targets/xdna/xdna_target.h"
 
 namespace plangate {
@@ -55,6 +56,9 @@ constexpr auto kBuiltInTargets = std::to_array<BuiltInTarget>({
        return std::vector{opencl::target_for(spec, TargetOptions{}.timeout, true)};
      },
      .devices = opencl::list_devices, .argument = "N"},
+    {.name = "openvino",
+     .about = "Products on a device of an installed OpenVINO, such as CPU or NPU.",
+     .argument = "DEVICE", .library = openvino::plugin_for},
     {.name = "hexagon",
      .about = "HVX kernels, in a worker under QEMU.",
      .open = open_hexagon, .estimate = hexagon::estimate, .seconds_for = hexagon::seconds_for},

@@ -40,6 +40,8 @@ struct BuiltInTarget {
                        const TargetOptions&) = nullptr;
   double (*seconds_for)(std::span<const Product>, const TargetOptions&) = nullptr;
   std::string_view modelled_by;
+  // For a target that is a plug-in, in place of `open`: its library, given the argument.
+  Path (*library)(const std::string& argument) = nullptr;
 };
 
 // The first is the default.
