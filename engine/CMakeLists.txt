@@ -28,12 +28,18 @@ plangate_hot_sources(export/gguf_blocks.cpp import/gguf_blocks.cpp import/source
   import/tensor_encoder.cpp)
 plangate_library(hub hub USES plangate_import CURL::libcurl PkgConfig::sodium)
 plangate_library(graph_form graph/graph.cpp USES plangate_container)
-plangate_library(graph graph graph/import graph/session EXCEPT graph/graph.cpp
+plangate_library(graph graph graph/export graph/import graph/session EXCEPT graph/graph.cpp
   USES plangate_graph_form plangate_import plangate_model plangate_onnx plangate_yaml PkgConfig::images
   PkgConfig::zip)
 plangate_hot_sources(graph/host_ops.cpp graph/matrix_op.cpp graph/session/session.cpp)
 # Tables of small lambdas, which compile in a third of the time this way.
-set_property(SOURCE graph/import/aten.cpp graph/import/onnx_operators.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
+set_property(SOURCE graph/import/aten.cpp graph/import/onnx_operators.cpp
+  graph/import/onnx_layers.cpp graph/import/onnx_quantised.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
+file(GLOB vendor_tools CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/scripts/plangate_vendors/*.py)
+foreach(file ${vendor_tools})
+  get_filename_component(name ${file} NAME)
+  configure_file(${file} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/plangate_vendors/${name} COPYONLY)
+endforeach()
 plangate_library(open open USES plangate_draft plangate_graph plangate_hub plangate_model plangate_signed)
 plangate_library(cli cli USES plangate_open CLI11::CLI11)
 

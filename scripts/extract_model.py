@@ -122,22 +122,34 @@ def from_timm(register: Register) -> Extraction:
 
 
 def preprocessing_of(name: str, shape: list[int]) -> dict[str, Any]:
+    """The image processor's steps, with its class's defaults for what its file leaves out."""
     try:
-        settings = json.loads(Path(file_of(name, "preprocessor_config.json")).read_text())
+        settings = transformers.AutoImageProcessor.from_pretrained(name).to_dict()
     except OSError:
         return {}
-    size = settings.get("size", 0)
-    shorter = size.get("shortest_edge", 0) if isinstance(size, dict) else 0
+    size = settings.get("size") or {}
+    shorter = size.get("shortest_edge") or 0
     if settings.get("crop_pct"):
-        shorter = int(max(shape[2:]) / settings["crop_pct"])
+        # ConvNeXt stretches an image to 384 or more, and crops only a smaller one.
+        stretches = "ConvNext" in settings["image_processor_type"] and shorter >= 384
+        shorter = 0 if stretches else int(max(shape[2:]) / settings["crop_pct"])
     elif settings.get("do_center_crop") and not shorter:
-        shorter = size["height"] if isinstance(size, dict) else size
-    normalises = settings.get("do_normalize", True)
+        shorter = size["height"]
+    normalises = settings.get("do_normalize")
+    mean = np.broadcast_to(settings["image_mean"] if normalises else 0, shape[1])
+    deviation = np.broadcast_to(settings["image_std"] if normalises else 1, shape[1])
+    if settings.get("include_top"):
+        deviation = deviation * settings["image_std"]
+    scale = 255 * (settings["rescale_factor"] if settings.get("do_rescale") else 1)
+    offset = 1 if settings.get("do_rescale") and settings.get("rescale_offset") else 0
+    filters = {Image.Resampling.BICUBIC: "bicubic", Image.Resampling.NEAREST: "nearest"}
     steps = {
         "shorter_side": shorter,
-        "filter": "bicubic" if settings.get("resample") == Image.Resampling.BICUBIC else "bilinear",
-        "mean": settings.get("image_mean", [0.5] * 3) if normalises else [0] * shape[1],
-        "std": settings.get("image_std", [0.5] * 3) if normalises else [1] * shape[1],
+        "filter": filters.get(settings.get("resample"), "bilinear"),
+        "mean": ((mean + offset) / scale).tolist(),
+        "std": (deviation / scale).tolist(),
+        "bgr": bool(settings.get("do_flip_channel_order")),
+        "crop_rounds_down": shorter != 0,
     }
     return {"preprocessing": steps}
 

@@ -140,7 +140,7 @@ FileFormat format_of(Bytes contents, const Path& name) {
   }
   if (std::string text = text_format(text_of(contents), name); !text.empty())
     return {std::move(text), true};
-  return {is_protobuf(contents) ? "protobuf (as ONNX and SentencePiece are)" : ""};
+  return {std::string(is_protobuf(contents) ? formats::kProtobuf : formats::kUnmarked)};
 }
 
 FileFormat format_of(const Path& file) { return format_of(peek_file(file).bytes(), file); }

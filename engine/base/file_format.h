@@ -14,6 +14,7 @@ namespace plangate {
 namespace formats {
 inline constexpr std::string_view kUnmarked;  // Raw floats, plain text, or nothing at all.
 inline constexpr std::string_view kGguf = "GGUF";
+inline constexpr std::string_view kProtobuf = "protobuf (as ONNX and SentencePiece are)";
 inline constexpr std::string_view kHtml = "HTML";
 inline constexpr std::string_view kJson = "JSON";
 inline constexpr std::string_view kMarkdown = "Markdown";

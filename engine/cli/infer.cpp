@@ -116,7 +116,8 @@ std::string to_text(const Json& json) {
 }
 
 int infer(const InferOptions& options, const Services& services) {
-  const std::optional<graph::Model> given = options.open_graph();
+  const std::optional<graph::Model> given = options.open_graph(
+      is_present(options.model) ? shapes_in(options.input) : std::map<std::string, Shape>());
   if (!given && !is_present(options.model))
     refuse(Reason::kFileMissing, options.model + " does not exist",
            "give a .pt2 or ONNX file, or a pack; `plangate experiment create` extracts a Hugging "
@@ -189,8 +190,10 @@ void add_infer_command(const Command& program, const Services& services) {
                          "infer exp/output --input cat.jpg");
   const auto options = std::make_shared<InferOptions>();
   declare_model_options(command, *options, services);
-  command.text("-i,--input", "FILE", "Safetensors with `input` (more by name), or a PNG or JPEG",
-               options->input, true);
+  declare_graph_options(command, *options);
+  command.text("-i,--input", "FILE",
+               "Safetensors or .npz with `input` (more by name), .npy, PNG or JPEG", options->input,
+               true);
   command.text("-o,--output", "FILE", "Write safetensors with `output` (more by name)",
                options->output);
   command.text("--component", "NAME", "Which of the model's, if it has several",

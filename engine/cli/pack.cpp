@@ -12,6 +12,7 @@
 #include "engine/base/escape.h"
 #include "engine/base/progress.h"
 #include "engine/cli/commands.h"
+#include "engine/graph/inference.h"
 
 namespace plangate {
 namespace {
@@ -31,8 +32,11 @@ int pack(const PackOptions& options, const Services& services) {
   if (const auto model = options.open_graph()) {
     if (std::ranges::any_of(model->components, &graph::Component::is_quantised))
       refuse(Reason::kUsage, options.model + " is a quantised pack already", "copy its folder");
-    replace_pack(options.output,
-                 [&](const Path& folder) { write_graph_pack(*model, {}, folder, pool); });
+    replace_pack(options.output, [&](const Path& folder) {
+      write_graph_pack(*model, {}, folder, pool);
+      for (const auto& [key, file] : graph::extra_graphs(model->inference))
+        write_file(folder / file.filename(), MappedFile(options.model / file).bytes());
+    });
   } else {
     pack_to(
         source_of(options.model, options.source_options, services, options.seed).open(), recipe,
@@ -77,6 +81,7 @@ void add_pack_command(const Command& program, const Services& services) {
       "pack HuggingFaceTB/SmolLM2-135M-Instruct --weights i4 -o smol");
   const auto options = std::make_shared<PackOptions>();
   declare_model_options(command, *options, services);
+  declare_graph_options(command, *options);
   declare_drafting_options(command, *options);
   command.text("-o,--output", "DIR", "A new or empty folder, or a pack to replace", options->output,
                true);

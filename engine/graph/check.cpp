@@ -94,6 +94,8 @@ bool fits(const Node& node, std::span<const Shape> in, const Shape& out) {
       return one && node.fn < Fn::kAdd && in[0] == out;
     case Op::kBinary:
       return in.size() == 2 && node.fn >= Fn::kAdd && all_broadcast();
+    case Op::kInteger:
+      return in.size() == 2 * kTerms && node.fn >= Fn::kAdd && all_broadcast();
     case Op::kWhere:
       return in.size() == 3 && all_broadcast();
     case Op::kView:

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 // The one form that exported graphs end in. docs/graphs.md describes it. Every value is held as
-// float32, integers and booleans too, and every shape is static.
+// float32, an integer as up to three that add up to it, and every shape is static.
 #pragma once
 
 #include <algorithm>
@@ -78,11 +78,12 @@ enum class Op {
   kLayerNorm,
   kMatMul,
   kPool,
-  kMatrix
+  kMatrix,
+  kInteger
 };
 constexpr auto enum_names(Op /*unused*/) {
   return names("unary", "binary", "where", "view", "reshape", "concat", "gather", "reduce",
-               "cumsum", "softmax", "layer_norm", "matmul", "pool", "matrix");
+               "cumsum", "softmax", "layer_norm", "matmul", "pool", "matrix", "integer");
 }
 
 // Those before kAdd take one operand. `reduce` and `pool` take kAdd or kMax.
@@ -99,10 +100,16 @@ enum class Fn {
   kFloor,
   kTrunc,
   kRound,
+  kLog,
+  kTanh,
+  kToF16,
+  kToBf16,
   kAdd,
   kSub,
   kMul,
   kDiv,
+  kPow,
+  kMod,
   kMax,
   kMin,
   kEqual,
@@ -111,8 +118,8 @@ enum class Fn {
 };
 constexpr auto enum_names(Fn /*unused*/) {
   return names("identity", "relu", "gelu", "silu", "sigmoid", "exp", "erf", "sqrt", "abs", "floor",
-               "trunc", "round", "add", "sub", "mul", "div", "max", "min", "equal", "less",
-               "less_equal");
+               "trunc", "round", "log", "tanh", "to_f16", "to_bf16", "add", "sub", "mul", "div",
+               "pow", "mod", "max", "min", "equal", "less", "less_equal");
 }
 
 enum class Part { kPreamble, kBody, kPostamble };
@@ -136,6 +143,17 @@ struct Window {
   bool counts_padding = false;  // In an average's divisor.
 };
 
+// An integer is the sum of this many floats, each the nearest to what the earlier ones leave.
+inline constexpr std::size_t kTerms = 3;
+
+// What an integer op wraps its result to, and which term of that it gives.
+struct IntegerResult {
+  std::size_t bits = 64;
+  bool is_signed = true;
+  std::size_t term = 0;
+};
+
+// An integer op's inputs are the terms of one operand, and then those of the other.
 // A matrix op's inputs are x, its weights, a bias and perhaps a residual; `fn` is its activation.
 struct Node {
   Op op;
@@ -147,6 +165,7 @@ struct Node {
   std::int64_t offset = 0;       // view
   float epsilon = 0;             // layer_norm
   std::optional<Window> window;  // pool, and a matrix op that is a convolution
+  IntegerResult integer;
   Part part = Part::kBody;
 };
 
@@ -180,8 +199,8 @@ struct Component {
   std::vector<Port> output_edges;
 };
 
-enum class Filter { kBilinear, kBicubic };
-constexpr auto enum_names(Filter /*unused*/) { return names("bilinear", "bicubic"); }
+enum class Filter { kBilinear, kBicubic, kNearest };
+constexpr auto enum_names(Filter /*unused*/) { return names("bilinear", "bicubic", "nearest"); }
 
 // From an image to an input: resize, crop the centre, divide by 255, and normalise.
 struct Preprocessing {
@@ -189,6 +208,8 @@ struct Preprocessing {
   Filter filter = Filter::kBilinear;
   std::vector<float> mean;
   std::vector<float> deviation;
+  bool bgr = false;
+  bool crop_rounds_down = false;  // Where the margin is odd. Otherwise it rounds to even.
 };
 
 struct Model {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "engine/contract/contract.h"
+#include "engine/graph/scalar.h"
 
 namespace plangate::graph {
 namespace {
@@ -122,6 +123,8 @@ class Call {
         });
       case Op::kBinary:
         return binary();
+      case Op::kInteger:
+        return integer();
       case Op::kWhere:
         return where();
       case Op::kView:
@@ -191,6 +194,10 @@ class Call {
         return combine(std::multiplies());
       case Fn::kDiv:
         return combine(std::divides());
+      case Fn::kPow:
+        return combine(power);
+      case Fn::kMod:
+        return combine([](float a, float b) { return std::fmod(a, b); });
       case Fn::kMax:
         return combine(kGreater);
       case Fn::kMin:
@@ -202,6 +209,18 @@ class Call {
       default:
         return combine(std::less_equal());
     }
+  }
+
+  void integer() const {
+    std::array<Strides, 2 * kTerms> strides;
+    for (std::size_t k = 0; k < strides.size(); ++k) strides.at(k) = spread(k);
+    Walk(shape_, strides).run(ops_, [&](auto at, auto step, std::size_t first, std::int64_t n) {
+      std::array<float, 2 * kTerms> terms{};
+      for (std::int64_t i = 0; i < n; ++i) {
+        for (std::size_t k = 0; k < terms.size(); ++k) terms.at(k) = in_[k][at[k] + i * step[k]];
+        out_[first + i] = integer_term(node_.fn, node_.integer, terms);
+      }
+    });
   }
 
   void where() const {
@@ -355,6 +374,14 @@ void HostOps::unary(Fn fn, const float* x, float* out, std::size_t n) const {
       return map(x, out, n, [](float value) { return std::floor(value); });
     case Fn::kTrunc:
       return map(x, out, n, [](float value) { return std::trunc(value); });
+    case Fn::kLog:
+      return map(x, out, n, logarithm);
+    case Fn::kTanh:
+      return map(x, out, n, hyperbolic_tangent);
+    case Fn::kToF16:
+      return map(x, out, n, through_f16);
+    case Fn::kToBf16:
+      return map(x, out, n, through_bf16);
     case Fn::kGelu:
       return kernels.activate(Nonlinearity::kGelu, x, nullptr, out, n);
     case Fn::kRound:

@@ -9,8 +9,26 @@
 #include "engine/graph/plan_json.h"
 #include "engine/import/tensor_encoder.h"
 #include "engine/plan/pack.h"
+#include "engine/quantize/nearest.h"
 
 namespace plangate::graph {
+namespace {
+
+// A group whose scale was negative is turned round, and so loses the code -8.
+Attempt with_positive_scales(const Format& format, Floats weights, std::size_t cols) {
+  const auto round = [=](std::size_t row, CodeRow& out) {
+    constexpr std::uint16_t kSign = 0x8000;
+    round_to_nearest(weights.subspan(row * cols, cols), format, format.group, out);
+    for (std::size_t k = 0; k < cols; ++k) {
+      if (out.scales[k / format.group] >= kSign)
+        out.codes[k] = static_cast<std::int8_t>(std::min(-out.codes[k], 7));
+    }
+    for (std::uint16_t& scale : out.scales) scale %= kSign;
+  };
+  return {.method = Attempt::kGiven, .format = format, .codes = round};
+}
+
+}  // namespace
 
 bool is_graph_pack(const Path& folder) {
   if (!is_folder(folder) || !is_present(folder / kPlanFile) || is_present(folder / kConfigFile))
@@ -42,8 +60,12 @@ void write_graph_pack(const Model& model, const StorageOf& storage_of, const Pat
                                   : storage.kind == Kind::kI4 ? WeightChoice::kI4
                                                               : WeightChoice::kI8;
       Recipe recipe{choice};
-      if (storage.kind == Kind::kI8 && storage.input.is_static()) recipe.group = kWholeRow;
-      encoder.encode(spec, tensor, attempts_for(spec, tensor, recipe), storage.input);
+      if (storage.kind == Kind::kI8 && (storage.input.is_static() || storage.for_xnnpack))
+        recipe.group = kWholeRow;
+      std::vector<Attempt> attempts = attempts_for(spec, tensor, recipe);
+      if (storage.kind == Kind::kI4 && storage.for_xnnpack)
+        attempts = {with_positive_scales(attempts.back().format, *data, value.shape[1])};
+      encoder.encode(spec, tensor, attempts, storage.input);
     }
   }
   // Masks hold infinities, so these do not go through the encoder.

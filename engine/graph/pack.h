@@ -12,6 +12,7 @@ namespace plangate::graph {
 struct Storage {
   Kind kind = Kind::kF32;  // f32, i4 or i8
   InputFormat input;
+  bool for_xnnpack = false;  // i8 has one scale in a row, and i4 has no negative scale.
 };
 using StorageOf = std::function<Storage(const Component& component, const Node& matrix_op)>;
 

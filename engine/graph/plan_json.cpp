@@ -49,6 +49,11 @@ Json node_json(const Component& component, const Node& node) {
   if (node.fn != Fn::kIdentity) json["fn"] = node.fn;
   if (node.op == Op::kConcat || node.op == Op::kGather) json["axis"] = node.axis;
   if (node.op == Op::kLayerNorm) json["epsilon"] = node.epsilon;
+  if (node.op == Op::kInteger) {
+    json["bits"] = node.integer.bits;
+    json["signed"] = node.integer.is_signed;
+    json["term"] = node.integer.term;
+  }
   if (node.op == Op::kView) {
     json["strides"] = Json::array(node.strides);
     json["offset"] = node.offset;
@@ -133,6 +138,9 @@ Node node_from(const Field& field, std::size_t last_value) {
       node.strides.push_back(stride.integer(-kMost, kMost));
     node.offset = field.at("offset").integer(0, kMost);
   }
+  if (node.op == Op::kInteger)
+    node.integer = {field.at("bits").size(8, 64), field.boolean_or("signed", true),
+                    field.at("term").size(0, kTerms - 1)};
   if (!field.find("kernel")) return node;
   Window window{.counts_padding = field.boolean_or("counts_padding", false)};
   for (const auto& [key, member] : kWindowFields) {
@@ -192,6 +200,22 @@ Component component_from(const Field& field, const std::shared_ptr<const Contain
   return component;
 }
 
+// The lowest that can hold the model, so that older builds open what they can run.
+int version_for(const Model& model) {
+  const auto is_newer = [](const Node& node) {
+    return node.op == Op::kInteger || (node.fn >= Fn::kLog && node.fn < Fn::kAdd) ||
+           node.fn == Fn::kPow || node.fn == Fn::kMod;
+  };
+  const Preprocessing steps = model.preprocessing.value_or(Preprocessing());
+  return steps.bgr || steps.crop_rounds_down || steps.filter == Filter::kNearest ||
+                 std::ranges::any_of(model.components,
+                                     [&](const Component& each) {
+                                       return std::ranges::any_of(each.nodes, is_newer);
+                                     })
+             ? 2
+             : 1;
+}
+
 }  // namespace
 
 std::string tensor_name(const Component& component, std::size_t value) {
@@ -211,18 +235,21 @@ Json edge_json(const Component& component, const Port& edge, bool is_input) {
 
 Json to_json(const Model& model) {
   Json json = Json::object({{"format", kPlanFormat},
-                            {"version", 1},
+                            {"version", version_for(model)},
                             {"contract", contract::kVersion},
                             {"max_rows", model.max_rows},
                             {"inference", model.inference},
                             {"components", Json::Array()}});
   for (const Component& component : model.components)
     json["components"].items().push_back(component_json(component));
-  if (const std::optional<Preprocessing>& steps = model.preprocessing)
+  if (const std::optional<Preprocessing>& steps = model.preprocessing) {
     json["preprocessing"] = Json::object({{"shorter_side", steps->shorter_side},
                                           {"filter", steps->filter},
                                           {"mean", Json::array(steps->mean)},
                                           {"std", Json::array(steps->deviation)}});
+    if (steps->bgr) json["preprocessing"]["bgr"] = true;
+    if (steps->crop_rounds_down) json["preprocessing"]["crop_rounds_down"] = true;
+  }
   if (!model.labels.empty()) json["labels"] = Json::array(model.labels);
   return json;
 }
@@ -231,7 +258,7 @@ void read_description(const Field& root, Model& model) {
   for (const Field& label : root.items_in("labels")) model.labels.push_back(label.string());
   const auto field = root.find("preprocessing");
   if (!field) return;
-  field->allow_only({"shorter_side", "filter", "mean", "std"});
+  field->allow_only({"shorter_side", "filter", "mean", "std", "bgr", "crop_rounds_down"});
   Preprocessing steps{field->at("shorter_side").size(0, 1 << 14),
                       field->at("filter").choice<Filter>()};
   for (const auto& [key, list] : {std::pair{"mean", &steps.mean}, {"std", &steps.deviation}}) {
@@ -244,6 +271,8 @@ void read_description(const Field& root, Model& model) {
     if ((list->size() != 1 && list->size() != 3) || list->size() != steps.mean.size())
       field->at(key).reject("one number for each of 1 or 3 channels");
   }
+  steps.bgr = field->boolean_or("bgr", false);
+  steps.crop_rounds_down = field->boolean_or("crop_rounds_down", false);
   model.preprocessing = steps;
 }
 
@@ -253,7 +282,7 @@ Model model_from(const Json& json, const std::string& file,
       file, Reason::kPlanInvalid,
       "only max_rows, inference and the edges' buffers may be edited; make the pack again"};
   const Field root(json, origin);
-  root.format_version(kPlanFormat, 1);
+  root.format_version(kPlanFormat, 2);
   root.require_contract(contract::kVersion, "use the plangate that wrote it");
   Model model{.max_rows = root.at("max_rows").size(1, kMaxPrefillRows),
               .inference = root.at("inference").json()};

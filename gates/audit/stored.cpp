@@ -9,11 +9,11 @@
 
 #include "engine/base/arguments.h"
 #include "engine/base/hash.h"
+#include "engine/base/npy.h"
 #include "engine/base/output.h"
 #include "engine/base/progress.h"
 #include "engine/container/safetensors.h"
 #include "gates/audit/blocks.h"
-#include "gates/audit/npy.h"
 #include "gates/audit/solution.h"
 
 namespace plangate::gates::audit {

@@ -12,7 +12,7 @@ namespace plangate::gates {
 Check plan_gate, codec_gate, refusals_gate, kernels_gate, forward_gate, invariance_gate,
     launches_gate, batch_gate, draft_gate, kv_gate, math_gate, cost_gate;
 GraphCheck graph_plan_gate, graph_codec_gate, graph_forward_gate, graph_invariance_gate,
-    graph_launches_gate, edges_gate, graph_math_gate;
+    graph_launches_gate, deploy_gate, edges_gate, graph_math_gate;
 
 // clang-format off
 constexpr std::array kGates{
@@ -66,6 +66,11 @@ constexpr std::array kGates{
          .proves = "Every valid combination of a graph's `inference:` flags decodes to the same "
                    "result, and table and formula to the same bits. It runs for a graph.",
          .run_on_graph = edges_gate, .tests = Tested::kPlangate, .for_every_graph = true},
+    Gate{.name = "deploy",
+         .proves = "On a vendor's runtime, each layer of a graph's export is within one code of the "
+                   "oracle's, and the whole is within an SNR. It runs when --runtime is given.",
+         .run_on_graph = deploy_gate, .tests = Tested::kPack,
+         .implied = [](const Options& o) { return !o.runtime.empty(); }},
     Gate{.name = "math",
          .proves = "The exact oracle is close to the float oracle on the source's weights: tightly "
                    "in floats, and within its scheme's bounds as packed. It runs when asked for.",

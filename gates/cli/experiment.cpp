@@ -28,6 +28,8 @@ namespace {
 using namespace experiments;
 
 struct Options {
+  std::string method;
+  std::string ethos_u;
   std::string model;
   SourceOptions source;
   std::optional<std::string> steps;
@@ -160,6 +162,20 @@ Setup setup_of(const Options& options, const Services& services, ThreadPool& poo
           pool};
 }
 
+void choose_profiler(const Options& options, Settings& settings) {
+  if (options.method.empty() && options.ethos_u.empty()) return;
+  if (options.method != "mlia")
+    refuse(Reason::kUsage,
+           options.method.empty() ? "--ethos-u needs a method"
+                                  : "there is no method " + options.method,
+           "give --method mlia");
+  if (settings.backend != graph::Runtime::kTosa)
+    refuse(Reason::kUsage, "--method mlia profiles a graph that was made for TOSA",
+           "add `backend: tosa` to run.yaml");
+  settings.ethos_u = options.ethos_u.empty() ? "ethos-u55-256" : options.ethos_u;
+  graph::run_vendor_tool({"find", "mlia", settings.ethos_u});
+}
+
 JsonOrigin report_origin(const Options& options) {
   return {options.folder() / kReportFile, Reason::kFileCorrupt, "run the experiment again"};
 }
@@ -281,8 +297,14 @@ void add_experiment_commands(const Command& program, const Services& services) {
   const Command running =
       add("run", "Run the steps, keeping finished work", "exp", [options, &services] {
         ThreadPool pool(options->threads);
-        return show(*options, run_experiment(setup_of(*options, services, pool)));
+        Setup setup = setup_of(*options, services, pool);
+        choose_profiler(*options, setup.settings);
+        return show(*options, run_experiment(setup));
       });
+  running.text("--method", "METHOD", "mlia adds Vela's and MLIA's figures to the profile",
+               options->method);
+  running.text("--ethos-u", "NPU", "Which NPU those are for (default: ethos-u55-256)",
+               options->ethos_u);
   const Command reporting = add("report", "Print the last run's tables", "exp", [options] {
     return show(*options, read_report(options->folder()));
   });

@@ -11,6 +11,7 @@
 
 #include "engine/base/escape.h"
 #include "engine/base/output.h"
+#include "engine/graph/export/vendors.h"
 #include "gates/checks/table.h"
 #include "gates/cli/commands.h"
 #include "gates/release/facts.h"
@@ -151,6 +152,7 @@ void add_gate_command(const Command& program, const Services& services) {
                          "gate fixture:tiny --target ./libmine.so --only kernels");
   const auto options = std::make_shared<RunOptions>();
   declare_model_options(command, *options, services);
+  declare_graph_options(command, *options);
   command.make_optional("MODEL");
   command.text("--policy", "FILE", "In place of MODEL: run a release policy's models and targets",
                options->policy);
@@ -171,6 +173,17 @@ void add_gate_command(const Command& program, const Services& services) {
                options->report);
   command.text("--source", "MODEL", "What a pack was made from, for the codec and math gates",
                options->source);
+  command.option("--runtime", "NAME",
+                 "Run the deploy gate on one of " + join(enum_names(graph::Runtime{})),
+                 [options](const std::string& given) {
+                   if (std::ranges::count(enum_names(graph::Runtime{}), given) == 0)
+                     refuse(Reason::kUsage, "there is no runtime " + given,
+                            "use one of " + join(enum_names(graph::Runtime{})));
+                   options->settings.runtime = given;
+                 });
+  command.text("--export", "FILE",
+               "An ONNX export of the pack, for deploy to run in place of a fresh one",
+               options->settings.exported);
   command.text("--text", "FILE",
                "What the math and kv gates read (default: three paragraphs of English)",
                options->text);

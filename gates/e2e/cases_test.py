@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Models, settings and tokenizers as users have them, against their reference libraries' values."""
+"""Models, graphs, settings and tokenizers as users have them, against their references' values."""
 
 import json
 import subprocess
@@ -15,8 +15,7 @@ MANIFEST = SHARED / "cases/cases.json"
 def case_names():
     if not MANIFEST.exists():
         return [pytest.param("", marks=pytest.mark.skip(reason="../shared/cases is absent"))]
-    names = [case["name"] for case in json.loads(MANIFEST.read_text())["cases"]]
-    return [name for name in names if name.startswith(("checkpoints/", "settings/", "tokenizers/"))]
+    return [case["name"] for case in json.loads(MANIFEST.read_text())["cases"]]
 
 
 @pytest.mark.parametrize("name", case_names())

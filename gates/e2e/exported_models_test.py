@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Models that PyTorch exports, against PyTorch. ci/models runs these, with its own packages."""
 
+import json
 import shutil
 import sys
 
@@ -47,7 +48,35 @@ def tied():
     return module(lambda m, x: m.second(m.first(x)) @ m.view, first=first, second=second, view=view)
 
 
+def without_gradients(_, x):
+    y = x * 2
+    with torch.no_grad():
+        y.add_(1)
+    return y + x
+
+
+def into_an_output(_, x):
+    y = x * 2
+    torch.add(x, 1, out=y)
+    return y * 3
+
+
 ZOO = {
+    "no_grad": lambda: module(without_gradients),
+    "out": lambda: module(into_an_output),
+    "wrapping": lambda: module(lambda _, x: ((x * 90).int().to(torch.int8) * 3 + 100).float()),
+    "wide": lambda: module(
+        lambda _, x: (((x * 900).long() * 6364136223846793005).transpose(1, 2) % 1009).float()
+    ),
+    "floor_division": lambda: module(lambda _, x: (x * 9).trunc() // 0.1),
+    "fills": lambda: module(
+        lambda _, x: F.pad((x * 3).long().masked_fill(x > 0, 2.7), (1, 0), value=-1.5) * 1.5
+    ),
+    "halves": lambda: module(lambda _, x: x.half().float() + x.bfloat16().float()),
+    "transposed": lambda: nn.ConvTranspose2d(4, 6, (3, 2), (2, 3), 1, (1, 0), 2, dilation=(1, 2)),
+    "more_norms": lambda: nn.Sequential(nn.GroupNorm(2, 4), nn.PReLU(4), nn.LogSoftmax(1)),
+    "gathered": lambda: module(lambda _, x: x.gather(2, (x > 0).long()[:, :3] * 5).abs() ** 0.3),
+    "floor_division_of_integers": lambda: module(lambda _, x: ((x * 900).long() // -7).float()),
     "depthwise": lambda: nn.Conv2d(4, 8, (3, 2), (2, 1), (2, 0), (2, 1), groups=4),
     "same": lambda: nn.Conv2d(4, 40, 4, padding="same", bias=False),
     "conv1d": lambda: module(lambda m, x: m.c(x.flatten(2)), c=nn.Conv1d(4, 6, 5, 2, 3, groups=2)),
@@ -176,7 +205,39 @@ def test_a_pack_keeps_and_runs_the_users_own_ambles(plangate, run, tmp_path):
     plangate("experiment", "run", folder)
     moved = shutil.copytree(folder / "output", tmp_path / "moved")
     shutil.rmtree(folder)
-    assert (run(moved, {"input": x}) - layer(x.tanh()).softmax(1)).abs().max() < 1e-5
+    plangate("pack", moved, "-o", tmp_path / "packed")
+    for pack in (moved, tmp_path / "packed"):
+        assert (run(pack, {"input": x}) - layer(x.tanh()).softmax(1)).abs().max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("family", "side", "settings"),
+    [
+        ("MobileViT", 64, {"size": 72, "crop_size": 64}),
+        ("EfficientNet", 64, {"size": {"height": 64, "width": 64}, "rescale_offset": True}),
+        ("ConvNext", 384, {"size": {"shortest_edge": 384}}),
+        ("ConvNext", 64, {"size": {"shortest_edge": 64}}),
+    ],
+)
+def test_an_image_is_prepared_as_the_models_processor_does(
+    plangate, tmp_path, family, side, settings
+):
+    from PIL import Image
+    from sklearn.datasets import load_sample_images
+
+    sys.path.insert(0, str(plangate.root / "scripts"))
+    from extract_model import preprocessing_of
+
+    processor = getattr(transformers, family + "ImageProcessorPil")(**settings)
+    processor.save_pretrained(tmp_path / "m")
+    exported(tmp_path / "m/same.pt2", nn.Flatten(), torch.zeros(1, 3, side, side))
+    listed = {"format": "plangate.graphs", "version": 1, "components": {"main": "same.pt2"}}
+    listed |= preprocessing_of(str(tmp_path / "m"), [1, 3, side, side])
+    (tmp_path / "m/graphs.json").write_text(json.dumps(listed))
+    photo = load_sample_images().filenames[0]
+    plangate("infer", tmp_path / "m", "--input", photo, "--output", tmp_path / "out")
+    expected = processor(Image.open(photo), return_tensors="pt")["pixel_values"].flatten(1)
+    assert (safetensors.load_file(tmp_path / "out")["output"] - expected).abs().mean() < 2e-3
 
 
 def test_a_cnn_on_digits_loses_under_a_point(plangate, tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from formats import read_safetensors, write_safetensors
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 SAMPLES = ROOT / "fixtures/graphs"
 INPUT = SAMPLES / "small.safetensors"
@@ -243,6 +243,112 @@ def test_an_image_is_prepared_as_pillow_does(plangate, infer, tmp_path, suffix):
     expected = infer(tmp_path, given=tmp_path / "prepared")[0][0]
     assert abs(infer(tmp_path, given=file)[0][0] - expected).max() < 2e-3
     assert plangate.refused("infer", PACK, "--input", file) == "input-invalid"
+
+
+def image_model(tmp_path):
+    listed = {"format": "plangate.graphs", "version": 1, "components": {"main": "small.pt2"}}
+    steps = {"shorter_side": 0, "filter": "bilinear", "mean": [0] * 3, "std": [1] * 3}
+    shutil.copy(SAMPLES / "small.pt2", tmp_path)
+    (tmp_path / "graphs.json").write_text(json.dumps(listed | {"preprocessing": steps}))
+    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8))
+
+
+def test_a_pngs_gamma_and_a_jpegs_stray_bytes_change_nothing(plangate, infer, tmp_path):
+    picture = image_model(tmp_path)
+    gamma = PngImagePlugin.PngInfo()
+    gamma.add(b"gAMA", (100000).to_bytes(4))
+    picture.save(tmp_path / "plain.png")
+    picture.save(tmp_path / "odd.png", pnginfo=gamma)
+    picture.save(tmp_path / "plain.jpg")
+    jpeg = (tmp_path / "plain.jpg").read_bytes()
+    (tmp_path / "odd.jpg").write_bytes(jpeg.replace(b"\xff\xda", b"\0\0\xff\xda", 1))
+    for suffix in ("png", "jpg"):
+        plain, odd = (
+            infer(tmp_path, given=tmp_path / f"{n}.{suffix}")[0] for n in ("plain", "odd")
+        )
+        np.testing.assert_array_equal(plain[0], odd[0])
+    (tmp_path / "cut.jpg").write_bytes(jpeg[:-200])
+    assert plangate.refused("infer", tmp_path, "--input", tmp_path / "cut.jpg") == "input-invalid"
+
+
+def test_numpys_files_are_inputs(infer, tmp_path):
+    x = read_safetensors(INPUT)["input"]
+    np.save(tmp_path / "a.npy", np.asfortranarray(x).astype(">f8"))
+    np.savez(tmp_path / "b.npz", x)
+    np.savez_compressed(tmp_path / "c.npz", other=x > 0, input=x)
+    for name in ("a.npy", "b.npz", "c.npz"):
+        found = infer(SAMPLES / "small.onnx", given=tmp_path / name)[0]
+        np.testing.assert_array_equal(found[0], infer(SAMPLES / "small.onnx")[0][0])
+
+
+def test_an_open_axis_is_fixed_by_name(plangate, golden, tmp_path):
+    model = golden.parent / "cases/graphs/named-batch-axis/model.onnx"
+    assert plangate.refused("pack", model, "-o", tmp_path / "p") == "shape-dynamic"
+    assert plangate.refused("plan", model, "--shape", "batch=2,bach=2") == "usage"
+    plangate("pack", model, "-o", tmp_path / "p", "--shape", "batch=7")
+    assert plangate("plan", tmp_path / "p")["components"][0]["inputs"][0]["shape"][0] == 7
+    assert (
+        plangate("gate", tmp_path / "p", "--source", model, "--only", "math")["verdict"] == "pass"
+    )
+
+
+def test_the_stored_pack_of_integer_ops_gives_exact_results(plangate, infer, tmp_path):
+    x = np.arange(-8_000_000, 8_000_000, 1_000_000).reshape(2, 8)
+    np.save(tmp_path / "x.npy", x)
+    exact = np.array([int((int(value) * 1000003 - 1) / 1000003) for value in x.flat])
+    np.testing.assert_array_equal(infer(SAMPLES / "v2", given=tmp_path / "x.npy")[0][0].flat, exact)
+    assert plangate("plan", SAMPLES / "v2")["version"] == 2
+    assert plangate("gate", SAMPLES / "v2", "--only", "forward,math")["verdict"] == "pass"
+
+
+@pytest.mark.parametrize("scheme", ["W8-A8", "W8-A16", "W4-A8_dynamic"])
+def test_an_onnx_export_reads_back_with_its_scales(plangate, infer, quantise, tmp_path, scheme):
+    pack, _ = quantise(SAMPLES / "small.pt2", f"scheme: {scheme}", rest="backend: onnxruntime")
+    written = plangate("export", pack, "--format", "onnx", "-o", tmp_path / "m.onnx")
+    assert written["bytes"] == (tmp_path / "m.onnx").stat().st_size
+    for found, expected in zip(infer(tmp_path / "m.onnx")[0], infer(pack)[0], strict=True):
+        assert abs(found - expected).max() < 0.05 * abs(expected).max()
+
+
+def test_what_a_back_end_lacks_is_refused_before_any_work(plangate, tmp_path):
+    folder = tmp_path / "exp"
+    plangate("experiment", "create", SAMPLES / "small.pt2", "-o", folder)
+    for scheme, name in [
+        ("W4-A8_dynamic", "experiment-invalid"),
+        ("W8-A8", "operator-unsupported"),
+    ]:
+        steps = f"steps: [graph_optimize, graph_quantize: {{scheme: {scheme}}}]"
+        (folder / "run.yaml").write_text(f"version: 1.0\n{steps}\nbackend: tosa")
+        assert plangate.refused("experiment", "run", folder) == name
+    assert not list(folder.glob("*graph_*"))
+    assert plangate.refused("export", PACK, "--format", "gguf", "-o", tmp_path / "m") == "usage"
+
+
+def test_a_missing_vendors_package_is_refused_with_its_command(plangate, tmp_path):
+    (tmp_path / "python").write_text('#!/bin/sh\nexec /usr/bin/python3 -S "$@"')
+    (tmp_path / "python").chmod(0o755)
+    plangate.env["PLANGATE_PYTHON"] = str(tmp_path / "python")
+    for flags, extra in [
+        (["--runtime", "onnxruntime"], "onnxruntime"),
+        (["--target", "openvino:CPU"], "openvino"),
+    ]:
+        error = plangate("gate", PACK, *flags, status=2)["refused"]
+        assert error["name"] == "target-unavailable"
+        assert f"pip install 'plangate[{extra}]'" in error["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("how", "name"), [("kill -SEGV $$", "worker-crashed"), ("sleep 60", "worker-timeout")]
+)
+def test_a_runtime_that_breaks_down_fails_its_gate_by_name(plangate, tmp_path, how, name):
+    lines = ["#!/bin/sh", """[ "$3" = find ] && echo '{"result": {}}' && exit"""]
+    (tmp_path / "python").write_text("\n".join([*lines, """echo '{"doing": "layer 3"}'""", how]))
+    (tmp_path / "python").chmod(0o755)
+    plangate.env["PLANGATE_PYTHON"] = str(tmp_path / "python")
+    flags = ["--only", "deploy", "--runtime", "openvino", "--timeout", 1]
+    [failure] = plangate("gate", PACK, *flags, status=1)["gates"][0]["failures"]
+    assert failure["refusal"] == name
+    assert "layer 3" in failure["message"]
 
 
 def test_the_example_decoder_finds_the_top_k(plangate, golden, infer, quantise):

@@ -44,6 +44,7 @@ class Run {
     for (const Stage step : settings_.steps) {
       checkpoints.push_back(
           stage(step, stamps_.at(setup_.before(step)) + settings_of(name_of(step)) +
+                          settings_of("backend") +
                           (step == Stage::kAdvancedQuantize ? settings_of("batch_size") : "") +
                           workload_->calibration_stamp()));
     }
@@ -243,12 +244,13 @@ class Run {
   Json::Array profile() {
     Json::Array rows;
     for (const Checkpoint& checkpoint : settings_.profile) {
-      Json done =
-          job(setup_.folder / fmt::format("profile_{}", name_of(checkpoint.stage)),
-              digest(stamps_.at(checkpoint.stage) + std::to_string(setup_.pool.size())), [&] {
-                return Json::object(
-                    {{"rows", workload_->profile(setup_.checkpoint(checkpoint.stage))}});
-              });
+      Json done = job(setup_.folder / fmt::format("profile_{}", name_of(checkpoint.stage)),
+                      digest(stamps_.at(checkpoint.stage) + std::to_string(setup_.pool.size()) +
+                             settings_.ethos_u),
+                      [&] {
+                        return Json::object(
+                            {{"rows", workload_->profile(setup_.checkpoint(checkpoint.stage))}});
+                      });
       for (Json& row : done["rows"].items()) {
         row.members().emplace(row.members().begin(), "model", checkpoint.name);
         rows.push_back(row);

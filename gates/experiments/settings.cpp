@@ -51,6 +51,7 @@ class Reader {
     if (!facts_.language_model || !facts_.model_known) read_inference(root["inference"]);
     resolver_.require(root, "steps", "add steps, which may be " + std::string(kSupportedSequences));
     read_steps(root["steps"]);
+    if (!facts_.language_model || !facts_.model_known) read_backend(root["backend"]);
     if (!settings_.steps.empty()) {
       for (const Setting& item : root["profile"].items())
         settings_.profile.push_back(checkpoint(item));
@@ -103,6 +104,26 @@ class Reader {
       resolver_.record(
           "inference." + key, value,
           block[key].has_value() || !key.starts_with("handle_") ? block[key] : block["handle_all"]);
+  }
+
+  // Requires the steps to have been read.
+  void read_backend(const Setting& place) {
+    if (!place.has_value()) return;
+    const auto backend = place.choice<graph::Runtime>();
+    settings_.backend = backend;
+    resolver_.record("backend", backend, place);
+    if (backend == graph::Runtime::kOnnxRuntime || backend == graph::Runtime::kOpenVino) return;
+    const std::vector<std::string_view> schemes =
+        backend == graph::Runtime::kXnnpack
+            ? std::vector<std::string_view>{"W8-A8", "W8-A8_dynamic", "W4-A8_dynamic"}
+            : std::vector<std::string_view>{"W8-A8", "W8-A16"};
+    for (const auto& [component, mixing] : settings_.mixing) {
+      if (mixing.greedy || std::ranges::count(schemes, name_of(mixing.scheme)) == 0)
+        resolver_.object(place,
+                         fmt::format("the export for {} has no {}", name_of(backend),
+                                     mixing.greedy ? "mixed precision" : name_of(mixing.scheme)),
+                         "use one of " + join(schemes));
+    }
   }
 
   void read_steps(const Setting& list) {

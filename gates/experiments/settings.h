@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/graph/export/vendors.h"
 #include "engine/graph/graph.h"
 #include "gates/experiments/scheme.h"
 #include "gates/report/metrics.h"
@@ -100,6 +101,8 @@ struct Settings {
   std::vector<Evaluation> evaluate;
   Sampling evaluation{16, 512};
   Json inference = Json::object();  // A graph's block, for its packs.
+  std::optional<graph::Runtime> backend;
+  std::string ethos_u;  // What Vela and MLIA profile for, if they are to.
   std::vector<ResolvedSetting> resolved;
   std::vector<std::string> warnings;
 };

@@ -95,6 +95,7 @@ Table profile_table(const Field& report) {
          speed ? fmt::format("{:.1f} {}/s", speed->number(), row.at("unit").string())
                : "none: " + row.at("reason").string(),
          speed ? row.at("basis").string() : "-"});
+    if (const auto remark = row.find("remark")) table.rows.back()[3] += "; " + remark->string();
   }
   return table;
 }

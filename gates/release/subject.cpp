@@ -12,6 +12,7 @@
 #include "engine/base/output.h"
 #include "engine/base/progress.h"
 #include "engine/base/text_file.h"
+#include "engine/graph/export/vendors.h"
 #include "engine/graph/inference.h"
 #include "engine/graph/pack.h"
 #include "engine/graph/plan_json.h"
@@ -49,6 +50,25 @@ void check_options_have_their_gates(const GateOptions& options,
   if (given.rounds != 0) require_reader("--rounds");
   if (given.counts_only && given.baseline.empty())
     refuse(Reason::kUsage, "--counts-only needs a baseline", "give --baseline FILE");
+}
+
+void check_deployment(const GateOptions& options, const std::optional<graph::Model>& model) {
+  const gates::Options& given = options.settings;
+  if (given.runtime.empty() &&
+      (!given.exported.empty() || std::ranges::count(options.only, "deploy") != 0))
+    refuse(Reason::kUsage, "the deploy gate needs a runtime",
+           "give --runtime, with one of " + join(enum_names(graph::Runtime{})));
+  if (given.runtime.empty()) return;
+  if (!model || (!given.exported.empty() && model->components.size() != 1))
+    refuse(Reason::kUsage, "--runtime is for a graph, and --export for one of a single component",
+           "leave it out");
+  if (!given.exported.empty()) MappedFile(given.exported).refuse_stand_ins();
+  for (const graph::Runtime runtime : all_of_enum<graph::Runtime>()) {
+    if (name_of(runtime) != given.runtime) continue;
+    for (const graph::Component& component : model->components)
+      require_operators(component, runtime);
+  }
+  graph::run_vendor_tool({"find", given.runtime});
 }
 
 std::string hash_of(const Json& json) { return minisign::sha256_hex(bytes_of(json.dump())); }
@@ -109,6 +129,10 @@ GateSubject::GateSubject(const GateOptions& options, const Services& services)
   }
   choose_gates();
   check_options_have_their_gates(options, gates);
+  check_deployment(options, graph_);
+  // A vendor's compiler needs longer than a worker is given by default.
+  if (const double given = options.given_target_options.timeout; given != TargetOptions().timeout)
+    settings_.runtime_timeout = given;
 
   settings_.seed = options.seed;
   settings_.cases_dir = options.cases_folder();
@@ -126,6 +150,7 @@ void GateSubject::choose_gates() {
     if ((options_.only.empty() ? unasked : std::ranges::count(options_.only, gate.name) != 0) ||
         (gate.implied != nullptr && gate.implied(settings_)))
       gates.emplace_back(gate.name);
+    if (gate.name == "deploy" && settings_.runtime.empty()) continue;
     if (graph_ ? gate.run_on_graph != nullptr || gate.on_fixture
                : gate.run != nullptr && (planned || gate.planned == nullptr))
       applicable.emplace_back(gate.name);
@@ -244,6 +269,7 @@ Json GateSubject::hashes() const {
   const std::initializer_list<std::pair<const char*, Path>> inputs{
       {"baseline", options_.settings.baseline},
       {"draft_baseline", options_.settings.draft_baseline},
+      {"export", options_.settings.exported},
       {"text", options_.text.value_or("")}};
   for (const auto& [name, file] : inputs) {
     if (!file.empty())

@@ -60,6 +60,11 @@ struct Options {
   std::optional<std::string> text;
   std::optional<MathBounds> math_bounds;
 
+  // For the deploy gate.
+  std::string runtime;
+  Path exported;  // An ONNX export to run in place of a fresh one.
+  double runtime_timeout = 600;
+
   // For the cost gate.
   Path baseline;
   Path save_baseline;

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "engine/contract/contract.h"
+#include "oracle/exact/graph_scalars.h"
 #include "oracle/exact/matrix.h"
 
 namespace plangate::oracle {
@@ -44,6 +45,18 @@ float apply(Fn fn, float a, float b = 0) {
       return std::trunc(a);
     case Fn::kRound:
       return std::nearbyint(a);
+    case Fn::kLog:
+      return series_logarithm(a);
+    case Fn::kTanh:
+      return series_tanh(a);
+    case Fn::kToF16:
+      return std::isnan(a) ? a : from_f16(to_f16(a));
+    case Fn::kToBf16:
+      return std::isnan(a) ? a : from_bf16(to_bf16(a));
+    case Fn::kPow:
+      return series_power(a, b);
+    case Fn::kMod:
+      return std::fmod(a, b);
     case Fn::kAdd:
       return a + b;
     case Fn::kSub:
@@ -117,6 +130,8 @@ class Evaluation {
         return apply(node_.fn, in_[0][i]);
       case Op::kBinary:
         return apply(node_.fn, operand(0, i), operand(1, i));
+      case Op::kInteger:
+        return integer_element(node_, [&](std::size_t input) { return operand(input, i); });
       case Op::kWhere:
         return operand(operand(0, i) != 0 ? 1 : 2, i);
       case Op::kView: {

@@ -48,6 +48,18 @@ Tensor apply(Fn fn, const Tensor& a, const Tensor& b = {}) {
       return a.trunc();
     case Fn::kRound:
       return a.round();
+    case Fn::kLog:
+      return a.log();
+    case Fn::kTanh:
+      return a.tanh();
+    case Fn::kToF16:
+      return a.to(at::kHalf);
+    case Fn::kToBf16:
+      return a.to(at::kBFloat16);
+    case Fn::kPow:
+      return a.pow(b);
+    case Fn::kMod:
+      return a.fmod(b);
     case Fn::kAdd:
       return a + b;
     case Fn::kSub:
@@ -109,6 +121,28 @@ Tensor viewed(const graph::Node& node, const Tensor& x, const Sizes& to) {
   return x.take(places);
 }
 
+// In int64, which cannot tell the upper half of uint64 from negative numbers.
+Tensor on_integers(const graph::Node& node, std::span<const Tensor> in) {
+  const auto whole = [](const Tensor& x) {
+    return at::where(x >= 0x1p63, x - 0x1p64, x).to(at::kLong);
+  };
+  const Tensor a = whole(in[0]) + whole(in[1]) + whole(in[2]);
+  const Tensor b = whole(in[3]) + whole(in[4]) + whole(in[5]);
+  const Tensor divisor = b + (b == 0);
+  Tensor y = (node.fn == Fn::kDiv   ? a.div(divisor, "trunc") * (b != 0)
+              : node.fn == Fn::kMod ? a.fmod(divisor)
+                                    : apply(node.fn, a, b))
+                 .to(at::kLong);
+  if (node.integer.bits < 64) {
+    const std::int64_t count = std::int64_t{1} << node.integer.bits;
+    const std::int64_t below = node.integer.is_signed ? count / 2 : 0;
+    y = (y + below).remainder(count) - below;
+  }
+  for (std::size_t term = 0; term < node.integer.term; ++term)
+    y = y - whole(y.to(at::kFloat).to(at::kDouble));
+  return y.to(at::kFloat);
+}
+
 Tensor evaluate(const graph::Node& node, std::span<const Tensor> in, const Sizes& to) {
   const auto axis = static_cast<std::int64_t>(node.axis);
   switch (node.op) {
@@ -116,6 +150,8 @@ Tensor evaluate(const graph::Node& node, std::span<const Tensor> in, const Sizes
       return apply(node.fn, in[0]);
     case Op::kBinary:
       return apply(node.fn, in[0], in[1]).expand(to);
+    case Op::kInteger:
+      return on_integers(node, in).expand(to);
     case Op::kWhere:
       return at::where(in[0] != 0, in[1], in[2]).expand(to);
     case Op::kView:

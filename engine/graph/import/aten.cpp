@@ -26,14 +26,21 @@ struct Table {
 };
 
 Ref scaled(Call c, const Ref& x, const char* by) {
-  return c.number(by, 1) == 1 ? x : c.b.binary(Fn::kMul, x, c.number(by));
+  return c.number(by, 1) == 1 ? x : c.b.compute(Fn::kMul, x, c.tensor(by), c.type);
 }
 
-Ref converted(Call c, const Ref& x) {
-  return c.gives_booleans       ? c.b.truth(x)
-         : !c.gives_integers    ? c.b.to_float(x)
-         : c.b.value(x).integer ? x
-                                : c.b.unary(Fn::kTrunc, x);
+Ref converted(Call c, const Ref& x) { return c.b.cast(x, c.type); }
+
+// The first argument in the result's type.
+Ref converted(Call c) { return c.self_type == c.type ? c.self() : converted(c, c.self()); }
+
+// A value that a tensor is filled with takes its type. A constant one is rounded now.
+Ref filler(Call c, const char* name) {
+  const Ref value = c.tensor(name);
+  if (!c.b.is_fixed(value) ||
+      (is_counting(c.type) && std::abs(c.b.floats(value)->at(0)) >= 0x1p24F))
+    return converted(c, value);
+  return c.b.constant(c.b.shape(value), *c.b.floats(converted(c, value)), c.gives_integers);
 }
 
 // For an operator on that many spatial axes, whose input may have no batch.
@@ -47,7 +54,7 @@ std::function<Ref(Call)> batched(std::size_t axes,
 }
 
 // An operator's `dtype` applies to its operand.
-Ref operand(Call c) { return c.has("dtype") ? converted(c, c.self()) : c.self(); }
+Ref operand(Call c) { return c.has("dtype") ? converted(c) : c.self(); }
 
 Window window_of(Call c, const Ref& x, bool pools) {
   Window window{.dilation = c.b.pair(c.integers("dilation"), x, 1)};
@@ -137,8 +144,10 @@ Ref difference(Call c) {
   if (c.has("prepend")) parts.insert(parts.begin(), c.tensor("prepend"));
   if (c.has("append")) parts.push_back(c.tensor("append"));
   Ref x = c.b.concat(parts, axis);
-  for (std::int64_t order = c.integer("n", 1); order > 0; --order)
-    x = converted(c, c.b.binary(Fn::kSub, c.b.slice(x, axis, 1, kFar), c.b.slice(x, axis, 0, -1)));
+  for (std::int64_t order = c.integer("n", 1); order > 0; --order) {
+    x = c.b.compute(Fn::kSub, c.b.slice(x, axis, 1, kFar), c.b.slice(x, axis, 0, -1), c.type);
+    if (c.gives_booleans) x = c.b.truth(x);
+  }
   return c.integer("n", 1) == 0 ? c.self() : x;
 }
 
@@ -146,19 +155,39 @@ Ref difference(Call c) {
 Ref and_with_a_flag(Call c) {
   Builder& b = c.b;
   b.support(c.takes_booleans, "on integers alone");
-  const Ref product = b.binary(Fn::kMul, c.self(), c.tensor("other"));
-  return b.binary(Fn::kSub, product,
-                  b.binary(Fn::kMul, b.unary(Fn::kFloor, b.binary(Fn::kMul, product, 0.5)), 2));
+  return b.remainder(b.compute(Fn::kMul, c.self(), c.tensor("other"), c.type), b.scalar(2, true),
+                     c.type);
 }
 
-Ref padded(Call c) {
-  c.b.support(c.text("mode").empty() || c.text("mode") == "constant", "in mode " + c.text("mode"));
-  const Ints given = c.integers("pad");
+// By a constant, unless a mode is given here or as an argument.
+Ref padded(Call c, const std::string& own_mode) {
+  const std::string mode = own_mode.empty() ? c.text("mode") : own_mode;
+  const Ints given = c.integers(c.has("pad") ? "pad" : "padding");
   const std::size_t rank = c.self().axes.size();
   Ints ends(2 * rank);
   c.b.require(given.size() <= ends.size(), "it pads too many axes");
   for (std::size_t i = 0; i < given.size(); ++i) ends[i % 2 * rank + rank - 1 - i / 2] = given[i];
-  return c.b.pad(c.self(), ends, c.number("value", 0));
+  if (mode.empty() || mode == "constant")
+    return c.b.pad(c.self(), ends,
+                   c.has("value") ? filler(c, "value") : c.b.scalar(0, c.gives_integers));
+  return c.b.pad(c.self(), ends,
+                 mode == "reflect"    ? Builder::Border::kReflect
+                 : mode == "circular" ? Builder::Border::kWrap
+                                      : Builder::Border::kEdge);
+}
+
+Ref convolved(Call c, const Ref& x, bool transposed) {
+  const Window window = window_of(c, x, false);
+  const std::size_t groups = c.b.shape_from({c.integer("groups", 1)}).front();
+  if (!transposed) return c.b.convolve(x, c.tensor("weight"), c.optional("bias"), window, groups);
+  const Window::Pair added = c.b.pair(c.integers("output_padding"), x, 0);
+  const std::size_t rank = x.axes.size();
+  Ints ends(2 * rank);
+  for (std::size_t i = 2; i < rank; ++i) {
+    ends[i] = -static_cast<std::int64_t>(window.before.at(i + 2 - rank));
+    ends[rank + i] = ends[i] + static_cast<std::int64_t>(added.at(i + 2 - rank));
+  }
+  return c.b.convolve_transposed(x, c.tensor("weight"), c.optional("bias"), window, groups, ends);
 }
 
 Ref triangle(Call c, bool upper) {
@@ -188,10 +217,14 @@ void add_movement(Table& t) {
     c.b.support(!c.flag("train") || c.number("p") == 0, "in training mode");
     return c.self();
   });
-  t.add({"to", "_to_copy", "type_as"}, [](Call c) { return converted(c, c.self()); });
+  t.add({"to", "_to_copy", "type_as"}, [](Call c) { return converted(c); });
+  t.add({"copy"}, [](Call c) { return c.b.expand(converted(c, c.tensor("src")), c.result); });
   t.add({"view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze",
          "view_as", "reshape_as"},
-        [](Call c) { return c.b.reshape(c.self(), c.result); });
+        [](Call c) {
+          c.b.support(c.self_type == c.type, "as another type");
+          return c.b.reshape(c.self(), c.result);
+        });
   t.add({"expand", "expand_as", "broadcast_to"},
         [](Call c) { return c.b.expand(c.self(), c.result); });
   t.add({"permute"}, [](Call c) { return c.b.permute(c.self(), c.integers("dims")); });
@@ -230,7 +263,11 @@ void add_movement(Table& t) {
   t.add({"index_select"},
         [](Call c) { return c.b.gather(c.self(), c.tensor("index"), c.integer("dim")); });
   t.add({"index"}, index);
-  t.add({"pad", "constant_pad_nd"}, padded);
+  t.add({"gather"},
+        [](Call c) { return c.b.gather_elements(c.self(), c.tensor("index"), c.integer("dim")); });
+  t.add({"pad", "constant_pad_nd"}, [](Call c) { return padded(c, ""); });
+  t.add({"reflection_pad1d", "reflection_pad2d"}, [](Call c) { return padded(c, "reflect"); });
+  t.add({"replication_pad1d", "replication_pad2d"}, [](Call c) { return padded(c, "replicate"); });
   t.operators["split_with_sizes"] = [](Call c) {
     return c.b.split(c.self(), c.integer("dim", 0), c.integers("split_sizes"));
   };
@@ -250,29 +287,33 @@ void add_constants(Table& t) {
   const auto fill = [](double value) {
     return [value](Call c) { return c.b.filled(c.result, value, c.gives_integers); };
   };
-  t.add({"zeros", "zeros_like", "new_zeros"}, fill(0));
+  t.add({"zero", "zeros", "zeros_like", "new_zeros"}, fill(0));
   t.add({"ones", "ones_like", "new_ones"}, fill(1));
   t.add({"full", "full_like", "new_full"},
-        [](Call c) { return c.b.expand(converted(c, c.tensor("fill_value")), c.result); });
-  t.add({"scalar_tensor"}, [](Call c) { return converted(c, c.self()); });
+        [](Call c) { return c.b.expand(filler(c, "fill_value"), c.result); });
+  t.add({"fill"}, [](Call c) { return c.b.expand(filler(c, "value"), c.result); });
+  t.add({"scalar_tensor"}, [](Call c) { return filler(c, "s"); });
   t.add({"arange"}, [](Call c) {
     return c.b.arange(c.number("start", 0), c.number("end"), c.number("step", 1), c.gives_integers);
   });
-  for (const auto& [name, function] : {std::pair<const char*, double (*)(double)>{"sin", std::sin},
-                                       {"cos", std::cos},
-                                       {"log", std::log}})
+  for (const auto& [name, function] :
+       {std::pair<const char*, double (*)(double)>{"sin", std::sin}, {"cos", std::cos}})
     t.add({name}, [change = function](Call c) { return c.b.mapped(c.self(), change); });
 }
 
 void add_arithmetic(Table& t) {
   for (const Fn fn : {Fn::kRelu, Fn::kSilu, Fn::kSigmoid, Fn::kExp, Fn::kErf, Fn::kSqrt, Fn::kAbs,
-                      Fn::kFloor, Fn::kTrunc})
+                      Fn::kFloor, Fn::kTrunc, Fn::kLog, Fn::kTanh})
     t.add({name_of(fn).data()}, [fn](Call c) { return c.b.unary(fn, c.self()); });
   const auto of_two = [](Fn fn) {
-    return [fn](Call c) { return c.b.binary(fn, c.self(), scaled(c, c.tensor("other"), "alpha")); };
+    return [fn](Call c) {
+      return c.b.compute(fn, c.self(), scaled(c, c.tensor("other"), "alpha"), c.type);
+    };
   };
   const auto reversed = [](Fn fn) {
-    return [fn](Call c) { return c.b.binary(fn, c.tensor("other"), scaled(c, c.self(), "alpha")); };
+    return [fn](Call c) {
+      return c.b.compute(fn, c.tensor("other"), scaled(c, c.self(), "alpha"), c.type);
+    };
   };
   t.add({"add"},
         [=](Call c) { return c.gives_booleans ? of_two(Fn::kMax)(c) : of_two(Fn::kAdd)(c); });
@@ -287,12 +328,15 @@ void add_arithmetic(Table& t) {
   t.add({"gt"}, reversed(Fn::kLess));
   t.add({"ge"}, reversed(Fn::kLessEqual));
   t.add({"ne"}, [=](Call c) { return c.b.negation(of_two(Fn::kEqual)(c)); });
+  const auto floored = [](Call c) { return c.b.floor_divide(c.self(), c.tensor("other"), c.type); };
+  t.add({"floor_divide"}, floored);
   t.add({"div"}, [=](Call c) {
+    if (c.text("rounding_mode") == "floor") return floored(c);
     const Ref ratio = of_two(Fn::kDiv)(c);
-    return c.has("rounding_mode")
-               ? c.b.unary(c.text("rounding_mode") == "floor" ? Fn::kFloor : Fn::kTrunc, ratio)
-               : ratio;
+    return c.has("rounding_mode") ? c.b.unary(Fn::kTrunc, ratio) : ratio;
   });
+  t.add({"fmod"}, of_two(Fn::kMod));
+  t.add({"remainder"}, [](Call c) { return c.b.remainder(c.self(), c.tensor("other"), c.type); });
   const auto logical = [](std::optional<Fn> fn) {
     return [fn](Call c) {
       c.b.support(c.gives_booleans, "on integers");
@@ -310,15 +354,22 @@ void add_arithmetic(Table& t) {
     return c.b.where(c.tensor("condition"), c.tensor("self"), c.tensor("other"));
   });
   t.add({"masked_fill"},
-        [](Call c) { return c.b.where(c.tensor("mask"), c.tensor("value"), c.self()); });
+        [](Call c) { return c.b.where(c.tensor("mask"), filler(c, "value"), c.self()); });
   t.add({"triu"}, [](Call c) { return triangle(c, true); });
   t.add({"tril"}, [](Call c) { return triangle(c, false); });
-  t.add({"neg"}, [](Call c) { return c.b.binary(Fn::kMul, c.self(), -1); });
+  t.add({"neg"},
+        [](Call c) { return c.b.compute(Fn::kMul, c.self(), c.b.scalar(-1, true), c.type); });
   t.add({"reciprocal"}, [](Call c) { return c.b.reciprocal(c.self()); });
   t.add({"rsqrt"}, [](Call c) { return c.b.reciprocal(c.b.unary(Fn::kSqrt, c.self())); });
-  t.add({"pow"}, [](Call c) { return c.b.power(c.self(), c.tensor("exponent")); });
-  t.add({"square"}, [](Call c) { return c.b.binary(Fn::kMul, c.self(), c.self()); });
-  t.add({"tanh"}, [](Call c) { return c.b.tanh(c.self()); });
+  t.add({"pow"},
+        [](Call c) { return c.b.compute(Fn::kPow, c.self(), c.tensor("exponent"), c.type); });
+  t.add({"square"}, [](Call c) { return c.b.compute(Fn::kMul, c.self(), c.self(), c.type); });
+  t.add({"prelu"}, [](Call c) {
+    const Ref slopes = c.self().axes.size() < 2 ? c.tensor("weight")
+                                                : c.b.by_channel(c.tensor("weight"), c.self());
+    return c.b.where(c.b.binary(Fn::kLess, c.self(), 0), c.b.binary(Fn::kMul, c.self(), slopes),
+                     c.self());
+  });
   t.add({"gelu"}, [](Call c) { return c.b.gelu(c.self(), c.text("approximate") == "tanh"); });
   t.add({"leaky_relu"},
         [](Call c) { return c.b.leaky_relu(c.self(), c.number("negative_slope", 0.01)); });
@@ -334,8 +385,9 @@ void add_arithmetic(Table& t) {
     return c.has("max") ? c.b.binary(Fn::kMin, raised, c.tensor("max")) : raised;
   });
   const auto reduced = [](Fn fn) {
-    return
-        [fn](Call c) { return c.b.reduce(fn, operand(c), c.integers("dim"), c.flag("keepdim")); };
+    return [fn](Call c) {
+      return c.b.reduce(fn, operand(c), c.integers("dim"), c.flag("keepdim"), c.type);
+    };
   };
   t.add({"sum"}, reduced(Fn::kAdd));
   t.add({"amax"}, reduced(Fn::kMax));
@@ -347,13 +399,16 @@ void add_arithmetic(Table& t) {
     return c.b.negation(
         c.b.reduce(Fn::kMax, c.b.negation(c.self()), c.integers("dim"), c.flag("keepdim")));
   });
-  t.add({"cumsum"}, [](Call c) { return c.b.along(Op::kCumSum, operand(c), c.integer("dim")); });
+  t.add({"cumsum"},
+        [](Call c) { return c.b.cumulative_sum(operand(c), c.integer("dim"), c.type); });
   t.add({"diff"}, difference);
 }
 
 void add_layers(Table& t) {
   t.add({"softmax", "_softmax"},
         [](Call c) { return c.b.along(Op::kSoftmax, c.self(), c.integer("dim")); });
+  t.add({"log_softmax", "_log_softmax"},
+        [](Call c) { return c.b.log_softmax(c.self(), c.integer("dim")); });
   t.add({"linear"}, [](Call c) {
     const Ref weight = c.tensor("weight");
     return c.b.reshape(
@@ -361,19 +416,30 @@ void add_layers(Table& t) {
                    c.optional("bias")),
         c.result);
   });
-  t.add({"mm", "bmm", "matmul"},
-        [](Call c) { return c.b.matmul(c.self(), c.tensor(c.has("mat2") ? "mat2" : "other")); });
+  t.add({"mm", "bmm", "matmul"}, [](Call c) {
+    return c.b.matmul(c.self(), c.tensor(c.has("mat2") ? "mat2" : "other"), c.type);
+  });
   t.add({"addmm"}, [](Call c) {
     const Ref weight = c.b.swap(scaled(c, c.tensor("mat2"), "alpha"), 0, 1);
     return c.b.linear(
         c.tensor("mat1"), weight,
         c.number("beta", 1) == 0 ? std::nullopt : Builder::Optional(scaled(c, c.self(), "beta")));
   });
-  const auto convolve = [](Call c, const Ref& x) {
-    c.b.support(!c.flag("transposed"), "transposed");
-    return c.b.convolve(x, c.tensor("weight"), c.optional("bias"), window_of(c, x, false),
-                        c.b.shape_from({c.integer("groups", 1)}).front());
-  };
+  const auto convolve = [](Call c, const Ref& x) { return convolved(c, x, c.flag("transposed")); };
+  const auto transposed = [](Call c, const Ref& x) { return convolved(c, x, true); };
+  t.add({"conv_transpose1d"}, batched(1, transposed));
+  t.add({"conv_transpose2d"}, batched(2, transposed));
+  t.add({"group_norm", "native_group_norm"}, [](Call c) {
+    const std::size_t groups =
+        c.b.shape_from({c.integer(c.has("group") ? "group" : "num_groups")}).front();
+    return c.b.group_norm(c.self(), groups, c.optional("weight"), c.optional("bias"),
+                          c.number("eps", 1e-5));
+  });
+  t.add({"instance_norm"}, [](Call c) {
+    c.b.support(c.flag("use_input_stats"), "with running statistics");
+    return c.b.group_norm(c.self(), c.result.at(1), c.optional("weight"), c.optional("bias"),
+                          c.number("eps"));
+  });
   t.add({"conv1d", "convolution"}, batched(1, convolve));
   t.add({"conv2d"}, batched(2, convolve));
   t.add({"batch_norm", "_native_batch_norm_legit_no_training"}, [](Call c) {

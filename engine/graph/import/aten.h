@@ -21,7 +21,7 @@ class AtenCall {
 
   // `result` is the first output's shape, as the exporter recorded it.
   AtenCall(Builder& builder, const Field& node, Lookup lookup, Shape result_shape,
-           bool integer_result);
+           Type result_type);
 
   [[nodiscard]] bool has(std::string_view name) const { return arguments_.contains(name); }
   // The first argument, whatever it is called.
@@ -41,8 +41,10 @@ class AtenCall {
 
   Builder& b;
   const Shape result;
-  const bool gives_integers;
-  bool gives_booleans = false;
+  const Type type;  // The first output's.
+  const bool gives_integers = !is_float(type);
+  const bool gives_booleans = type == "BOOL";
+  Type self_type;
   bool takes_booleans = false;  // As any of its tensors.
 
  private:

@@ -24,11 +24,8 @@ std::int64_t limited(const Field& number) {
 }  // namespace
 
 AtenCall::AtenCall(Builder& builder, const Field& node, Lookup lookup, Shape result_shape,
-                   bool integer_result)
-    : b(builder),
-      result(std::move(result_shape)),
-      gives_integers(integer_result),
-      lookup_(std::move(lookup)) {
+                   Type result_type)
+    : b(builder), result(std::move(result_shape)), type(result_type), lookup_(std::move(lookup)) {
   for (const Field& input : node.at("inputs").items()) {
     const std::string& name = input.at("name").string();
     if (first_.empty()) first_ = name;
@@ -45,6 +42,9 @@ const AtenCall::Argument& AtenCall::argument(std::string_view name) const {
 
 Ref AtenCall::tensor(std::string_view name) const {
   const Argument& given = argument(name);
+  const auto* whole = given.value.json().get<std::int64_t>();
+  if (given.kind == "as_int" && whole != nullptr)
+    return b.stored({}, "I64", bytes_of(std::span(whole, 1)));
   return given.kind == "as_tensor" ? lookup_(given.value.at("name").string())
                                    : b.scalar(number(name), given.kind != "as_float");
 }

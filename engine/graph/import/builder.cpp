@@ -16,6 +16,7 @@ namespace plangate::graph {
 namespace {
 
 const Shape kFromNhwc{0, 3, 1, 2};
+constexpr std::size_t kExactCount = 1 << 24;
 
 }  // namespace
 
@@ -57,15 +58,19 @@ std::size_t Builder::emit(Node node, const Shape& to, bool channels_last) {
   const Value& first = component_.values[node.inputs.front()];
   const bool moves = node.op == Op::kView || node.op == Op::kReshape;
   const bool integer =
-      node.fn >= Fn::kEqual ||
+      node.fn >= Fn::kEqual || node.op == Op::kInteger ||
       (node.fn != Fn::kDiv && all([&](std::size_t id) { return component_.values[id].integer; }));
-  node.output = add({.name = fixed && (moves || op_ == "DequantizeLinear") ? first.name : name_,
+  node.output = add({.name = fixed && (moves || op_ == "DequantizeLinear" ||
+                                       op_.starts_with("QLinear") || op_ == "QGemm")
+                                 ? first.name
+                                 : name_,
                      .shape = to,
                      .integer = integer,
                      .channels_last = channels_last,
                      .quant = moves ? first.quant : std::nullopt},
                     fixed);
   if (const auto problem = problem_with(component_, node)) require(false, *problem);
+  if (is_wide(node)) wide_.insert(node.output);
   makers_[node.output] = component_.nodes.size();
   return component_.nodes.emplace_back(std::move(node)).output;
 }
@@ -354,21 +359,87 @@ Ref Builder::gather(const Ref& table, const Ref& indices, std::int64_t along) {
       emit({.op = Op::kGather, .inputs = {plain(table), plain(indices)}, .axis = which}, to));
 }
 
-Ref Builder::pad(Ref x, const Ints& ends, double with) {
+Ref Builder::take(const Ref& x, const Ints& places, std::size_t along) {
+  Shape to = component_.shape(x.id);
+  support(to.at(x.axes.at(along)) <= kExactCount, "on an axis of over 2^24");
+  to[x.axes[along]] = places.size();
+  const Ref indices = constant({places.size()}, {places.begin(), places.end()}, true);
+  return {emit({.op = Op::kGather, .inputs = {x.id, indices.id}, .axis = x.axes[along]}, to,
+               x.axes == kFromNhwc),
+          x.axes};
+}
+
+// An index that is outside its axis is sent past the whole table, where the gather refuses it.
+Ref Builder::gather_elements(const Ref& table, const Ref& indices, std::int64_t along) {
+  const Shape from = shape(table);
+  const Shape to = shape(indices);
+  const std::size_t which = axis(along, from.size());
+  require(to.size() == from.size(), "its indices differ from its table in rank");
+  support(elements(from) <= kExactCount, "over more than 2^24 places");
+  const Strides steps = strides_of(from);
+  const auto extent = static_cast<double>(from[which]);
+  const Ref own = where(binary(Fn::kLess, indices, 0), binary(Fn::kAdd, indices, extent), indices);
+  Ref flat = binary(Fn::kMul, own, static_cast<double>(steps[which]));
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    if (i == which) continue;
+    require(to[i] <= from[i], "its indices reach past its table");
+    const auto step = static_cast<double>(steps[i]);
+    Shape line(to.size() - i, 1);
+    line.front() = to[i];
+    flat = binary(Fn::kAdd, flat,
+                  reshape(arange(0, static_cast<double>(to[i]) * step, step, true), line));
+  }
+  const Ref inside = binary(Fn::kEqual, own, clamp(own, 0, extent - 1));
+  return gather(flatten(table, 0, from.size()),
+                where(inside, flat, scalar(static_cast<double>(elements(from)), true)), 0);
+}
+
+Ref Builder::pad(Ref x, const Ints& ends, const Ref& with) {
   const std::size_t rank = x.axes.size();
   require(ends.size() == 2 * rank, "it needs two counts for each axis");
+  const Ref fill = reshape(with, Shape{});
   for (std::size_t i = 0; i < rank; ++i) {
     const auto along = static_cast<std::int64_t>(i);
-    x = slice(x, along, std::max<std::int64_t>(-ends[i], 0),
-              ends[rank + i] < 0 ? ends[rank + i] : std::numeric_limits<std::int32_t>::max());
     const auto border = [&](std::int64_t count) {
       Shape own = component_.shape(x.id);
       own[x.axes[i]] = shape_from({std::max<std::int64_t>(count, 0)}).front();
-      return Ref{filled(own, with, value(x).integer).id, x.axes};
+      return Ref{expand(fill, own).id, x.axes};
     };
-    x = concat({border(ends[i]), x, border(ends[rank + i])}, along);
+    // It crops last, since a crop may reach into the other end's padding.
+    x = cropped(concat({border(ends[i]), x, border(ends[rank + i])}, along), along, ends[i],
+                ends[rank + i]);
   }
   return x;
+}
+
+Ref Builder::pad(Ref x, const Ints& ends, Border border) {
+  const std::size_t rank = x.axes.size();
+  require(ends.size() == 2 * rank, "it needs two counts for each axis");
+  for (std::size_t i = 0; i < rank; ++i) {
+    x = cropped(x, static_cast<std::int64_t>(i), ends[i], ends[rank + i]);
+    const auto extent = static_cast<std::int64_t>(shape(x)[i]);
+    const std::int64_t before = std::max<std::int64_t>(ends[i], 0);
+    const std::int64_t after = std::max<std::int64_t>(ends[rank + i], 0);
+    if (before + after == 0) continue;
+    require(extent != 0, "it has nothing to pad with");
+    const std::int64_t period =
+        border == Border::kWrap ? extent : std::max<std::int64_t>(2 * extent - 2, 1);
+    Ints places(shape_from({before + extent + after}).front());
+    std::iota(places.begin(), places.end(), -before);
+    for (std::int64_t& place : places) {
+      const std::int64_t turned = (place % period + period) % period;
+      place = border == Border::kEdge ? std::clamp<std::int64_t>(place, 0, extent - 1)
+              : turned < extent       ? turned
+                                      : period - turned;
+    }
+    x = take(x, places, i);
+  }
+  return x;
+}
+
+Ref Builder::cropped(const Ref& x, std::int64_t along, std::int64_t before, std::int64_t after) {
+  return slice(x, along, std::max<std::int64_t>(-before, 0),
+               after < 0 ? after : std::numeric_limits<std::int32_t>::max());
 }
 
 Ref Builder::elementwise(Node node, const std::vector<Ref>& inputs) {

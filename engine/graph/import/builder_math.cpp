@@ -19,9 +19,21 @@ Ints as_ints(const Shape& shape) { return {shape.begin(), shape.end()}; }
 }  // namespace
 
 Ref Builder::unary(Fn fn, const Ref& x) {
+  if (wide_.contains(x.id)) {
+    if (fn >= Fn::kFloor && fn <= Fn::kRound) return x;
+    if (fn == Fn::kRelu) return binary(Fn::kMax, x, 0);
+    if (fn == Fn::kAbs) return binary(Fn::kMax, x, integer(Fn::kSub, scalar(0, true), x, "I64"));
+  }
   Ref result = elementwise({.op = Op::kUnary, .fn = fn}, {x});
-  if (fn >= Fn::kGelu && fn <= Fn::kSqrt) value(result).integer = false;
+  if ((fn >= Fn::kGelu && fn <= Fn::kSqrt) || fn >= Fn::kLog) value(result).integer = false;
   return result;
+}
+
+Ref Builder::binary(Fn fn, const Ref& a, const Ref& b) {
+  const bool orders_wide_integers = fn >= Fn::kMax && value(a).integer && value(b).integer &&
+                                    (wide_.contains(a.id) || wide_.contains(b.id));
+  return orders_wide_integers ? integer(fn, a, b, "I64")
+                              : elementwise({.op = Op::kBinary, .fn = fn}, {a, b});
 }
 
 Ref Builder::to_float(const Ref& x) {
@@ -29,10 +41,6 @@ Ref Builder::to_float(const Ref& x) {
   Ref result = unary(Fn::kIdentity, x);
   value(result).integer = false;
   return result;
-}
-
-Ref Builder::tanh(const Ref& x) {
-  return binary(Fn::kSub, binary(Fn::kMul, unary(Fn::kSigmoid, binary(Fn::kMul, x, 2)), 2), 1);
 }
 
 Ref Builder::gelu(const Ref& x, bool by_tanh) {
@@ -48,26 +56,17 @@ Ref Builder::hard_sigmoid(const Ref& x, double slope, double middle) {
   return clamp(binary(Fn::kAdd, binary(Fn::kMul, x, slope), middle), 0, 1);
 }
 
+// Squares and cubes are products, as PyTorch and ONNX Runtime make them.
 Ref Builder::power(const Ref& x, const Ref& exponent) {
-  if (is_fixed(x) && is_fixed(exponent)) {
-    const std::optional<Shape> to = broadcast(shape(x), shape(exponent));
-    require(to.has_value(), "its operands do not broadcast");
-    const Data exponents = floats(expand(exponent, to.value()));
-    std::size_t i = 0;
-    return mapped(expand(x, to.value()),
-                  [&](double base) { return std::pow(base, (*exponents)[i++]); });
-  }
-  const Data given = floats(exponent);
-  const float halves = given->size() == 1 ? 2 * given->front() : 0.5F;
-  support(halves == std::floor(halves) && std::abs(halves) <= 16,
-          "with an exponent that is not a multiple of a half, up to 8");
-  const auto count = static_cast<int>(std::abs(halves));
-  Ref result = count % 2 == 1 ? unary(Fn::kSqrt, x) : count == 0 ? filled(shape(x), 1) : x;
-  for (int done = 2 - count % 2; done < count; done += 2) result = binary(Fn::kMul, result, x);
-  return halves < 0 ? reciprocal(result) : result;
+  const bool is_one_number =
+      is_fixed(exponent) && exponent.axes.size() <= x.axes.size() && elements(shape(exponent)) == 1;
+  const float count = is_one_number ? floats(exponent)->front() : 0;
+  if (count != 2 && count != 3) return binary(Fn::kPow, to_float(x), exponent);
+  const Ref square = binary(Fn::kMul, x, x);
+  return count == 2 ? square : binary(Fn::kMul, square, x);
 }
 
-Ref Builder::reduce(Fn fn, const Ref& x, const Ints& axes, bool keep) {
+Ref Builder::reduce(Fn fn, const Ref& x, const Ints& axes, bool keep, Type type) {
   const Shape from = shape(x);
   std::set<std::size_t> chosen;
   for (const std::int64_t given : axes)
@@ -83,14 +82,27 @@ Ref Builder::reduce(Fn fn, const Ref& x, const Ints& axes, bool keep) {
     if (!goes || keep) to.push_back(goes ? 1 : from[i]);
   }
   order.insert(order.end(), reduced.begin(), reduced.end());
-  const Ref rows = flatten(permute(x, order), kept.size(), from.size());
-  return reshape(whole(emit({.op = Op::kReduce, .inputs = {plain(rows)}, .fn = fn}, kept)), to);
+  Ref rows = flatten(permute(x, order), kept.size(), from.size());
+  support(elements(from) != 0, "over nothing");
+  if (!is_counting(type) && (fn == Fn::kAdd || fn == Fn::kMax))
+    return reshape(whole(emit({.op = Op::kReduce, .inputs = {plain(rows)}, .fn = fn}, kept)), to);
+  for (auto count = static_cast<std::int64_t>(shape(rows).back()); count > 1; count -= count / 2) {
+    const std::vector<Ref> parts = split(rows, -1, {count / 2, count / 2, count % 2});
+    rows = concat({compute(fn, parts[0], parts[1], type), parts[2]}, -1);
+  }
+  return reshape(rows, to);
 }
 
-Ref Builder::mean(const Ref& x, const Ints& axes, bool keep) {
-  const Ref sum = reduce(Fn::kAdd, x, axes, keep);
+Ref Builder::mean(const Ref& x, const Ints& axes, bool keep, Type type) {
+  const Ref sum = reduce(Fn::kAdd, x, axes, keep, type);
   const std::size_t count = elements(shape(x)) / elements(shape(sum));
-  return binary(Fn::kDiv, sum, static_cast<double>(count));
+  return compute(Fn::kDiv, sum, scalar(static_cast<double>(count), is_counting(type)), type);
+}
+
+Ref Builder::log_softmax(const Ref& x, std::int64_t given) {
+  const Ref lowered = binary(Fn::kSub, x, reduce(Fn::kMax, x, {given}, true));
+  return binary(Fn::kSub, lowered,
+                unary(Fn::kLog, reduce(Fn::kAdd, unary(Fn::kExp, lowered), {given}, true)));
 }
 
 Ref Builder::along(Op op, const Ref& x, std::int64_t given) {
@@ -117,14 +129,28 @@ Ref Builder::layer_norm(const Ref& x, std::size_t first_axis, const Optional& we
 
 Ref Builder::batch_norm(const Ref& x, const Optional& weight, const Optional& bias, const Ref& mean,
                         const Ref& variance, double epsilon) {
-  require(x.axes.size() >= 2, "it needs channels");
-  Ints by_channel(x.axes.size() - 1, 1);
-  by_channel.front() = -1;
   const Ref scale = binary(Fn::kDiv, weight ? *weight : scalar(1),
                            unary(Fn::kSqrt, binary(Fn::kAdd, variance, epsilon)));
   const Ref shift = binary(Fn::kSub, bias ? *bias : scalar(0), binary(Fn::kMul, mean, scale));
-  return binary(Fn::kAdd, binary(Fn::kMul, x, reshape(scale, by_channel)),
-                reshape(shift, by_channel));
+  return binary(Fn::kAdd, binary(Fn::kMul, x, by_channel(scale, x)), by_channel(shift, x));
+}
+
+Ref Builder::by_channel(const Ref& numbers, const Ref& x) {
+  require(x.axes.size() >= 2, "it needs channels");
+  Ints extents(x.axes.size() - 1, 1);
+  extents.front() = -1;
+  return reshape(numbers, extents);
+}
+
+Ref Builder::group_norm(const Ref& x, std::size_t groups, const Optional& weight,
+                        const Optional& bias, double epsilon) {
+  const Shape from = shape(x);
+  require(from.size() >= 2 && groups != 0 && from[1] % groups == 0,
+          "its channels do not fit its groups");
+  const Ref rows = reshape(x, Ints{static_cast<std::int64_t>(from[0] * groups), -1});
+  Ref result = reshape(layer_norm(rows, 1, std::nullopt, std::nullopt, epsilon), from);
+  if (weight) result = binary(Fn::kMul, result, by_channel(*weight, x));
+  return bias ? binary(Fn::kAdd, result, by_channel(*bias, x)) : result;
 }
 
 Ref Builder::matmul(const Ref& a, const Ref& b) {
@@ -167,12 +193,12 @@ Ref Builder::linear(const Ref& x, const Ref& weight, const Optional& bias) {
   require(!x.axes.empty() && weight.axes.size() == 2, "it needs a matrix");
   Shape to = shape(x);
   to.back() = shape(weight).front();
-  const bool by_channel = !bias || broadcast(shape(*bias), {to.back()}) == Shape{to.back()};
+  const bool fits = !bias || broadcast(shape(*bias), {to.back()}) == Shape{to.back()};
   const bool own_op = is_fixed(weight) && !is_fixed(x);
-  const Ref product =
-      own_op ? matrix(plain(x), weight, by_channel ? bias : std::nullopt, std::nullopt, to)
-             : matmul(x, swap(weight, 0, 1));
-  return bias && !(own_op && by_channel) ? binary(Fn::kAdd, product, *bias) : product;
+  const Ref product = own_op
+                          ? matrix(plain(x), weight, fits ? bias : std::nullopt, std::nullopt, to)
+                          : matmul(x, swap(weight, 0, 1));
+  return bias && !(own_op && fits) ? binary(Fn::kAdd, product, *bias) : product;
 }
 
 Window::Pair Builder::pair(const Ints& given, const Ref& x, std::size_t absent) const {
@@ -237,6 +263,37 @@ Ref Builder::convolve(const Ref& x, const Ref& weight, const Optional& bias, Win
         {0, 3, 1, 2}));
   }
   return concat(parts, 1);
+}
+
+// It is a convolution, by the weights turned round, of the input with zeros between its pixels.
+Ref Builder::convolve_transposed(const Ref& x, const Ref& weight, const Optional& bias,
+                                 const Window& window, std::size_t groups, const Ints& ends) {
+  const std::size_t rank = x.axes.size();
+  const Shape kernel = shape(weight);
+  require(
+      kernel.size() == rank && ends.size() == 2 * rank && groups != 0 && kernel[0] % groups == 0,
+      "its weights do not fit its input");
+  Ref spread = x;
+  Ref taps = weight;
+  Ints border = ends;
+  for (std::size_t i = 2; i < rank; ++i) {
+    const auto along = static_cast<std::int64_t>(i);
+    const std::size_t own = i + 2 - rank;
+    const auto gap = static_cast<std::int64_t>(window.stride.at(own)) - 1;
+    const auto reach = static_cast<std::int64_t>((kernel[i] - 1) * window.dilation.at(own));
+    require(gap >= 0, "its stride is 0");
+    Ints after(2 * rank + 2);
+    after[rank + i + 2] = gap;
+    spread = flatten(pad(unsqueeze(spread, along + 1), after, scalar(0)), i, i + 2);
+    taps = slice(taps, along, -1, -static_cast<std::int64_t>(kernel[i]) - 1, -1);
+    border[i] += reach;
+    border[rank + i] += reach - gap;
+  }
+  Shape grouped = kernel;
+  grouped.front() /= groups;
+  grouped.insert(grouped.begin(), groups);
+  return convolve(pad(spread, border, scalar(0)), flatten(swap(reshape(taps, grouped), 1, 2), 0, 2),
+                  bias, {.dilation = window.dilation}, groups);
 }
 
 Ref Builder::pool(Fn fn, const Ref& x, const Window& window, bool round_up) {

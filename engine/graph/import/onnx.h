@@ -15,10 +15,8 @@
 
 namespace plangate::graph {
 
-// The codes of TensorProto's types.
-enum OnnxType { kOnnxUint8 = 2, kOnnxInt8 = 3 };
-// As safetensors names it.
-[[nodiscard]] std::string_view onnx_type_name(std::int64_t type);
+// From the code of a TensorProto's type. One that is unknown is "?".
+[[nodiscard]] Type onnx_type_name(std::int64_t type);
 
 struct OnnxCall {
   struct Attribute {
@@ -26,6 +24,8 @@ struct OnnxCall {
     std::vector<float> numbers;
     std::string text;
     std::optional<Ref> tensor;
+    Type type;   // The tensor's.
+    Ints exact;  // The integers, before they were limited to 2^40.
   };
 
   // Refuses one that is absent.
@@ -40,25 +40,40 @@ struct OnnxCall {
   [[nodiscard]] double number(const std::string& name, double absent) const {
     return has(name) ? attributes.at(name).numbers.at(0) : absent;
   }
-  [[nodiscard]] std::string text(const std::string& name) const {
-    return has(name) ? attributes.at(name).text : "";
+  [[nodiscard]] std::string text(const std::string& name, const char* absent = "") const {
+    return has(name) ? attributes.at(name).text : absent;
   }
   // From the attribute, or from the input that later opsets have in its place.
   [[nodiscard]] Ints integers(const std::string& name, std::size_t input = ~std::size_t{0}) const;
+
+  [[nodiscard]] Type type(std::size_t input = 0) const { return types.at(input); }
+  [[nodiscard]] Ref as(Type type, const Ref& result) const {
+    gives = {type};
+    return result;
+  }
 
   Builder& b;
   std::int64_t opset;
   std::size_t outputs;
   std::vector<Builder::Optional> inputs;
-  std::vector<std::int64_t>
-      types;  // Of the inputs that are initialisers or quantised; otherwise 0.
+  std::vector<Type> types;  // Of the inputs.
   std::map<std::string, Attribute> attributes;
+  // Of the outputs. An operator sets them, unless they are its first input's.
+  mutable std::vector<Type> gives;
 };
 
 // Gives its outputs, or as many of the first ones as are supported.
 using OnnxOperator = std::function<std::vector<Ref>(const OnnxCall&)>;
 [[nodiscard]] const std::map<std::string, OnnxOperator>& onnx_operator_table();
-// The type of QuantizeLinear's output.
-[[nodiscard]] std::int64_t quantized_type(const OnnxCall& call);
+
+// The table's parts. An operator of another domain is called DOMAIN.NAME.
+struct OnnxTable {
+  void add(const std::string& name, const std::function<Ref(const OnnxCall&)>& lower) {
+    operators[name] = [lower](const OnnxCall& c) { return std::vector{lower(c)}; };
+  }
+  std::map<std::string, OnnxOperator> operators;
+};
+void add_onnx_layers(OnnxTable& t);
+void add_onnx_quantised(OnnxTable& t);
 
 }  // namespace plangate::graph

@@ -26,7 +26,8 @@ const Path kCases = "/usr/share/libonnx-testdata/data/node";
 
 // The forms that docs/graphs.md says are refused.
 const std::regex kRefusedForms(
-    "pool_3d|argmax|training|_mask|(edge|reflect)_pad|STRING|identity_(opt|sequence)|_zero$|zero_"
+    "pool_3d|argmax|training|_mask|convtranspose_3d|downsample_scales_.*_corners|STRING|identity_("
+    "opt|sequence)|_zero$|zero_"
     "size|allowzero|out_of_bounds$|shape_start_1_end_neg");
 
 template <class Proto>
@@ -44,8 +45,7 @@ std::vector<float> values_in(const onnx::TensorProto& tensor) {
 void run_case(const Path& folder, onnx::ModelProto model) {
   onnx::GraphProto& graph = *model.mutable_graph();
   const std::string op = graph.node(0).op_type();
-  const bool of_constants =
-      op == "Range" || op == "ConstantOfShape" || op == "Sin" || op == "Cos" || op == "Pow";
+  const bool of_constants = op == "Range" || op == "ConstantOfShape" || op == "Sin" || op == "Cos";
   Tensors inputs;
   for (int i = 0; i < graph.input_size(); ++i) {
     auto tensor = parse<onnx::TensorProto>(folder / fmt::format("test_data_set_0/input_{}.pb", i));
@@ -55,7 +55,9 @@ void run_case(const Path& folder, onnx::ModelProto model) {
   }
   if (op == "LayerNormalization")
     graph.mutable_output()->DeleteSubrange(1, graph.output_size() - 1);
-  const Component component = read_onnx(bytes_of(model.SerializeAsString()), folder, "main");
+  std::set<std::string> open_axes;
+  const Component component =
+      read_onnx(bytes_of(model.SerializeAsString()), folder, "main", {}, open_axes);
   ThreadPool pool(1);
   const auto target = cpu::open_target(best_isa(), pool);
   Session session(component, {}, *target, pool, 128);
@@ -76,8 +78,8 @@ void run_case(const Path& folder, onnx::ModelProto model) {
 
 TEST(Onnx, PassesItsNodeTestsForTheOperatorsThatAreClaimed) {
   if (!is_present(kCases)) GTEST_SKIP() << "libonnx-testdata is not installed";
-  // Narrow types are held as float32, so they neither round nor wrap.
-  const std::regex narrow("BFLOAT16|(sub|mul)_uint8");
+  // These cases hold bfloat16 as uint16, and expect it cut short where ONNX now rounds.
+  const std::regex narrow("BFLOAT16");
   std::set<std::string> passed;
   std::size_t count = 0;
   for (const Path& folder : list_folder(kCases)) {
@@ -100,9 +102,9 @@ TEST(Onnx, PassesItsNodeTestsForTheOperatorsThatAreClaimed) {
     }
   }
   RecordProperty("cases", static_cast<int>(count));
-  // Gelu is newer than these tests.
+  // Gelu is newer than these tests, and ONNX Runtime's own operators have none.
   for (const std::string& op : onnx_operators())
-    EXPECT_TRUE(passed.contains(op) || op == "Gelu") << op;
+    EXPECT_TRUE(passed.contains(op) || op == "Gelu" || op.starts_with("com.microsoft.")) << op;
 }
 
 }  // namespace

@@ -54,14 +54,16 @@ const ElementType& type_named(std::string_view type, std::string_view origin) {
 
 bool is_zip(Bytes bytes) { return text_of(bytes).starts_with("PK\x03\x04"); }
 
-Component read_component(const Path& path, const std::string& name) {
+Component read_component(const Path& path, const std::string& name, const Sizes& sizes,
+                         std::set<std::string>& open_axes) {
   const MappedFile file(path);
   file.refuse_stand_ins();
   // A reader's own checks name most faults. An index that a damaged file puts out of range ends
   // here.
   try {
-    return is_zip(file.bytes()) || path.extension() == ".pt2" ? read_pt2(file.bytes(), path, name)
-                                                              : read_onnx(file.bytes(), path, name);
+    return is_zip(file.bytes()) || path.extension() == ".pt2"
+               ? read_pt2(file.bytes(), path, name)
+               : read_onnx(file.bytes(), path, name, sizes, open_axes);
   } catch (const std::out_of_range&) {
     refuse(Reason::kGraphInvalid,
            fmt::format("{} has an operator that lacks an input or a dimension", path.string()),
@@ -69,13 +71,17 @@ Component read_component(const Path& path, const std::string& name) {
   }
 }
 
-Model read_folder(const Path& folder) {
+Model read_folder(const Path& folder, Sizes sizes, std::set<std::string>& open_axes) {
   const JsonOrigin origin{folder / kGraphsFile, Reason::kGraphInvalid,
                           "docs/graphs.md describes each key"};
   const Json json = read_json(origin.file);
   const Field root(json, origin);
   root.format_version("plangate.graphs", 1);
-  root.allow_only({"format", "version", "components", "preprocessing", "labels"});
+  root.allow_only({"format", "version", "components", "axes", "preprocessing", "labels"});
+  if (const auto axes = root.find("axes")) {
+    for (const auto& [name, size] : axes->members())
+      sizes.axes.emplace(name, size.size(1, kMaxElements));
+  }
   Model model;
   read_description(root, model);
   for (const auto& [name, file] : root.at("components").members()) {
@@ -84,9 +90,26 @@ Model read_folder(const Path& folder) {
     });
     if (!is_word || std::ranges::count(model.components, name, &Component::name) != 0)
       file.reject("named once, with letters, digits, _ and -");
-    model.components.push_back(read_component(folder / file.string(), std::string(name)));
+    model.components.push_back(
+        read_component(folder / file.string(), std::string(name), sizes, open_axes));
   }
   if (model.components.empty()) root.at("components").reject("at least one");
+  return model;
+}
+
+Model read_model(const Path& path, const Sizes& sizes, std::set<std::string>& open_axes) {
+  if (!is_folder(path)) return {{read_component(path, "main", sizes, open_axes)}};
+  if (is_present(path / kGraphsFile)) return read_folder(path, sizes, open_axes);
+  if (!is_graph_pack(path))
+    refuse(Reason::kFormatUnknown,
+           fmt::format("{} is neither a graph's pack nor a folder with {}", path.string(),
+                       kGraphsFile),
+           "use `plangate run` for a language model, or `plangate experiment create` to extract a "
+           "graph");
+  std::shared_ptr<const Container> container;
+  Model model = load_graph_pack(path, &container);
+  ThreadPool pool(1);
+  container->verify(pool);
   return model;
 }
 
@@ -103,19 +126,29 @@ bool is_graph(const Path& path) {
                  .find("/archive_format") != std::string_view::npos;
 }
 
-Model open_graph(const Path& path) {
-  if (!is_folder(path)) return {{read_component(path, "main")}};
-  if (is_present(path / kGraphsFile)) return read_folder(path);
-  if (!is_graph_pack(path))
-    refuse(Reason::kFormatUnknown,
-           fmt::format("{} is neither a graph's pack nor a folder with {}", path.string(),
-                       kGraphsFile),
-           "use `plangate run` for a language model, or `plangate experiment create` to extract a "
-           "graph");
-  std::shared_ptr<const Container> container;
-  Model model = load_graph_pack(path, &container);
-  ThreadPool pool(1);
-  container->verify(pool);
+std::vector<std::string> names_for_input(const std::string& component, const std::string& input,
+                                         bool is_first) {
+  return {fmt::format("{}.{}", component, input), input, is_first ? "input" : input};
+}
+
+Sizes sizes_of(const Model& model) {
+  Sizes sizes;
+  for (const Component& component : model.components) {
+    for (const Port& port : component.inputs)
+      sizes.given[names_for_input(component.name, port.name, false).front()] =
+          component.shape(port);
+  }
+  return sizes;
+}
+
+Model open_graph(const Path& path, const Sizes& sizes) {
+  std::set<std::string> open_axes;
+  Model model = read_model(path, sizes, open_axes);
+  for (const auto& [axis, size] : sizes.axes) {
+    if (!open_axes.contains(axis))
+      refuse(Reason::kUsage, fmt::format("{} has no open axis called {}", path.string(), axis),
+             open_axes.empty() ? "leave --shape out" : "give one of " + join(open_axes));
+  }
   return model;
 }
 
@@ -135,7 +168,10 @@ void Obstacles::refuse_if_any(std::string_view origin) const {
   if (problems.empty()) return;
   refuse(operators.empty() ? Reason::kShapeDynamic : Reason::kOperatorUnsupported,
          fmt::format("{} has {}", origin, join(problems, "; and ")),
-         "export it with static shapes, and only the operators that docs/graphs.md lists");
+         operators.empty() && !axes.empty()
+             ? fmt::format("give --shape {}=N, or the sizes as `axes` in a graphs.json",
+                           join(axes, "=N,"))
+             : "export it with static shapes, and only the operators that docs/graphs.md lists");
 }
 
 std::size_t element_size(std::string_view type, std::string_view origin) {

@@ -20,6 +20,8 @@ namespace plangate::graph {
 namespace {
 
 constexpr std::size_t kSchemaMajor = 8;
+// Marks, in an inner graph, a name from the graph round it.
+const std::string kOuter = "outer ";
 // By the archive's own dtype codes.
 constexpr auto kScalarTypes = names("?", "U8", "I8", "I16", "I32", "I64", "F16", "F32", "F64",
                                     "C32", "C64", "C128", "BOOL", "BF16");
@@ -28,8 +30,6 @@ std::string_view type_of(const Field& meta) {
   const std::size_t code = meta.at("dtype").size();
   return kScalarTypes.at(code < kScalarTypes.size() ? code : 0);
 }
-
-bool is_integer(std::string_view type) { return type.find('F') == std::string_view::npos; }
 
 Shape sizes_in(const Field& list) {
   Shape sizes;
@@ -168,11 +168,24 @@ class Scope {
     const Field graph = subgraph_of(node).value();
     Scope inner(b_, graph);
     const std::vector<std::string> given = tensor_names_in(node.at("inputs"));
-    for (std::size_t i = 0; const std::string& name : tensor_names_in(graph.at("inputs")))
-      inner.bind(name, find(given.at(i++)));
+    const std::vector<std::string> taken = tensor_names_in(graph.at("inputs"));
+    // The inner graph works on the same memory, so its writes and views reach back out.
+    for (std::size_t i = 0; i < taken.size(); ++i)
+      inner.bound_[taken[i]] = {find(given.at(i)), kOuter + bound_.at(given[i]).memory};
+    for (const auto& [name, binding] : bound_)
+      inner.bound_[kOuter + name] = {binding.tensor, kOuter + binding.memory, binding.stale};
     inner.run();
+    for (auto& [name, binding] : bound_) {
+      const Binding& after = inner.bound_.at(kOuter + name);
+      binding = {after.tensor, binding.memory, after.stale};
+    }
     const std::vector<std::string> made = tensor_names_in(graph.at("outputs"));
-    for (std::size_t i = 0; i < outputs.size(); ++i) bind(outputs[i], inner.find(made.at(i)));
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Ref tensor = inner.find(made.at(i));
+      const std::string& memory = inner.bound_.at(made[i]).memory;
+      bound_[outputs[i]] = {tensor, memory.starts_with(kOuter) ? memory.substr(kOuter.size())
+                                                               : outputs.front() + "/" + memory};
+    }
   }
 
   void call(const Field& node, const Target& target, const std::vector<std::string>& outputs) {
@@ -180,24 +193,28 @@ class Scope {
     const std::string_view type = type_of(meta(outputs.front()));
     AtenCall arguments(
         b_, node, [this](const std::string& name) { return find(name); },
-        sizes_in(meta(outputs.front()).at("sizes")), is_integer(type));
-    arguments.gives_booleans = type == "BOOL";
+        sizes_in(meta(outputs.front()).at("sizes")), type);
     const std::vector<std::string> inputs = tensor_names_in(node.at("inputs"));
     arguments.takes_booleans = std::ranges::any_of(
         inputs, [&](const std::string& name) { return type_of(meta(name)) == "BOOL"; });
+    if (!inputs.empty()) arguments.self_type = type_of(meta(inputs.front()));
     const std::vector<Ref> made = aten_operators().at(target.name)(arguments);
+    // A result that is written to `out=` lives there, and that argument is the last.
+    const std::string home = inputs.empty()         ? ""
+                             : arguments.has("out") ? inputs.back()
+                                                    : inputs.front();
+    const bool writes = target.in_place || arguments.has("out");
     const bool shares =
-        !inputs.empty() && bound_.contains(inputs.front()) &&
-        (target.in_place ||
-         gives_a_view(target.name, arguments, meta(inputs.front()), meta(outputs.front())));
-    if (target.in_place && shares) overwrite(inputs.front(), made.at(0));
+        bound_.contains(home) &&
+        (writes || gives_a_view(target.name, arguments, meta(home), meta(outputs.front())));
+    if (writes && shares) overwrite(home, made.at(0));
     for (std::size_t i = 0; i < std::min(made.size(), outputs.size()); ++i) {
       const Shape recorded = sizes_in(meta(outputs[i]).at("sizes"));
       b_.support(b_.shape(made[i]) == recorded,
                  fmt::format("in a form that gives {} and not {}", show(recorded),
                              show(b_.shape(made[i]))));
-      b_.value(made[i]).integer = is_integer(type);
-      bind(outputs[i], made[i], shares ? inputs.front() : "");
+      b_.value(made[i]).integer = !is_float(type);
+      bind(outputs[i], made[i], shares ? home : "");
     }
   }
 
@@ -283,7 +300,7 @@ class ProgramReader {
           for (const std::string& name : tensor_names(spec.at("arg"))) {
             b_.at(name, "an input");
             scope.bind(name, b_.input(name, sizes_in(scope.meta(name).at("sizes")),
-                                      is_integer(type_of(scope.meta(name)))));
+                                      !is_float(type_of(scope.meta(name)))));
           }
           continue;
         }
@@ -315,20 +332,19 @@ class ProgramReader {
     const Bytes bytes = entry(folder + record.at("path_name").string());
     const std::size_t size = element_size(type, origin_.file);
     b_.require(offset + reach <= bytes.size() / size, "it is larger than its storage");
-    std::vector<float> storage =
-        to_floats(type, bytes.subspan(offset * size, reach * size), origin_.file);
+    const Bytes storage = bytes.subspan(offset * size, reach * size);
     if (std::ranges::equal(strides_of(shape), strides, [](std::int64_t a, std::size_t b) {
           return static_cast<std::size_t>(a) == b;
         }))
-      return b_.constant(shape, std::move(storage), is_integer(type));
-    std::vector<float> values(elements(shape));
-    for (std::size_t i = 0; i < values.size(); ++i) {
+      return b_.stored(shape, type, storage);
+    std::vector<std::uint8_t> ordered(elements(shape) * size);
+    for (std::size_t i = 0; i < elements(shape); ++i) {
       std::size_t at = 0;
       for (std::size_t axis = shape.size(), rest = i; axis-- > 0; rest /= shape[axis])
         at += rest % shape[axis] * strides[axis];
-      values[i] = storage[at];
+      std::copy_n(&storage[at * size], size, &ordered[i * size]);
     }
-    return b_.constant(shape, std::move(values), is_integer(type));
+    return b_.stored(shape, type, ordered);
   }
 
   JsonOrigin origin_;

@@ -14,12 +14,13 @@ namespace {
 
 [[noreturn]] void refuse_zip(Reason reason, std::string_view origin, std::string_view problem) {
   refuse(reason, fmt::format("{} {}", origin, problem),
-         "get the file again, or save it again with torch.export.save");
+         "get the file again, or save it again with torch.export.save or numpy.savez");
 }
 
 }  // namespace
 
-ZipArchive::ZipArchive(Bytes archive, std::string origin) : origin_(std::move(origin)) {
+ZipArchive::ZipArchive(Bytes archive, std::string origin, std::size_t most_inflated)
+    : origin_(std::move(origin)) {
   const std::string_view text = text_of(archive);
   if (!text.starts_with("PK")) refuse_zip(Reason::kFormatUnknown, origin_, "is not a zip archive");
   zip_source_t* source = zip_source_buffer_create(archive.data(), archive.size(), 0, nullptr);
@@ -37,7 +38,10 @@ ZipArchive::ZipArchive(Bytes archive, std::string origin) : origin_(std::move(or
         (entry.comp_method == ZIP_CM_STORE && entry.size > archive.size()))
       refuse_zip(Reason::kFileCorrupt, origin_, "has a damaged zip record");
     const std::string name = entry.name;
-    if (entry.comp_method != ZIP_CM_STORE)
+    if (entry.comp_method != ZIP_CM_STORE && most_inflated != 0 && entry.size > most_inflated)
+      refuse_zip(Reason::kFileTooLarge, origin_,
+                 fmt::format("has {} bytes in {}", entry.size, name));
+    if (entry.comp_method != ZIP_CM_STORE && most_inflated == 0)
       refuse_zip(Reason::kFeatureUnsupported, origin_,
                  fmt::format("has {} compressed, which torch.export.save never does", name));
     entries_[name.substr(name.find('/') + 1)] = entry;

@@ -18,11 +18,10 @@ InputList inputs_of(const Component& component) {
   return all;
 }
 
-const SafeTensor& tensor_for(const SafetensorsFile& file, const std::string& component,
+const SafeTensor& tensor_for(const TensorFile& file, const std::string& component,
                              const InputList& inputs, std::size_t i) {
   const std::string& name = inputs[i].first;
-  for (const std::string& each :
-       {fmt::format("{}.{}", component, name), name, i == 0 ? "input" : name}) {
+  for (const std::string& each : names_for_input(component, name, i == 0)) {
     if (const SafeTensor* found = file.find(each)) return *found;
   }
   refuse(Reason::kTensorMissing,
@@ -36,8 +35,16 @@ std::vector<float> input_values(std::string_view type, Bytes bytes, const std::s
   if (type.find('F') == std::string_view::npos &&
       std::ranges::any_of(values, [](float value) { return std::abs(value) >= 0x1p24F; }))
     refuse(Reason::kInputInvalid, origin + " has an integer of 2^24 or more",
-           "give smaller ones: a graph holds integers as float32");
+           "give smaller ones: integers enter and leave a graph as float32");
   return values;
+}
+
+std::map<std::string, Shape> shapes_in(const Path& file) {
+  std::map<std::string, Shape> shapes;
+  if (is_image(MappedFile(file).bytes())) return shapes;
+  const TensorFile tensors(file);
+  for (const SafeTensor& tensor : tensors.tensors()) shapes[tensor.name] = tensor.shape;
+  return shapes;
 }
 
 Tensors read_inputs(const Path& file, const Model& model, const std::string& component,
@@ -49,7 +56,7 @@ Tensors read_inputs(const Path& file, const Model& model, const std::string& com
              "give a safetensors file");
     return {image_input(file, model, inputs.front().second)};
   }
-  const SafetensorsFile tensors(file);
+  const TensorFile tensors(file);
   Tensors all;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const SafeTensor& tensor = tensor_for(tensors, component, inputs, i);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "gates/checks/graph/graph_gates.h"
+#include "oracle/exact/graph.h"
 
 namespace plangate::gates {
 namespace {
@@ -28,6 +29,41 @@ Tensors run_as_a_caller(const GraphContext& context, const graph::Component& com
   Tensors edges;
   std::ranges::transform(delivered, std::back_inserter(edges), decode);
   return session.postamble(graph::spans_of(edges));
+}
+
+// Holds a session with the pack's own preamble and postamble to the oracle's runs of those graphs,
+// on either side of the body.
+void check_users_graphs(const GraphContext& context, const graph::Component& component,
+                        Result& result) {
+  const graph::Inference packed = graph::read_inference({}, context.model.inference, context.path);
+  if (packed.preamble_graph.empty() && packed.postamble_graph.empty()) return;
+  const auto by_oracle = [&](const Path& file, const Tensors& inputs) {
+    return oracle::run_graph(graph::open_graph(file).component(""), inputs, context.pool);
+  };
+  const bool has_preamble = !packed.preamble_graph.empty();
+  const Tensors inputs = random_inputs(
+      has_preamble ? graph::open_graph(packed.preamble_graph).component("") : component,
+      context.options.seed);
+  const auto target = context.target();
+  graph::Session whole(
+      component,
+      {.preamble_graph = packed.preamble_graph, .postamble_graph = packed.postamble_graph}, *target,
+      context.pool, context.model.max_rows);
+  std::vector<graph::Delivered> delivered = whole.run(graph::spans_of(inputs));
+  if (context.spoil_delivery) std::ranges::for_each(delivered, context.spoil_delivery);
+  const Tensors actual = copy_of(delivered);
+
+  graph::Session body(component,
+                      {.postamble = packed.postamble_graph.empty(), .preamble = !has_preamble},
+                      *target, context.pool, context.model.max_rows);
+  Tensors expected = copy_of(
+      body.run(graph::spans_of(has_preamble ? by_oracle(packed.preamble_graph, inputs) : inputs)));
+  if (!packed.postamble_graph.empty()) expected = by_oracle(packed.postamble_graph, expected);
+  result.count("the user's preamble and postamble");
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    expect_equal(
+        fmt::format("{}, {}, with the user's graphs", component.name, delivered.at(i).name),
+        delivered.at(i).shape, expected[i], actual.at(i), result);
 }
 
 }  // namespace
@@ -61,6 +97,7 @@ void edges_gate(const GraphContext& context, Result& result) {
   for (const graph::Component& component : context.model.components) {
     const Tensors inputs = random_inputs(component, context.options.seed);
     const Tensors expected = run_as_a_caller(context, component, {}, inputs);
+    check_users_graphs(context, component, result);
     std::set<std::string> tried;
     for (unsigned bits = 0; bits < 1U << kKeys.size() && result.failures.empty(); ++bits) {
       Json block = Json::object();

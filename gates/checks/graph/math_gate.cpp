@@ -57,7 +57,8 @@ void graph_math_gate(const GraphContext& context, Result& result) {
     result.summary = "this build has no float oracle: install libtorch-dev, and build again";
     return;
   }
-  const graph::Model source = context.source ? graph::open_graph(*context.source) : context.model;
+  const graph::Model source =
+      context.source ? graph::open_graph(*context.source, sizes_of(context.model)) : context.model;
   std::vector<std::string> summaries;
   for (const graph::Component& component : context.model.components) {
     const graph::Component& original = source.component(component.name);

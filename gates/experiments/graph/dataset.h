@@ -44,7 +44,7 @@ class Dataset {
 
   Path path_;
   std::uint64_t seed_;
-  std::optional<SafetensorsFile> file_;
+  std::optional<graph::TensorFile> file_;
   std::vector<Path> images_;
   std::set<std::string> classes_;  // The names of the images' folders.
 };

@@ -72,6 +72,44 @@ class Calibrated {
     }
   }
 
+  // An integer runtime needs a scale for every value. One that only a ReLU reads has none, as the
+  // two are fused.
+  void embed_all(Scheme scheme) {
+    std::vector<bool> needs_one(component.values.size());
+    for (const Node& node : floats_.nodes) {
+      for (const std::size_t id : node.inputs)
+        needs_one[id] = needs_one[id] || node.op != Op::kUnary || node.fn != graph::Fn::kRelu;
+    }
+    for (const Port& port : floats_.outputs) needs_one[port.value] = true;
+    for (std::size_t id = 0; id < needs_one.size() && is_static(scheme); ++id) {
+      const graph::Value& value = component.values[id];
+      if (needs_one[id] && !value.quant && !value.integer && !value.is_constant() &&
+          !is_like_a_mask(id))
+        embed(id, input_of(scheme));
+    }
+  }
+
+  // An integer runtime holds a bias in steps of its sums. A channel whose weights are so nearly
+  // zero that the bias would not fit loses them.
+  void drop_dead_channels(Scheme scheme) {
+    for (const Node& node : component.nodes) {
+      if (node.op != Op::kMatrix || !is_static(scheme)) continue;
+      const graph::Data bias = component.values[node.inputs[2]].data;
+      const InputFormat input = format(node.inputs[0], input_of(scheme));
+      const float most_steps = input.planes() == 2 ? 0x1p37F : 0x1p29F;
+      graph::Value& matrix = component.values[node.inputs[1]];
+      std::vector<float> weights = *data_of(matrix);
+      for (std::size_t n = 0; bias && n < bias->size(); ++n) {
+        const std::span row = std::span(weights).subspan(n * matrix.shape[1], matrix.shape[1]);
+        const float least = std::abs((*bias)[n]) / most_steps / input.scale * 127;
+        if (std::ranges::all_of(row, [&](float weight) { return std::abs(weight) < least; }))
+          std::ranges::fill(row, 0.0F);
+      }
+      matrix.data = std::make_shared<const std::vector<float>>(std::move(weights));
+      matrix.stored = nullptr;
+    }
+  }
+
   [[nodiscard]] graph::Storage storage(const Node& node, Scheme scheme) const {
     return {kind_of(scheme), format(node.inputs[0], input_of(scheme))};
   }
@@ -215,6 +253,10 @@ Json quantize_graphs(const Setup& setup, const graph::Model& floats, const Datas
     const graph::Component& component = floats.components[i];
     const Mixing& mixing = setup.settings.mixing.at(component.name);
     Calibrated calibrated(floats, component, mixing, data, setup.pool);
+    if (setup.settings.backend && !mixing.greedy) {
+      calibrated.embed_all(mixing.scheme);
+      calibrated.drop_dead_channels(mixing.scheme);
+    }
     Mix mix;
     if (mixing.greedy) {
       MixedGraph mixed(setup, floats, component, calibrated, mixing, data);
@@ -226,6 +268,8 @@ Json quantize_graphs(const Setup& setup, const graph::Model& floats, const Datas
       const bool wide = mix.widened.contains(component.values[node.inputs[1]].name);
       storages[{component.name, node.inputs[1]}] =
           calibrated.storage(node, wide ? widened(mixing.scheme) : mixing.scheme);
+      storages.at({component.name, node.inputs[1]}).for_xnnpack =
+          setup.settings.backend == graph::Runtime::kXnnpack;
       if (wide) calibrated.widen(node, widened(mixing.scheme), mix);
     }
     result.components[i] = calibrated.component;

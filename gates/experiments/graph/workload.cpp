@@ -10,6 +10,7 @@
 
 #include "engine/base/hash.h"
 #include "engine/base/output.h"
+#include "engine/graph/export/onnx_export.h"
 #include "engine/graph/import/open.h"
 #include "engine/graph/inference.h"
 #include "engine/graph/pack.h"
@@ -22,6 +23,20 @@ namespace plangate::experiments {
 namespace {
 
 constexpr double kKeptOutputSnr = 80;  // In dB. Folding a scale moves every weight's last bit.
+
+Json profile_on_ethos_u(const graph::Component& component, const std::string& npu) {
+  Json row = Json::object({{"target", npu}, {"basis", "modelled"}, {"test", component.name}});
+  if (!component.is_quantised()) {
+    row["reason"] = "an Ethos-U runs only a quantised graph";
+    return row;
+  }
+  const TempFolder folder;
+  write_file(folder.path() / "model.onnx", export_onnx(component).bytes);
+  for (Json facts = graph::run_vendor_tool({"profile", npu, folder.path()});
+       const auto& [key, value] : facts.members())
+    row[key] = value;
+  return row;
+}
 
 class Graphs final : public Workload {
  public:
@@ -69,6 +84,12 @@ class Graphs final : public Workload {
       refuse(Reason::kExperimentInvalid,
              fmt::format("the model's components are now {}", join(model.component_names())),
              "create the experiment again");
+    if (stage == Stage::kInput && setup_.settings.backend) {
+      graph::Model optimised = model;
+      static_cast<void>(optimize(optimised));
+      for (const graph::Component& component : optimised.components)
+        require_operators(component, *setup_.settings.backend);
+    }
     model.inference = setup_.settings.inference;
     for (const auto& [key, file] : graph::extra_graphs(setup_.settings.inference)) {
       const Path name = Path(key.substr(0, key.find('_'))).replace_extension(file.extension());
@@ -128,7 +149,13 @@ class Graphs final : public Workload {
     return score_graphs(setup_, evaluation_, data);
   }
   [[nodiscard]] Json::Array profile(const Path& pack) const override {
-    return profile_graphs(graph::load_graph_pack(pack), calibration_, setup_.pool);
+    const graph::Model model = graph::load_graph_pack(pack);
+    Json::Array rows = profile_graphs(model, calibration_, setup_.pool);
+    for (const graph::Component& component : model.components) {
+      if (!setup_.settings.ethos_u.empty())
+        rows.push_back(profile_on_ethos_u(component, setup_.settings.ethos_u));
+    }
+    return rows;
   }
 
   Mix mix(const std::string& component, const Mixing& mixing) override {
@@ -148,6 +175,8 @@ class Graphs final : public Workload {
                                        {"fold_batch_norms", &graph::fold_batch_norms},
                                        {"fuse_residuals", &graph::fuse_residuals},
                                        {"fuse_activations", &graph::fuse_activations}}) {
+        // Runtimes round a product before they add to it, so that sum needs a range of its own.
+        if (setup_.settings.backend && pass == &graph::fuse_residuals) continue;
         graph::Component changed = component;
         const std::size_t places = pass(changed, host);
         Json& row = rewrites.emplace_back(Json::object(

@@ -1,21 +1,25 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "gates/audit/npy.h"
+#include "engine/base/npy.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <sstream>
 
 #include "engine/base/output.h"
 
-namespace plangate::gates::audit {
+namespace plangate {
 namespace {
 
-constexpr std::string_view kNpyMagic = "\x93NUMPY";
+std::size_t count_in(const std::vector<std::size_t>& shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::size_t{1}, saturating_product);
+}
 
 const std::map<char, std::string>& npy_kinds() {
-  static const std::map<char, std::string> kinds{{'f', "float"}, {'i', "int"}, {'u', "uint"}};
+  static const std::map<char, std::string> kinds{
+      {'b', "bool"}, {'f', "float"}, {'i', "int"}, {'u', "uint"}};
   return kinds;
 }
 
@@ -28,9 +32,10 @@ std::istringstream after_key(std::string header, std::string_view key) {
   return std::istringstream(at == std::string::npos ? "" : header.substr(at + key.size()));
 }
 
-Buffer in_c_order(Bytes bytes, const Shape& shape, std::size_t size) {
-  Buffer ordered(bytes.size());
-  for (std::size_t from = 0; from < count_of(shape); ++from) {
+std::vector<std::uint8_t> in_c_order(Bytes bytes, const std::vector<std::size_t>& shape,
+                                     std::size_t size) {
+  std::vector<std::uint8_t> ordered(bytes.size());
+  for (std::size_t from = 0; from < count_in(shape); ++from) {
     std::size_t to = 0;
     for (std::size_t rest = from; const std::size_t length : shape) {
       to = to * length + rest % length;
@@ -43,20 +48,24 @@ Buffer in_c_order(Bytes bytes, const Shape& shape, std::size_t size) {
 
 }  // namespace
 
-Npy read_npy(const Path& path) {
-  const MappedFile file(path);
-  file.refuse_stand_ins();
+Npy parse_npy(Bytes file, const std::string& origin) {
   const auto require = [&](bool holds, std::string_view problem) {
     if (!holds)
-      refuse(Reason::kFormatUnknown, fmt::format("{} {}", path.string(), problem),
-             "save one array of numbers with numpy.save, or its raw bytes as out.bin");
+      refuse(Reason::kFormatUnknown, fmt::format("{} {}", origin, problem),
+             "save one array of numbers with numpy.save");
   };
-  require(text_of(file.bytes()).starts_with(kNpyMagic), "is not a .npy file");
-  const Bytes start = file.slice(0, 12, "the header");
+  const auto slice = [&](std::size_t first, std::size_t count, std::string_view what) {
+    if (first > file.size() || count > file.size() - first)
+      refuse(Reason::kFileTruncated, fmt::format("{} ends inside {}", origin, what),
+             "get the file again, or save it again");
+    return file.subspan(first, count);
+  };
+  require(text_of(file).starts_with(kNpyMagic), "is not a .npy file");
+  const Bytes start = slice(0, 12, "the header");
   const std::size_t first = start[6] == 1 ? 10 : 12;
   const std::size_t length =
       start[6] == 1 ? load<std::uint16_t>(&start[8]) : load<std::uint32_t>(&start[8]);
-  const std::string header(text_of(file.slice(first, length, "the header")));
+  const std::string header(text_of(slice(first, length, "the header")));
   char order = 0;
   char kind = 0;
   std::size_t size = 0;
@@ -67,18 +76,24 @@ Npy read_npy(const Path& path) {
   std::istringstream sizes = after_key(header, "shape");
   for (std::size_t each = 0; sizes >> each;) array.shape.push_back(each);
   const Bytes data =
-      file.slice(first + length, saturating_product(count_of(array.shape), size), "the array");
+      slice(first + length, saturating_product(count_in(array.shape), size), "the array");
   std::string is_fortran;
   after_key(header, "fortran_order") >> is_fortran;
-  array.bytes =
-      is_fortran == "True" ? in_c_order(data, array.shape, size) : Buffer(data.begin(), data.end());
+  array.bytes = is_fortran == "True" ? in_c_order(data, array.shape, size)
+                                     : std::vector<std::uint8_t>(data.begin(), data.end());
   for (std::size_t at = 0; order == '>' && at < array.bytes.size(); at += size)
     std::ranges::reverse(std::span(array.bytes).subspan(at, size));
   return array;
 }
 
+Npy read_npy(const Path& path) {
+  const MappedFile file(path);
+  file.refuse_stand_ins();
+  return parse_npy(file.bytes(), path);
+}
+
 void write_npy(const Path& path, const Npy& array) {
-  const std::size_t size = array.bytes.size() / count_of(array.shape);
+  const std::size_t size = array.bytes.size() / count_in(array.shape);
   std::string header =
       fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({},), }}",
                   size == 1 ? '|' : '<', array.type.front(), size, join(array.shape));
@@ -92,4 +107,4 @@ void write_npy(const Path& path, const Npy& array) {
   file.commit();
 }
 
-}  // namespace plangate::gates::audit
+}  // namespace plangate
