@@ -45,7 +45,12 @@ TargetOptions ModelOptions::target_options() const {
 
 std::optional<graph::Model> ModelOptions::open_graph(
     std::map<std::string, graph::Shape> given) const {
-  if (!graph::is_graph(model)) return std::nullopt;
+  if (!graph::is_graph(model)) {
+    if (!axes.empty())
+      refuse(Reason::kUsage, fmt::format("--shape is for a graph, and {} is not one", model),
+             "leave it out");
+    return std::nullopt;
+  }
   if (weights.value_or(WeightChoice::kAuto) != WeightChoice::kAuto || group || kv || draft ||
       draft_k != 0 || draft_tau || verify_rows != 0 || draft_tree || plan_file || derive ||
       kernel_rows != 0 || expansion || !on_host.empty() || single_steps ||

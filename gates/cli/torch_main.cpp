@@ -74,7 +74,8 @@ int write_baseline(const Options& options) {
 int write_graph_outputs(const Options& options) {
   constexpr std::string_view kFormat = "plangate.float_outputs";
   check_output(options.output, kFormat);
-  const graph::Model model = graph::open_graph(options.model);
+  const graph::Model model =
+      graph::open_graph(options.model, {.given = graph::shapes_in(options.input)});
   const graph::Component& component = model.component(options.component);
   const graph::Tensors outputs = oracle::run_graph_in_torch(
       component, read_inputs(options.input, model, component.name, inputs_of(component)),

@@ -285,6 +285,7 @@ def test_an_open_axis_is_fixed_by_name(plangate, golden, tmp_path):
     model = golden.parent / "cases/graphs/named-batch-axis/model.onnx"
     assert plangate.refused("pack", model, "-o", tmp_path / "p") == "shape-dynamic"
     assert plangate.refused("plan", model, "--shape", "batch=2,bach=2") == "usage"
+    assert plangate.refused("plan", "fixture:tiny", "--shape", "batch=2") == "usage"
     plangate("pack", model, "-o", tmp_path / "p", "--shape", "batch=7")
     assert plangate("plan", tmp_path / "p")["components"][0]["inputs"][0]["shape"][0] == 7
     assert (
