@@ -6,7 +6,7 @@
 
 #include "engine/base/terminal.h"
 #include "gates/cli/commands.h"
-#include "targets/registry/table.h"
+#include "targets/registry/registry.h"
 
 namespace plangate {
 namespace {
@@ -24,7 +24,7 @@ int list_targets(bool as_json) {
   for (const BuiltInTarget& own : built_in_targets()) {
     const std::string name(own.name);
     try {
-      static_cast<void>(own.open(name, {}, Hosting::kInProcess));
+      static_cast<void>(find_target(name, {}, Hosting::kInProcess));
       add(name, std::string(own.about), nullptr);
       for (const auto& [spec, about] : own.devices != nullptr ? own.devices() : Devices())
         add(spec, about, nullptr);

@@ -64,6 +64,8 @@ void refuse_unused(const std::string& spec, const TargetOptions& options) {
            "leave out --trust and --kernels");
 }
 
+}  // namespace
+
 TargetOpener find_target(const std::string& spec, const TargetOptions& options, Hosting hosting) {
   check_target_name(spec);
   if (const BuiltInTarget* own = built_in_target(spec)) {
@@ -78,8 +80,6 @@ TargetOpener find_target(const std::string& spec, const TargetOptions& options, 
   }
   return plugin(std::filesystem::absolute(spec).lexically_normal(), options, hosting);
 }
-
-}  // namespace
 
 const BuiltInTarget* built_in_target(std::string_view spec) {
   const std::size_t colon = spec.find(':');

@@ -35,4 +35,8 @@ void release_leases();
 // Refuses a name that stands for no target, whether or not this machine could open it.
 void check_target_name(const std::string& spec);
 
+// As target_named, but it takes no lease.
+[[nodiscard]] TargetOpener find_target(const std::string& spec, const TargetOptions& options,
+                                       Hosting hosting);
+
 }  // namespace plangate
