@@ -3,6 +3,7 @@
 
 import json
 import os
+import re
 import subprocess
 import warnings
 from collections import Counter
@@ -94,6 +95,8 @@ def test_onnxs_node_tests_are_right_or_refused(plangate, tmp_path):
         warnings.simplefilter("ignore")
         cases = [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
     cases = [case for case in cases if case.model.graph.node[0].op_type in listed]
+    # Until ONNX 1.22 these expect a code to wrap, where the operator saturates.
+    cases = [case for case in cases if not re.match("test_qlinearmatmul_.D_int8", case.name)]
     outcomes = {case.name: node_case(plangate, tmp_path, case) for case in cases}
     counts = Counter(outcomes.values())
     print(
