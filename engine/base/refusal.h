@@ -47,6 +47,12 @@ namespace plangate {
   X(kTokenizerMissing, "tokenizer-missing", "Text was given to a model that has no tokenizer.") \
   X(kTokenizerInvalid, "tokenizer-invalid", "A tokenizer is malformed, or uses a step that is not supported.") \
   X(kTextNotUtf8, "text-not-utf8", "A prompt is not valid UTF-8.") \
+  X(kTemplateMissing, "template-missing", "A conversation was given to a model that has no chat template.") \
+  X(kTemplateUnsupported, "template-unsupported", "A chat template does not parse, or uses a part of Jinja that is not supported.") \
+  X(kTemplateLimit, "template-limit", "A chat template ran past the limit on its steps, size or depth.") \
+  X(kConversationRefused, "conversation-refused", "The chat template raised an error for these messages.") \
+  X(kRequestInvalid, "request-invalid", "A request or a list of messages has a field that is malformed or not supported.") \
+  X(kListenFailed, "listen-failed", "The server cannot listen on that address and port.") \
   X(kPromptEmpty, "prompt-empty", "A prompt has no tokens.") \
   X(kTokenOutOfRange, "token-out-of-range", "A token id is outside the vocabulary.") \
   X(kContextExceeded, "context-exceeded", "More positions are needed than the context holds.") \

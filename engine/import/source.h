@@ -18,6 +18,7 @@
 #include "engine/container/tiles.h"
 #include "engine/import/rope.h"
 #include "engine/plan/tensor_table.h"
+#include "engine/text/chat_settings.h"
 #include "engine/text/spec.h"
 
 namespace plangate {
@@ -137,6 +138,7 @@ struct Source {
   std::vector<std::shared_ptr<const MappedFile>> files;
   std::vector<std::string> accepted_keys;  // Unknown ones that it has, and that are not applied.
   Json::Object sampling;                   // The publisher's defaults.
+  ChatSettings chat;
 };
 
 // Drops a window that no context of the model would notice.

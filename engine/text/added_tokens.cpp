@@ -32,16 +32,22 @@ void AddedTokenFinder::add(const AddedToken& token, std::string text) {
   entries.insert(place, {std::move(text), &token});
 }
 
-std::vector<AddedTokenFinder::Found> AddedTokenFinder::leftmost(std::string_view text,
-                                                                bool find_special) const {
+bool AddedTokenFinder::Search::wants(const Entry& entry, std::size_t at) const {
+  if (!entry.token->special) return true;
+  return find_special &&
+         (typed.empty() ||
+          typed.substr(at, entry.text.size()).find_first_not_of('\0') == std::string_view::npos);
+}
+
+std::vector<AddedTokenFinder::Found> AddedTokenFinder::leftmost(const Search& search) const {
+  const std::string_view text = search.text;
   const bool of_all = overlaps_ == Overlaps::kLeftmostOfAll;
   std::vector<Found> found;
   std::size_t done = 0;
   for (std::size_t at = 0; at < text.size();) {
     const std::vector<Entry>& entries = by_first_byte_[static_cast<unsigned char>(text[at])];
     const auto entry = std::ranges::find_if(entries, [&](const Entry& each) {
-      return (of_all || find_special || !each.token->special) &&
-             text.substr(at).starts_with(each.text);
+      return text.substr(at).starts_with(each.text) && (of_all || search.wants(each, at));
     });
     if (entry == entries.end()) {
       ++at;
@@ -50,7 +56,7 @@ std::vector<AddedTokenFinder::Found> AddedTokenFinder::leftmost(std::string_view
     const AddedToken& token = *entry->token;
     Found here{.begin = at, .end = at + entry->text.size(), .token = &token};
     at = here.end;
-    if ((token.special && !find_special) ||
+    if (!search.wants(*entry, here.begin) ||
         (token.single_word && touches_a_word(text.substr(0, here.begin), text.substr(at))))
       continue;
     // With `of_all`, a token may start in the spaces that the one before it stripped.
@@ -65,12 +71,12 @@ std::vector<AddedTokenFinder::Found> AddedTokenFinder::leftmost(std::string_view
   return found;
 }
 
-std::vector<AddedTokenFinder::Found> AddedTokenFinder::longest(std::string_view text,
-                                                               bool find_special) const {
+std::vector<AddedTokenFinder::Found> AddedTokenFinder::longest(const Search& search) const {
+  const std::string_view text = search.text;
   std::vector<Found> candidates;
   for (std::size_t at = 0; at < text.size(); ++at) {
     for (const Entry& entry : by_first_byte_[static_cast<unsigned char>(text[at])]) {
-      if ((find_special || !entry.token->special) && text.substr(at).starts_with(entry.text))
+      if (text.substr(at).starts_with(entry.text) && search.wants(entry, at))
         candidates.push_back({at, at + entry.text.size(), entry.token});
     }
   }
@@ -93,11 +99,11 @@ std::vector<AddedTokenFinder::Found> AddedTokenFinder::longest(std::string_view 
   return found;
 }
 
-std::vector<AddedTokenFinder::Part> AddedTokenFinder::cut(std::string_view text,
-                                                          bool find_special) const {
-  const std::vector<Found> found = overlaps_ == Overlaps::kLongestAnywhere
-                                       ? longest(text, find_special)
-                                       : leftmost(text, find_special);
+std::vector<AddedTokenFinder::Part> AddedTokenFinder::cut(std::string_view text, bool find_special,
+                                                          std::string_view typed) const {
+  const Search search{text, find_special, typed};
+  const std::vector<Found> found =
+      overlaps_ == Overlaps::kLongestAnywhere ? longest(search) : leftmost(search);
   std::vector<Part> parts;
   parts.reserve(found.size() + 1);
   std::size_t done = 0;

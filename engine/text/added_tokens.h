@@ -24,7 +24,9 @@ class AddedTokenFinder {
 
   // The token must outlive the finder. A text that is empty or is not UTF-8 is never found.
   void add(const AddedToken& token, std::string text);
-  [[nodiscard]] std::vector<Part> cut(std::string_view text, bool find_special) const;
+  // `typed` is as in EncodeOptions.
+  [[nodiscard]] std::vector<Part> cut(std::string_view text, bool find_special,
+                                      std::string_view typed = {}) const;
 
  private:
   struct Entry {
@@ -37,8 +39,16 @@ class AddedTokenFinder {
     const AddedToken* token;
   };
 
-  [[nodiscard]] std::vector<Found> leftmost(std::string_view text, bool find_special) const;
-  [[nodiscard]] std::vector<Found> longest(std::string_view text, bool find_special) const;
+  struct Search {
+    std::string_view text;
+    bool find_special;
+    std::string_view typed;
+
+    [[nodiscard]] bool wants(const Entry& entry, std::size_t at) const;
+  };
+
+  [[nodiscard]] std::vector<Found> leftmost(const Search& search) const;
+  [[nodiscard]] std::vector<Found> longest(const Search& search) const;
 
   Overlaps overlaps_;
   std::array<std::vector<Entry>, 256> by_first_byte_;  // Longest first.

@@ -69,21 +69,37 @@ Prediction feed_prompt(Forward& forward, std::span<const Token> prompt,
 
 // NaN logits make token 0 the best, and stay in the state, so after a 0 they are worth a look.
 bool TokenChooser::needs_logits_after(Token token) const {
-  return options_.sampling.temperature != 0 || options_.repetition_penalty != 1 || token == 0 ||
-         options_.on_logits;
+  return options_.sampling.temperature != 0 || adjusts_logits() || token == 0 || options_.on_logits;
+}
+
+bool TokenChooser::adjusts_logits() const {
+  return options_.repetition_penalty != 1 || options_.presence_penalty != 0 ||
+         options_.frequency_penalty != 0 || !options_.logit_bias.empty();
+}
+
+std::vector<float> TokenChooser::adjusted(std::span<const float> logits) const {
+  std::vector<float> result(logits.begin(), logits.end());
+  const auto penalty = static_cast<float>(options_.repetition_penalty);
+  for (const std::span<const Token> seen : {options_.history, std::span<const Token>(tokens_)}) {
+    for (const Token id : seen)
+      result[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+  }
+  std::vector<bool> present(logits.size());
+  for (const Token id : tokens_) {
+    result[id] -= static_cast<float>(options_.frequency_penalty +
+                                     (present[id] ? 0 : options_.presence_penalty));
+    present[id] = true;
+  }
+  for (const auto& [id, bias] : options_.logit_bias) result[id] += bias;
+  return result;
 }
 
 Token TokenChooser::pick(std::span<const float> logits, Token best, std::size_t position) const {
-  std::vector<float> lowered;
-  if (options_.repetition_penalty != 1) {
-    const auto penalty = static_cast<float>(options_.repetition_penalty);
-    lowered.assign(logits.begin(), logits.end());
-    for (const std::span<const Token> seen : {options_.history, std::span<const Token>(tokens_)}) {
-      for (const Token id : seen)
-        lowered[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
-    }
-    logits = lowered;
-    best = static_cast<Token>(std::ranges::max_element(lowered) - lowered.begin());
+  std::vector<float> changed;
+  if (adjusts_logits()) {
+    changed = adjusted(logits);
+    logits = changed;
+    best = static_cast<Token>(std::ranges::max_element(changed) - changed.begin());
   }
   return options_.sampling.temperature == 0 ? best : sample(logits, options_.sampling, position);
 }

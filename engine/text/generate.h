@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "engine/contract/forward.h"
@@ -31,6 +32,11 @@ struct GenerateOptions {
   // Lowers the logit of each token that is new or is in `history`, by this factor.
   double repetition_penalty = 1;
   std::span<const Token> history;
+  // Taken from the logit of each new token: once, and for each time that it has come.
+  double presence_penalty = 0;
+  double frequency_penalty = 0;
+  // Added to logits. Requires tokens of the vocabulary.
+  std::vector<std::pair<Token, float>> logit_bias;
   // If set, gets the logits of every prompt position, in order, some rows at a time.
   std::function<void(std::span<const float>)> on_prompt_logits;
   std::function<void(Token)> on_token;
@@ -66,6 +72,8 @@ class TokenChooser {
   [[nodiscard]] const std::vector<Token>& tokens() const { return tokens_; }
 
  private:
+  [[nodiscard]] bool adjusts_logits() const;
+  [[nodiscard]] std::vector<float> adjusted(std::span<const float> logits) const;
   [[nodiscard]] Token pick(std::span<const float> logits, Token best, std::size_t position) const;
 
   const GenerateOptions& options_;

@@ -36,6 +36,7 @@ Perplexity perplexity(Forward& forward, const Tokenizer& tokenizer, std::string_
   }
   Progress progress("scoring");
   double surprise = 0;
+  double squares = 0;
   for (std::size_t index = 0; index < result.chunks; ++index) {
     const std::span<Token> chunk = std::span(tokens).subspan(index * context, context);
     if (tokenizer.bos()) chunk[0] = *tokenizer.bos();
@@ -47,14 +48,21 @@ Perplexity perplexity(Forward& forward, const Tokenizer& tokenizer, std::string_
           forward.feed(chunk.subspan(first, rows), Want::kAllLogits).logits;
       const std::size_t words = logits.size() / rows;
       check_tokens(chunk, words, 0, context);
-      for (std::size_t row = 0; row < rows; ++row)
-        surprise += log_partition(logits.subspan(row * words, words)) -
-                    logits[row * words + chunk[first + row + 1]];
+      for (std::size_t row = 0; row < rows; ++row) {
+        const double own = log_partition(logits.subspan(row * words, words)) -
+                           logits[row * words + chunk[first + row + 1]];
+        surprise += own;
+        squares += own * own;
+      }
       result.tokens += rows;
     }
     progress.update(index + 1, result.chunks);
   }
-  result.value = std::exp(surprise / static_cast<double>(result.tokens));
+  const auto count = static_cast<double>(result.tokens);
+  const double mean = surprise / count;
+  result.value = std::exp(mean);
+  result.standard_error = result.value * std::sqrt(std::max(0.0, squares / count - mean * mean) /
+                                                   std::max(1.0, count - 1));
   return result;
 }
 

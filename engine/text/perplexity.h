@@ -13,6 +13,7 @@ namespace plangate {
 
 struct Perplexity {
   double value = 0;
+  double standard_error = 0;  // Taking each token's surprise as an independent sample.
   std::size_t tokens = 0;
   std::size_t chunks = 0;
 };

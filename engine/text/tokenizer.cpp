@@ -36,6 +36,7 @@ Tokenizer::Tokenizer(TokenizerSpec spec)
       in_raw_text_.add(token, text);
     } else if (valid_utf8_prefix(text) == text.size()) {
       in_normalized_text_.add(token, normalized(text));
+      has_normalized_special_ |= token.special;
     }
   }
   ids_.reserve(pieces.size());
@@ -71,6 +72,39 @@ std::string Tokenizer::normalized(std::string_view text) const {
   return result;
 }
 
+std::pair<std::string, std::string> Tokenizer::normalized(std::string_view text,
+                                                          std::string_view typed) const {
+  if (typed.empty() || !has_normalized_special_) return {normalized(text), ""};
+  const std::size_t prefix = normalized("a").size() - 1;
+  std::string normal;
+  std::string marks;
+  for (std::size_t at = 0, end = 0; at < text.size(); at = end) {
+    end = std::min(typed.find_first_not_of(typed[at], at), text.size());
+    normal.append(normalized(text.substr(at, end - at)), at == 0 ? 0 : prefix);
+    marks.resize(normal.size(), typed[at]);
+  }
+  return {std::move(normal), std::move(marks)};
+}
+
+bool Tokenizer::is_special(Token token) const {
+  const auto found = added_by_id_.find(token);
+  return found != added_by_id_.end() && found->second->special;
+}
+
+// In some vocabularies, merging can make a special token out of plain text.
+void Tokenizer::spell_out_special(std::vector<Token>& ids, std::size_t from) const {
+  const std::vector<Token> merged(ids.begin() + static_cast<std::ptrdiff_t>(from), ids.end());
+  ids.resize(from);
+  for (const Token id : merged) {
+    if (!is_special(id) || id == spec_.unknown) {
+      ids.push_back(id);
+      continue;
+    }
+    for (const char32_t character : decode_utf8(spec_.pieces[id]))
+      encode_word(encode_utf8(character), ids);
+  }
+}
+
 std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
   if (const std::size_t valid = valid_utf8_prefix(text); valid != text.size()) {
     refuse(Reason::kTextNotUtf8,
@@ -81,10 +115,14 @@ std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions&
   std::vector<Token> ids = options.add_special ? spec_.before : std::vector<Token>();
   const bool find_special = options.find_special && spec_.find_special;
   bool first = true;
-  for (const auto& [raw, raw_token] : in_raw_text_.cut(text, find_special)) {
-    const std::string normal = normalized(raw);
-    for (const auto& [run, token] : in_normalized_text_.cut(normal, find_special)) {
+  for (const auto& [raw, raw_token] : in_raw_text_.cut(text, find_special, options.typed)) {
+    const auto [normal, typed] = normalized(
+        raw, options.typed.empty() ? options.typed
+                                   : options.typed.substr(raw.data() - text.data(), raw.size()));
+    for (const auto& [run, token] : in_normalized_text_.cut(normal, find_special, typed)) {
+      const std::size_t before = ids.size();
       encode_run(run, std::exchange(first, false), ids);
+      if (!options.typed.empty() && find_special) spell_out_special(ids, before);
       if (token != nullptr) ids.push_back(token->id);
     }
     if (raw_token != nullptr) ids.push_back(raw_token->id);
@@ -227,6 +265,10 @@ std::string Tokenizer::decode(Token token) const {
   const bool normalize =
       added != nullptr && added->normalized && valid_utf8_prefix(piece) == piece.size();
   return replace_all(normalize ? normalized(piece) : piece, kSpaceMark, " ");
+}
+
+std::string Tokenizer::spelling(Token token) const {
+  return is_special(token) ? spec_.text_of(*added_by_id_.at(token)) : decode(token);
 }
 
 std::optional<Tokenizer> load_tokenizer(const Path& pack_folder) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "engine/base/files.h"
@@ -20,6 +21,8 @@ namespace plangate {
 struct EncodeOptions {
   bool find_special = true;  // Read special tokens in the text as tokens.
   bool add_special = true;   // Put BOS and the like around it.
+  // Empty, or a byte for each of the text's. No special token is made of a byte that is not 0 here.
+  std::string_view typed;
 };
 
 class Tokenizer {
@@ -34,6 +37,8 @@ class Tokenizer {
                                           const EncodeOptions& options = {}) const;
   // The token's bytes, which may be part of a character. Empty for a special or unknown id.
   [[nodiscard]] std::string decode(Token token) const;
+  // The same, but a special token gives its text too.
+  [[nodiscard]] std::string spelling(Token token) const;
   // What encode puts first, if anything.
   [[nodiscard]] std::optional<Token> bos() const {
     return spec_.before.empty() ? std::nullopt : std::optional(spec_.before.front());
@@ -57,6 +62,11 @@ class Tokenizer {
   };
 
   [[nodiscard]] std::string normalized(std::string_view text) const;
+  // The normalised text, and the marks of its typed bytes if any special token is looked for there.
+  [[nodiscard]] std::pair<std::string, std::string> normalized(std::string_view text,
+                                                               std::string_view typed) const;
+  [[nodiscard]] bool is_special(Token token) const;
+  void spell_out_special(std::vector<Token>& ids, std::size_t from) const;
   [[nodiscard]] std::vector<Symbol> symbols_of(std::string_view word) const;
   // Empty unless each byte has one.
   [[nodiscard]] std::vector<Token> byte_tokens_of(std::string_view bytes) const;
@@ -73,6 +83,7 @@ class Tokenizer {
   std::vector<Splitter> splitters_;
   AddedTokenFinder in_raw_text_;
   AddedTokenFinder in_normalized_text_;
+  bool has_normalized_special_ = false;
   std::unordered_map<Token, const AddedToken*> added_by_id_;
   std::array<Token, 256> byte_tokens_{};  // <0x0A> and the like.
 };
