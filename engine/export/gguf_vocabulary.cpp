@@ -17,6 +17,7 @@
 #include "engine/base/progress.h"
 #include "engine/base/utf8.h"
 #include "engine/export/merge_scores.h"
+#include "engine/import/chat.h"
 #include "engine/import/gguf.h"
 #include "engine/text/tokenizer.h"
 
@@ -39,8 +40,11 @@ bool is_made_up(const TokenizerSpec& spec) {
 // The nearest tokenizer that GGUF can describe.
 class GgufVocabulary {
  public:
-  GgufVocabulary(const TokenizerSpec& spec, const ModelConfig& config)
-      : spec_(spec), config_(config), scored_(spec.alphabet == Alphabet::kCharacters) {
+  GgufVocabulary(const TokenizerSpec& spec, const ModelConfig& config, ChatSettings chat)
+      : spec_(spec),
+        config_(config),
+        chat_(std::move(chat)),
+        scored_(spec.alphabet == Alphabet::kCharacters) {
     tokens_.reserve(spec.pieces.size());
     types_.reserve(spec.pieces.size());
     for (const std::string& piece : spec.pieces) {
@@ -104,7 +108,10 @@ class GgufVocabulary {
 
   // Requires that there is no obstacle.
   void add_to(GgufWriter& writer) const {
-    const std::vector<Token>& stops = config_.stop_tokens;
+    // A template's eos_token is read from the first of the stop keys.
+    std::vector<Token> stops = config_.stop_tokens;
+    if (const auto eos = template_token("eos_token"); eos && spec_.after.empty())
+      std::ranges::stable_partition(stops, [&](Token stop) { return stop == *eos; });
     add_stop_keys(stops, writer);
     writer.add_string("tokenizer.ggml.model", scored_ ? "llama" : "gpt2");
     if (!scored_) writer.add_string("tokenizer.ggml.pre", gguf_pre_tokenizer(spec_).value_or(""));
@@ -123,10 +130,25 @@ class GgufVocabulary {
     writer.add_bool("tokenizer.ggml.add_bos_token", !spec_.before.empty());
     writer.add_bool("tokenizer.ggml.add_eos_token",
                     !spec_.after.empty() && !stops.empty() && spec_.after.front() == stops.front());
-    if (!spec_.before.empty()) writer.add_size("tokenizer.ggml.bos_token_id", spec_.before.front());
+    if (const auto bos = spec_.before.empty() ? template_token("bos_token") : spec_.before.front())
+      writer.add_size("tokenizer.ggml.bos_token_id", *bos);
+    std::vector<std::string> others;
+    for (const auto& [name, text] : chat_.templates) {
+      if (name != kDefaultTemplate) others.push_back(name);
+      writer.add_string(
+          std::string(kGgufTemplateKey) + (name == kDefaultTemplate ? "" : "." + name), text);
+    }
+    if (!others.empty()) writer.add_strings("tokenizer.chat_templates", others);
   }
 
  private:
+  [[nodiscard]] std::optional<Token> template_token(const std::string& role) const {
+    const auto named = chat_.tokens.find(role);
+    if (chat_.templates.empty() || named == chat_.tokens.end()) return std::nullopt;
+    const auto found = std::ranges::find(tokens_, named->second);
+    return found == tokens_.end() ? std::nullopt : std::optional<Token>(found - tokens_.begin());
+  }
+
   // The GGUF reader follows llama.cpp, so it shows the effect of any setting that has no key.
   [[nodiscard]] TokenizerSpec read_back() const {
     GgufWriter writer;
@@ -153,6 +175,7 @@ class GgufVocabulary {
 
   const TokenizerSpec& spec_;
   const ModelConfig& config_;
+  ChatSettings chat_;
   bool scored_;
   std::vector<std::string> tokens_;
   std::vector<std::int32_t> types_;
@@ -176,7 +199,7 @@ void add_tokenizer_keys(const Source& source, TokenizerExport choice, GgufWriter
     add_stop_keys(source.config.stop_tokens, writer);
     return writer.add_string("tokenizer.ggml.model", "no_vocab");
   }
-  const GgufVocabulary vocabulary(*spec, source.config);
+  const GgufVocabulary vocabulary(*spec, source.config, chat_or_notice(source));
   if (const std::string why = vocabulary.obstacle(); !why.empty())
     refuse_vocabulary(source, why, "add --tokenizer none, and give llama.cpp token ids");
   if (const std::string why = vocabulary.difference(); !why.empty()) {

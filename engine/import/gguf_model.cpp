@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "engine/base/progress.h"
+#include "engine/import/chat.h"
 #include "engine/import/gguf.h"
 #include "engine/import/gguf_names.h"
 #include "engine/import/gguf_rotation.h"
@@ -387,6 +388,7 @@ Source read_gguf_model(const Path& path, const SourceOptions& options) {
   source.accepted_keys = std::move(accepted);
   source.sampling = gguf_sampling_defaults(*file);
   source.tokenizer = [file] { return read_gguf_tokenizer(*file); };
+  source.chat = [file] { return read_gguf_chat(*file); };
   return source;
 }
 

@@ -2,6 +2,7 @@
 // Hugging Face folders.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -66,6 +67,8 @@ void read_hf_window(const Field& text, HfConfig& config);
 [[nodiscard]] std::vector<std::string> shards_of(const Path& index);
 // As transformers' AutoTokenizer reads the folder. Nothing if it has no vocabulary.
 [[nodiscard]] std::optional<TokenizerSpec> read_hf_tokenizer(const Path& folder);
+// The texts of the tokens that transformers calls bos_token and the like.
+[[nodiscard]] std::map<std::string, std::string> hf_token_roles(const Path& folder);
 
 [[nodiscard]] Source read_hf_model(const Path& folder, const SourceOptions& options);
 // Sets the source's draft head from the files' mtp tensors. A refusal leaves the source as it was.

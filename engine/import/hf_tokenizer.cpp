@@ -258,6 +258,20 @@ TokenizerSpec read_sentencepiece_alone(const Path& file) {
 
 }  // namespace
 
+std::map<std::string, std::string> hf_token_roles(const Path& folder) {
+  const TokenizerFile settings(folder / "tokenizer_config.json");
+  const TokenizerClass kind =
+      tokenizer_class_of(settings.root(), TokenizerFile(folder / "config.json").root());
+  std::map<std::string, std::string> roles;
+  for (const auto& [role, token] :
+       listed_tokens(folder, settings.root(), TokenizerFile(folder / "tokenizer.json").root(),
+                     usual_tokens(kind))
+           .roles) {
+    if (token) roles[role] = token->content;
+  }
+  return roles;
+}
+
 std::optional<TokenizerSpec> read_hf_tokenizer(const Path& folder) {
   const auto has = [&](std::string_view name) { return is_present(folder / name); };
   if (std::ranges::none_of(names("tokenizer.json", "tokenizer.model", "vocab.json"), has))

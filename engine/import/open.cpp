@@ -19,6 +19,7 @@
 #include "engine/base/file_format.h"
 #include "engine/base/inputs.h"
 #include "engine/base/progress.h"
+#include "engine/import/chat.h"
 #include "engine/import/gguf.h"
 #include "engine/import/gguf_names.h"
 #include "engine/import/gguf_rotation.h"
@@ -138,6 +139,7 @@ Source read_model(const Path& path, const SourceOptions& options) {
                   : means_q4nx(root) ? read_q4nx_model(root, options)
                                      : read_hf_model(root, options);
   source.sampling = is_pack(root) ? load_sampling_defaults(root) : hf_sampling_defaults(root);
+  source.chat = [root] { return open_chat(root); };
   return source;
 }
 
@@ -209,6 +211,13 @@ std::optional<TokenizerSpec> open_tokenizer(const Path& path) {
                           : read_hf_tokenizer(root);
 }
 
+ChatSettings open_chat(const Path& path) {
+  const Path root = model_root(path);
+  return !is_folder(root) ? read_gguf_chat(Gguf(root))
+         : is_pack(root)  ? load_chat_settings(root)
+                          : read_hf_chat(root);
+}
+
 TensorFiles open_tensors(const Path& path, const SourceOptions& options) {
   if (is_pack(path)) return container_tensors(path / kContainerFile);
   if (path.extension() == kPb16iExtension) return read_pb16i(path);
@@ -231,6 +240,8 @@ std::string source_stamp(const Path& path, const SourceOptions& options) {
     // These may lie in folders of their own.
     const Path weights = hf_weights_file(root);
     files.push_back(weights);
+    if (const Path more = root / kMoreTemplatesFolder; is_folder(more))
+      std::ranges::copy(list_folder(more), std::back_inserter(files));
     if (weights.extension() == ".json") {
       for (const std::string& shard : shards_of(weights)) files.push_back(root / shard);
     }

@@ -16,6 +16,7 @@ namespace plangate {
 [[nodiscard]] Source open_source(const Path& path, const SourceOptions& options = {});
 // Reads no weights, so the file need not be a whole model.
 [[nodiscard]] std::optional<TokenizerSpec> open_tokenizer(const Path& path);
+[[nodiscard]] ChatSettings open_chat(const Path& path);
 // Any weights file or folder, a whole model or not.
 [[nodiscard]] TensorFiles open_tensors(const Path& path, const SourceOptions& options = {});
 

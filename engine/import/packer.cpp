@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "engine/base/progress.h"
+#include "engine/import/chat.h"
 #include "engine/import/tensor_encoder.h"
 #include "engine/plan/pack.h"
 #include "engine/text/sampling_defaults.h"
@@ -37,6 +38,7 @@ void write_tokenizer(const Source& source, const Path& folder) {
   if (!spec) return;
   write_file(folder / kTokenizerFile, to_json(*spec).dump_compact());
   const Tokenizer checked(*std::move(spec));
+  write_chat_settings(chat_or_notice(source), folder);
 }
 
 // What a person should hear of, once for the whole pack.
@@ -94,7 +96,7 @@ void check_replaceable(const Path& destination) {
   for (const Path& entry : list_folder(destination)) {
     const std::string name = entry.filename();
     const bool ours = name == kConfigFile || name == kContainerFile || name == kPlanFile ||
-                      name == kTokenizerFile || name == kSamplingFile;
+                      name == kTokenizerFile || name == kSamplingFile || name == kChatFile;
     if (!pack || !ours) refuse_for(fmt::format("holds {}, which packing would remove", name));
   }
   check_output_folder(destination);

@@ -13,7 +13,7 @@
 namespace plangate {
 
 // Changes whenever the same source and recipe would give another pack, which outdates cached ones.
-inline constexpr int kPackerRevision = 4;
+inline constexpr int kPackerRevision = 5;
 
 // Changes the derived plan before it is stored. May be empty.
 using PlanEdit = std::function<void(Plan&)>;

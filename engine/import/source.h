@@ -138,7 +138,7 @@ struct Source {
   std::vector<std::shared_ptr<const MappedFile>> files;
   std::vector<std::string> accepted_keys;  // Unknown ones that it has, and that are not applied.
   Json::Object sampling;                   // The publisher's defaults.
-  ChatSettings chat;
+  std::function<ChatSettings()> chat;      // May be empty.
 };
 
 // Drops a window that no context of the model would notice.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <random>
 
 #include "engine/base/portable_math.h"
 #include "engine/base/refusal.h"
@@ -50,6 +51,8 @@ Token sample(std::span<const float> logits, const Sampling& sampling, std::size_
   const double draw = Rng(sampling.seed, position).unit() * *last;
   return kept[std::upper_bound(cumulative.begin(), last, draw) - cumulative.begin()];
 }
+
+std::uint32_t random_seed() { return std::random_device()(); }
 
 bool GenerateOptions::stops_at(Token token) const {
   return std::ranges::count(stop_tokens, token) != 0;

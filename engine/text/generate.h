@@ -25,6 +25,9 @@ struct Sampling {
 [[nodiscard]] Token sample(std::span<const float> logits, const Sampling& sampling,
                            std::size_t position);
 
+// From the system, and short enough to type.
+[[nodiscard]] std::uint32_t random_seed();
+
 struct GenerateOptions {
   std::size_t max_tokens = 0;
   Sampling sampling;
@@ -69,6 +72,7 @@ class TokenChooser {
   // Adds the token at `position`, from that row of the prediction.
   Token choose(const Prediction& prediction, std::size_t row, std::size_t position);
   [[nodiscard]] bool done() const;
+  [[nodiscard]] std::size_t tokens_left() const { return options_.max_tokens - tokens_.size(); }
   [[nodiscard]] const std::vector<Token>& tokens() const { return tokens_; }
 
  private:

@@ -271,6 +271,13 @@ std::string Tokenizer::spelling(Token token) const {
   return is_special(token) ? spec_.text_of(*added_by_id_.at(token)) : decode(token);
 }
 
+std::optional<Token> Tokenizer::special_token(std::string_view text) const {
+  for (const AddedToken& token : spec_.added) {
+    if (token.special && spec_.text_of(token) == text) return token.id;
+  }
+  return std::nullopt;
+}
+
 std::optional<Tokenizer> load_tokenizer(const Path& pack_folder) {
   const Path path = pack_folder / kTokenizerFile;
   if (!is_present(path)) return std::nullopt;

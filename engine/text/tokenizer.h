@@ -39,6 +39,8 @@ class Tokenizer {
   [[nodiscard]] std::string decode(Token token) const;
   // The same, but a special token gives its text too.
   [[nodiscard]] std::string spelling(Token token) const;
+  // The special token that is spelt so, if there is one.
+  [[nodiscard]] std::optional<Token> special_token(std::string_view text) const;
   // What encode puts first, if anything.
   [[nodiscard]] std::optional<Token> bos() const {
     return spec_.before.empty() ? std::nullopt : std::optional(spec_.before.front());
