@@ -10,8 +10,8 @@ plangate_library(target target target/worker host USES plangate_program ${CMAKE_
 plangate_isa_sources(plangate_target host/kernels)
 plangate_library(model runtime USES plangate_target)
 plangate_hot_sources(container/tiles.cpp host/planes.cpp quantize/exact.cpp quantize/nearest.cpp)
-# The first two read slow libraries and seldom change. The others bring in the graph's names.
-set_source_files_properties(base/json_parse.cpp cli/command.cpp cli/graph_text.cpp cli/infer.cpp
+# The first two read slow libraries and seldom change. The others bring in names that would clash.
+set_source_files_properties(base/json_parse.cpp cli/command.cpp cli/graph_text.cpp cli/infer.cpp cli/line_reader.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(PLANGATE_RUNTIME_ONLY)
@@ -21,7 +21,7 @@ endif()
 plangate_library(yaml ${yaml_sources} USES plangate_core yaml-cpp)
 plangate_library(signed target/signed USES plangate_target PkgConfig::sodium)
 plangate_library(quantize quantize USES plangate_container)
-plangate_library(text text USES plangate_plan PkgConfig::oniguruma PkgConfig::utf8proc)
+plangate_library(text text text/jinja USES plangate_plan PkgConfig::oniguruma PkgConfig::utf8proc)
 plangate_library(draft draft USES plangate_model plangate_text)
 plangate_library(import import export USES plangate_quantize plangate_text)
 plangate_hot_sources(export/gguf_blocks.cpp import/gguf_blocks.cpp import/source.cpp
@@ -41,7 +41,11 @@ foreach(file ${vendor_tools})
   configure_file(${file} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/plangate_vendors/${name} COPYONLY)
 endforeach()
 plangate_library(open open USES plangate_draft plangate_graph plangate_hub plangate_model plangate_signed)
-plangate_library(cli cli USES plangate_open CLI11::CLI11)
+plangate_library(serve serve EXCEPT serve/api.cpp serve/http.cpp USES plangate_open)
+plangate_library(http serve/api.cpp serve/http.cpp USES plangate_serve Boost::headers)
+# Beast's templates take twice as long at -O2, and a server's time is not spent in them.
+set_property(SOURCE serve/http.cpp APPEND PROPERTY COMPILE_OPTIONS -O1)
+plangate_library(cli cli USES plangate_http CLI11::CLI11 PkgConfig::edit)
 
 file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cpp)
-plangate_tests(engine ${tests} USES plangate_draft plangate_graph plangate_oracle rapidcheck_gtest)
+plangate_tests(engine ${tests} USES plangate_serve plangate_oracle rapidcheck_gtest)

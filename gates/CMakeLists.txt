@@ -4,7 +4,7 @@ add_subdirectory(experiments)
 file(GLOB checks RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS checks/*/*.cpp)
 list(TRANSFORM checks REPLACE "/[^/]*$" "")
 list(REMOVE_DUPLICATES checks)
-plangate_library(gates runner checks ${checks} audit mutants release refusals USES plangate_experiments)
+plangate_library(gates runner checks ${checks} audit mutants release refusals USES plangate_experiments plangate_http)
 
 # ggml's adapter goes into the program as text, to be built against the user's own ggml.
 file(READ audit/ggml/adapter.cpp adapter)

@@ -7,12 +7,14 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <new>
 #include <utility>
 
 #include "engine/base/escape.h"
 #include "engine/base/signals.h"
 #include "engine/base/version.h"
+#include "engine/cli/completion.h"
 
 namespace plangate {
 namespace {
@@ -30,6 +32,48 @@ int report(const Refusal& refusal, bool json) {
     std::fputs(terminal_text(Json::object({{"refused", facts}}).dump()).c_str(), stdout);
   }
   return kRefused;
+}
+
+// Takes a list of words between bars as a flag's choices.
+CommandShape shape_of(const CLI::App& app, std::string path) {
+  CommandShape shape{std::move(path), collect(app.get_subcommands({}), &CLI::App::get_name)};
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string type = option->get_type_name();
+    std::vector<std::string> choices;
+    if (type.find('|') != std::string::npos) choices = split_list(type, '|');
+    std::erase_if(choices, [](const std::string& word) {
+      return word.empty() || std::isupper(word[0]) != 0;
+    });
+    for (const std::string& name : option->get_lnames())
+      shape.flags.push_back({"--" + name, choices});
+    if (option->get_positional())
+      shape.subcommands.insert(shape.subcommands.end(), choices.begin(), choices.end());
+  }
+  return shape;
+}
+
+void add_shapes(const CLI::App& app, const std::string& path, std::vector<CommandShape>& all) {
+  all.push_back(shape_of(app, path));
+  for (const CLI::App* below : app.get_subcommands({}))
+    add_shapes(*below, fmt::format("{} {}", path, below->get_name()), all);
+}
+
+std::string usage_remedy(const CLI::App& app) {
+  const CLI::App* reached = &app;
+  std::string path = app.get_name();
+  while (!reached->get_subcommands().empty()) {
+    reached = reached->get_subcommands().front();
+    path.append(" ").append(reached->get_name());
+  }
+  const CommandShape shape = shape_of(*reached, path);
+  for (const std::string& word : app.remaining(true)) {
+    const auto meant = word.starts_with("--")
+                           ? likely_meant(word.substr(0, word.find('=')),
+                                          collect(shape.flags, &CommandShape::Flag::name))
+                           : likely_meant(word, shape.subcommands);
+    if (meant) return fmt::format("did you mean `{0} {1}`? See `{0} --help`", path, *meant);
+  }
+  return fmt::format("see `{} --help`", path);
 }
 
 int run_command_line(int argc, char** argv, const std::function<void(const Command&)>& declare) {
@@ -52,10 +96,7 @@ int run_command_line(int argc, char** argv, const std::function<void(const Comma
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::ParseError& error) {
-    const std::string command =
-        app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
-    return report({Reason::kUsage, error.what(), fmt::format("see `plangate {}--help`", command)},
-                  json);
+    return report({Reason::kUsage, error.what(), usage_remedy(app)}, json);
   } catch (const Refusal& refusal) {
     return report(refusal, json);
   } catch (const std::bad_alloc&) {
@@ -76,7 +117,24 @@ Command Command::subcommand(const std::string& name, const std::string& help,
 }
 
 void Command::on_run(std::function<int()> body) const {
-  app_->callback([chosen = chosen_, run = std::move(body)] { *chosen = run; });
+  app_->callback([chosen = chosen_, run = std::move(body)] {
+    // A subcommand's callback comes before its parent's.
+    if (!*chosen) *chosen = run;
+  });
+}
+
+void Command::add_completion_command() const {
+  const Command command =
+      subcommand("completion", "Print a shell's script for completing commands with Tab",
+                 "completion bash > ~/.local/share/bash-completion/completions/plangate");
+  const auto shell = std::make_shared<Shell>();
+  command.choice<Shell>("SHELL", "The shell", *shell);
+  command.on_run([shell, app = app_] {
+    std::vector<CommandShape> all;
+    add_shapes(*app, app->get_name(), all);
+    print(completion_script(*shell, all));
+    return kDone;
+  });
 }
 
 void Command::make_optional(const std::string& name) const {

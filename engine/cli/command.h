@@ -29,6 +29,8 @@ class Command {
   [[nodiscard]] Command subcommand(const std::string& name, const std::string& help,
                                    const std::string& example) const;
   void on_run(std::function<int()> body) const;
+  // For the program itself.
+  void add_completion_command() const;
 
   void make_optional(const std::string& name) const;
   // After parsing: the long names of the options that were given.

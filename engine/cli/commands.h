@@ -22,8 +22,11 @@ void add_plan_command(const Command& program, const Services& services);
 void add_inspect_command(const Command& program, const Services& services);
 void add_tokenize_command(const Command& program, const Services& services);
 void add_run_command(const Command& program, const Services& services);
+void add_chat_command(const Command& program, const Services& services);
+void add_serve_command(const Command& program, const Services& services);
 void add_perplexity_command(const Command& program, const Services& services);
 void add_infer_command(const Command& program, const Services& services);
 void add_signing_commands(const Command& program);
+void add_cache_commands(const Command& program);
 
 }  // namespace plangate

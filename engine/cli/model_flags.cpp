@@ -6,6 +6,7 @@
 #include <string>
 
 #include "engine/base/progress.h"
+#include "engine/text/generate.h"
 
 namespace plangate {
 namespace {
@@ -59,6 +60,12 @@ void declare_target_options(const Command& command, TargetOptions& options) {
                1e9);
 }
 
+void declare_cache_option(const Command& command, ModelOptions& options) {
+  command.text("--cache-dir", "DIR",
+               "Where sources are packed (default: plangate/packs in XDG_CACHE_HOME)",
+               options.cache_dir);
+}
+
 void declare_model_options(const Command& command, ModelOptions& options, const Services& services,
                            bool lists) {
   command.text(
@@ -103,10 +110,15 @@ void declare_model_options(const Command& command, ModelOptions& options, const 
                  ThreadPool::kMaxThreads);
   }
   declare_target_options(command, options.given_target_options);
-  command.size("--seed", "Seeds sampling and the gates' inputs (default 0)", options.seed);
-  command.text("--cache-dir", "DIR",
-               "Where sources are packed (default: plangate/packs in XDG_CACHE_HOME)",
-               options.cache_dir);
+  command.option("--seed", "N|random", "Seeds sampling and the gates' inputs (default 0)",
+                 [&options](const std::string& given) {
+                   options.seed = given == "random"
+                                      ? random_seed()
+                                      : parse_size("--seed", given, 0, ~std::size_t{0});
+                   if (given == "random")
+                     notice(fmt::format("--seed {} repeats this run", options.seed));
+                 });
+  declare_cache_option(command, options);
   declare_source_options(command, options.source_options);
   command.flag("--json", "Print one JSON document", options.json);
 }

@@ -11,6 +11,7 @@ namespace plangate {
 void declare_model_options(const Command& command, ModelOptions& options, const Services& services,
                            bool lists = false);
 void declare_graph_options(const Command& command, ModelOptions& options);
+void declare_cache_option(const Command& command, ModelOptions& options);
 // For the commands that a plan's drafter matters to.
 // A command that `decodes` also takes what no plan can store.
 void declare_drafting_options(const Command& command, ModelOptions& options, bool decodes = false);

@@ -1,46 +1,49 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <array>
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "engine/base/text_file.h"
 #include "engine/cli/model_flags.h"
-#include "engine/text/tokenizer.h"
+#include "engine/text/chat_template.h"
 
 namespace plangate {
 
+// The context of chat and serve, unless the model's is shorter.
+inline constexpr std::size_t kUsualContext = 8192;
+
+struct TemplateFlag {
+  void declare(const Command& command);
+  // The model's own, or the file's.
+  [[nodiscard]] ChatSettings applied_to(ChatSettings own) const;
+
+  std::optional<Path> file;
+};
+
 struct PromptOptions : ModelOptions {
-  void declare_prompt(const Command& command) {
-    command.text("-p,--prompt", "TEXT", "The text, as it is: no chat template is applied", prompt);
-    command.text("-f,--prompt-file", "FILE", "Read the text from a file", prompt_file);
-    command.flag("--no-special", "Treat special tokens in the text as plain text", no_special);
-    command.flag("--no-bos", "Add no BOS or other token around the text", no_bos);
-  }
-
+  void declare_prompt(const Command& command);
   // Refuses anything but one prompt, counting `others` given in some other way.
-  void require_one_prompt(std::string_view ways, bool others = false) const {
-    if (std::ranges::count(std::array{prompt.has_value(), prompt_file.has_value(), others}, true) ==
-        1)
-      return;
-    refuse(Reason::kUsage, "exactly one prompt is needed", fmt::format("give one of {}", ways));
+  void require_one_prompt(std::string_view ways, bool others = false) const;
+  [[nodiscard]] bool is_conversation() const {
+    return chat || system || messages || chat_template.file;
   }
-
-  [[nodiscard]] std::vector<Token> encode(const std::optional<Tokenizer>& tokenizer) const {
-    return require_tokenizer(tokenizer, model)
-        .encode(prompt ? *prompt : read_text(prompt_file.value()), {!no_special, !no_bos});
-  }
+  [[nodiscard]] std::vector<Token> encode(const std::optional<Tokenizer>& tokenizer) const;
+  [[nodiscard]] Conversation conversation() const;
 
   std::optional<std::string> prompt;
   std::optional<Path> prompt_file;
+  std::optional<Path> messages;
+  std::optional<std::string> system;
+  TemplateFlag chat_template;
+  bool chat = false;
   bool no_special = false;
   bool no_bos = false;
 };
+
+// A file's text, or for "-", standard input's.
+[[nodiscard]] std::string read_input(const Path& path);
 
 }  // namespace plangate

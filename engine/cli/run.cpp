@@ -15,11 +15,12 @@
 
 #include "engine/base/output.h"
 #include "engine/base/progress.h"
-#include "engine/base/utf8.h"
 #include "engine/cli/commands.h"
 #include "engine/cli/prompt_options.h"
+#include "engine/cli/sampling_flags.h"
 #include "engine/open/drafts.h"
 #include "engine/text/sampling_defaults.h"
+#include "engine/text/stop_strings.h"
 
 namespace plangate {
 namespace {
@@ -27,9 +28,9 @@ namespace {
 struct RunOptions : PromptOptions {
   std::optional<std::vector<Token>> ids;
   std::optional<std::size_t> count;
-  Sampling sampling;
-  double repetition_penalty = 1;
-  bool model_sampling = false;
+  SamplingFlags sampling;
+  std::vector<std::string> stops;
+  std::optional<std::string> input;
   bool ignore_eos = false;
   std::optional<Path> logits;
 };
@@ -43,63 +44,74 @@ void append_logits(OutputFile& file, std::span<const float> logits) {
   file.append(bytes_of(values));
 }
 
-// A flag that was given overrides the model's default.
-GenerateOptions sampling_of(const RunOptions& options, const std::vector<std::string>& given,
-                            Json::Object defaults) {
-  GenerateOptions settings{.sampling = options.sampling,
-                           .repetition_penalty = options.repetition_penalty};
-  settings.sampling.seed = options.seed;
-  if (!options.model_sampling) return settings;
-  Json merged(std::move(defaults));
-  const auto override = [&](std::string_view flag, std::string_view key, const Json& value) {
-    if (std::ranges::count(given, flag) != 0) merged[key] = value;
-  };
-  override("--temperature", "do_sample", true);
-  override("--temperature", "temperature", options.sampling.temperature);
-  override("--top-k", "top_k", options.sampling.top_k);
-  override("--top-p", "top_p", options.sampling.top_p);
-  override("--min-p", "min_p", options.sampling.min_p);
-  override("--repetition-penalty", "repetition_penalty", options.repetition_penalty);
-  apply_sampling_defaults(merged.members(), options.model, settings);
-  return settings;
+struct Turn {
+  std::vector<Token> prompt;
+  std::vector<Token> stop_tokens;
+};
+
+Turn turn_of(const RunOptions& options, const Pack& pack,
+             const std::optional<Tokenizer>& tokenizer) {
+  Turn turn{.stop_tokens = pack.plan.model.stop_tokens};
+  if (options.is_conversation()) {
+    const ChatTemplate chat(options.chat_template.applied_to(load_chat_settings(pack.folder)),
+                            require_tokenizer(tokenizer, options.model), turn.stop_tokens,
+                            options.model);
+    turn = {chat.prompt(options.conversation()).tokens, chat.stop_tokens()};
+  } else {
+    turn.prompt = options.ids ? *options.ids : options.encode(tokenizer);
+  }
+  if (options.ignore_eos) turn.stop_tokens.clear();
+  for (const std::string& stop : options.stops) {
+    if (const auto token = require_tokenizer(tokenizer, options.model).special_token(stop))
+      turn.stop_tokens.push_back(*token);
+  }
+  return turn;
 }
 
-int run(const RunOptions& options, const std::vector<std::string>& given,
-        const Services& services) {
-  options.require_one_prompt("--prompt, --prompt-file and --ids", options.ids.has_value());
+void say_why_it_stopped(const RunOptions& options, const Pack& pack, std::string_view stop,
+                        std::size_t tokens, bool full) {
+  notice(fmt::format("stopped after {} token{}: {}", tokens, tokens == 1 ? "" : "s",
+                     stop == "eos"      ? "the model ended its text"
+                     : stop == "string" ? "a --stop text came"
+                     : full             ? "the context is full"
+                                        : "that is the limit; -n raises it, and -n -1 lifts it"));
+  if (!options.is_conversation() && !options.ids && is_present(pack.folder / kChatFile))
+    notice(
+        "the prompt was continued as raw text; to ask this model a question, add --chat, or use "
+        "`plangate chat`");
+}
+
+int run(const RunOptions& options, const Command& command, const Services& services) {
+  options.require_one_prompt("--prompt, --prompt-file, --messages and --ids",
+                             options.ids.has_value());
   if (options.logits) check_output(*options.logits, formats::kUnmarked);
   ThreadPool pool(options.threads);
   const Pack pack = open_model(options, services, pool).pack;
   const ModelConfig& model = pack.plan.model;
   const std::optional<Tokenizer> tokenizer = load_tokenizer(pack.folder);
-  const std::vector<Token> prompt = options.ids ? *options.ids : options.encode(tokenizer);
+  const auto [prompt, stop_tokens] = turn_of(options, pack, tokenizer);
   check_tokens(prompt, model.vocabulary, 0, model.context);
+  const std::size_t room = model.context - prompt.size() + 1;
   const std::size_t count =
-      options.count.value_or(std::min(kDefaultTokens, model.context - prompt.size() + 1));
+      options.count == kUntilTheEnd ? room : options.count.value_or(std::min(kDefaultTokens, room));
   const Runner runner(options, services, pack, pool, positions_needed(prompt.size(), count));
   std::optional<Drafts> drafter;
-  if (pack.plan.policy.drafter.head != DraftSource::kNone) {
-    // The oracle defines the output, so it never drafts.
-    if (runner.engine() == nullptr)
-      refuse(Reason::kUsage, "the oracle decodes only plainly",
-             "give --draft none, or another --target");
+  if (runner.engine() == nullptr) require_plain_decoding(pack.plan);
+  if (pack.plan.policy.drafter.head != DraftSource::kNone)
     drafter.emplace(options, services, pack, *runner.target(), *runner.engine(), pool);
-  }
 
   const Json::Object defaults = load_sampling_defaults(pack.folder);
-  GenerateOptions settings = sampling_of(options, given, defaults);
-  if (!defaults.empty() && !options.model_sampling && !options.json)
-    notice(fmt::format("the model suggests {}, which --model-sampling applies",
-                       Json(defaults).dump_compact()));
+  GenerateOptions settings = options.sampling.settings(command, options, defaults);
   settings.max_tokens = count;
   settings.history = prompt;
-  if (!options.ignore_eos) settings.stop_tokens = model.stop_tokens;
+  settings.stop_tokens = stop_tokens;
   std::optional<OutputFile> logits;
   if (options.logits) {
     logits.emplace(*options.logits);
     settings.on_prompt_logits = [&](std::span<const float> rows) { append_logits(*logits, rows); };
   }
-  Utf8Stream stream;
+  StopStrings stream(options.stops);
+  settings.is_cancelled = [&] { return stream.stopped(); };
   std::string text;
   const auto emit = [&](const std::string& piece) {
     text += piece;
@@ -119,17 +131,22 @@ int run(const RunOptions& options, const std::vector<std::string>& given,
   emit(stream.finish());
   if (logits) logits->commit();
 
-  const bool stopped = !ids.empty() && settings.stops_at(ids.back());
+  const std::string_view stop = stream.stopped()                                ? "string"
+                                : !ids.empty() && settings.stops_at(ids.back()) ? "eos"
+                                                                                : "length";
   Json json = Json::object({{"prompt_ids", Json::array(prompt)},
                             {"ids", Json::array(ids)},
                             {"text", text},
-                            {"stop", stopped ? "eos" : "length"},
+                            {"stop", stop},
+                            {"seed", options.seed},
                             {"target", runner.target_name()}});
   if (!defaults.empty())
     json["model_sampling"] =
-        Json::object({{"defaults", defaults}, {"applied", options.model_sampling}});
+        Json::object({{"defaults", defaults}, {"applied", options.sampling.model_sampling}});
   if (drafts != nullptr) json["draft"] = drafts->to_json();
   print(options.json ? json.dump() : (tokenizer ? "" : join(ids, ",")) + "\n");
+  if (!options.json && count != 0)
+    say_why_it_stopped(options, pack, stop, ids.size(), count == room);
   if (!options.json && ids.size() > 1) {
     notice(fmt::format("{} prompt tokens in {:.2f} s, then {:.1f} tokens/s on {} (wall clock)",
                        prompt.size(), *first_token_seconds,
@@ -157,31 +174,26 @@ void add_run_command(const Command& program, const Services& services) {
     for (const std::string& id : split_list(given))
       options->ids->push_back(parse_size("--ids", id, 0, ~Token{0}));
   });
-  command.option("-n,--tokens", "N", "New tokens, at most (default 64)",
-                 [options](const std::string& given) {
-                   options->count = parse_size("-n", given, 0, std::size_t{1} << 40);
-                 });
-  command.real("--temperature,--temp", "0 is greedy (default)", options->sampling.temperature, 0,
-               100);
-  command.size("--top-k", "Sample among the k likeliest tokens (default: all)",
-               options->sampling.top_k);
-  command.real("--top-p", "Sample among the likeliest tokens that add up to p (default 1)",
-               options->sampling.top_p, 0, 1);
-  command.real("--min-p",
-               "Sample among the tokens at least p times as likely as the best (default 0)",
-               options->sampling.min_p, 0, 1);
-  command.real("--repetition-penalty",
-               "Lower the logits of tokens already seen by this factor (default 1)",
-               options->repetition_penalty, 0.01, 100);
-  command.flag("--model-sampling",
-               "Apply the model's own sampling defaults, where no flag is given",
-               options->model_sampling);
+  command.text("INPUT", "", "- reads the prompt from standard input", options->input);
+  command.make_optional("INPUT");
+  declare_token_count(command, "64", options->count);
+  options->sampling.declare(command);
+  command.repeated("--stop", "TEXT", "Stop before this text; may be repeated",
+                   [options](const std::string& given) {
+                     if (given.empty())
+                       refuse(Reason::kUsage, "--stop is empty", "give it a text, or leave it out");
+                     options->stops.push_back(given);
+                   });
   command.flag("--ignore-eos", "Go on past a stop token", options->ignore_eos);
   command.text("--logits", "FILE", "Write raw float32 logits, a row for each prompt position",
                options->logits);
 
-  command.on_run(
-      [command, options, &services] { return run(*options, command.given(), services); });
+  command.on_run([command, options, &services] {
+    if (options->input && (*options->input != "-" || std::exchange(options->prompt_file, "-")))
+      refuse(Reason::kUsage, fmt::format("the argument \"{}\" was not expected", *options->input),
+             "give one prompt, such as --prompt TEXT");
+    return run(*options, command, services);
+  });
 }
 
 }  // namespace plangate

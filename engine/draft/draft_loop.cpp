@@ -32,25 +32,37 @@ Json DraftCounts::to_json() const {
 std::vector<Token> DraftLoop::generate(std::span<const Token> prompt,
                                        const GenerateOptions& options) {
   const Prediction first = feed_prompt(model_, prompt, options);
-  sequence_.assign(model_.tokens().begin(), model_.tokens().end());
   TokenChooser chooser(options);
   if (chooser.done()) return {};
-  drafter_.read(sequence_);
-  sequence_.push_back(chooser.choose(first, first.best.size() - 1, sequence_.size()));
+  drafter_.read(model_.tokens());
+  begin(first, chooser);
   RowChooser rows(options.max_tokens - 1);
   while (!chooser.done()) {
-    // With no room left, a plain pass is refused by name.
-    const std::size_t most_rows = std::clamp<std::size_t>(model_.room(), 1, settings_.verify_rows);
-    const std::size_t most_drafts =
-        std::min({options.max_tokens - chooser.tokens().size() - 1, settings_.k, most_rows - 1});
+    const RowChooser::Choice most = limits(chooser, settings_.verify_rows);
     if (clock_) {
-      rows.record(timed_pass(rows.choose(most_drafts + 1), chooser));
+      rows.record(timed_pass(rows.choose(most.drafts + 1), chooser));
     } else {
-      propose({most_rows, most_drafts});
+      propose(most);
       verify(chooser);
     }
   }
   return chooser.tokens();
+}
+
+void DraftLoop::begin(const Prediction& prediction, TokenChooser& chooser) {
+  sequence_.assign(model_.tokens().begin(), model_.tokens().end());
+  sequence_.push_back(chooser.choose(prediction, prediction.best.size() - 1, sequence_.size()));
+}
+
+// With no room left, a plain pass is refused by name.
+RowChooser::Choice DraftLoop::limits(const TokenChooser& chooser, std::size_t most_rows) const {
+  const std::size_t rows = std::clamp<std::size_t>(model_.room(), 1, most_rows);
+  return {rows, std::min({chooser.tokens_left() - 1, settings_.k, rows - 1})};
+}
+
+DraftLoop::Rows DraftLoop::next_rows(const TokenChooser& chooser, std::size_t most_rows) {
+  propose(limits(chooser, std::min(most_rows, settings_.verify_rows)));
+  return proposed(chooser);
 }
 
 RowChooser::Pass DraftLoop::timed_pass(const RowChooser::Choice& most, TokenChooser& chooser) {
@@ -100,22 +112,30 @@ std::size_t DraftLoop::propose(const RowChooser::Choice& most) {
   return asked;
 }
 
-// Each token is chosen from the logits of the row before it, just as in plain decoding. A draft
-// only decides whether the next row has been computed already.
-void DraftLoop::verify(TokenChooser& chooser) {
+DraftLoop::Rows DraftLoop::proposed(const TokenChooser& chooser) const {
   const bool keep_logits =
       std::ranges::any_of(rows_, [&](Token token) { return chooser.needs_logits_after(token); });
-  const bool plain = rows_.size() == 1;
-  const Prediction prediction =
-      plain ? model_.feed(rows_, keep_logits ? Want::kLastLogits : Want::kLastBest,
-                          Phase::kGeneration)
-            : model_.look(rows_, parents_, keep_logits);
+  if (rows_.size() == 1) return {rows_, {}, keep_logits ? Want::kLastLogits : Want::kLastBest};
+  return {rows_, parents_, keep_logits ? Want::kAllLogits : Want::kAllBest};
+}
+
+void DraftLoop::verify(TokenChooser& chooser) {
+  const Rows rows = proposed(chooser);
+  accept(rows.parents.empty() ? model_.feed(rows.tokens, rows.want, Phase::kGeneration)
+                              : model_.look(rows.tokens, rows.parents, wants_logits(rows.want)),
+         chooser);
+  commit();
+}
+
+// Each token is chosen from the logits of the row before it, just as in plain decoding. A draft
+// only decides whether the next row has been computed already.
+void DraftLoop::accept(const Prediction& prediction, TokenChooser& chooser) {
   ++counts_.passes;
   counts_.drafted += chain_rows_ - 1;
   counts_.leaves += rows_.size() - chain_rows_;
-  std::vector<std::size_t> path;
+  path_.clear();
   for (std::size_t row = 0; row < rows_.size();) {
-    path.push_back(row);
+    path_.push_back(row);
     sequence_.push_back(chooser.choose(prediction, row, sequence_.size()));
     ++counts_.tokens;
     if (chooser.done()) break;
@@ -123,7 +143,10 @@ void DraftLoop::verify(TokenChooser& chooser) {
     while (row < rows_.size() && (parents_[row] != parent || rows_[row] != sequence_.back())) ++row;
     if (row < rows_.size()) ++(row < chain_rows_ ? counts_.accepted : counts_.accepted_leaves);
   }
-  if (!plain) model_.commit(path);
+}
+
+void DraftLoop::commit() {
+  if (rows_.size() != 1) model_.commit(path_);
 }
 
 }  // namespace plangate

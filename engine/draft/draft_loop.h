@@ -44,10 +44,25 @@ class DraftLoop {
   std::vector<Token> generate(std::span<const Token> prompt, const GenerateOptions& options);
   [[nodiscard]] const DraftCounts& counts() const { return counts_; }
 
+  // The same in steps, for a caller that runs the rows beside other sequences'. After `begin`, each
+  // pass is `next_rows`, then `accept` with their prediction, then `commit`.
+  struct Rows {
+    std::span<const Token> tokens;
+    std::span<const std::int32_t> parents;  // Empty unless they are a look.
+    Want want;
+  };
+  // Chooses the first token, from the prompt's prediction. The caller lets the drafter read.
+  void begin(const Prediction& prediction, TokenChooser& chooser);
+  [[nodiscard]] Rows next_rows(const TokenChooser& chooser, std::size_t most_rows);
+  void accept(const Prediction& prediction, TokenChooser& chooser);
+  void commit();
+
  private:
   // Fills the rows: the token in hand, a chain of drafts, and then any leaves. Gives how many times
   // it asked the drafter.
   std::size_t propose(const RowChooser::Choice& most);
+  [[nodiscard]] RowChooser::Choice limits(const TokenChooser& chooser, std::size_t most_rows) const;
+  [[nodiscard]] Rows proposed(const TokenChooser& chooser) const;
   void verify(TokenChooser& chooser);
   RowChooser::Pass timed_pass(const RowChooser::Choice& most, TokenChooser& chooser);
 
@@ -60,6 +75,7 @@ class DraftLoop {
   std::vector<Token> rows_;
   std::vector<std::int32_t> parents_;
   std::size_t chain_rows_ = 0;
+  std::vector<std::size_t> path_;
   std::optional<Token> rowless_draft_;
 };
 

@@ -97,7 +97,8 @@ bool fetch_tokenizer(Repository& repository) {
   if (!repository.fetch("tokenizer.json") && !repository.fetch("tokenizer.model") &&
       !(repository.fetch("vocab.json") && repository.fetch("merges.txt")))
     return false;
-  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"})
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+                           "chat_template.jinja"})
     repository.fetch(name);
   return true;
 }

@@ -14,6 +14,7 @@
 #include <system_error>
 #include <utility>
 
+#include "engine/base/arguments.h"
 #include "engine/base/hash.h"
 #include "engine/base/inputs.h"
 #include "engine/base/output.h"
@@ -29,22 +30,48 @@ namespace {
 
 constexpr std::string_view kStampFile = "source.stamp";
 constexpr std::string_view kContentsFile = "contents.json";
+constexpr std::string_view kRecipesFile = "recipes.txt";  // A line for each that the pack serves.
+
+// However a source was named, its label here is the same. The hub's folders are named by commit.
+std::string label_in_cache(const std::string& identity) {
+  const std::size_t repository = identity.rfind("/models--");
+  const std::size_t snapshots = identity.rfind("/snapshots/");
+  if (repository < snapshots && snapshots != std::string::npos)
+    return identity.substr(repository + 9, snapshots - repository - 9);
+  return Path(identity).filename();
+}
+
+std::string suffix_of(const SourceRef& source) {
+  return "-" + to_hex(hash_bytes(bytes_of(source.identity)));
+}
+
+std::string stamp_heading() { return fmt::format("packer {}\n", kPackerRevision); }
+
+std::vector<std::string> recipes_in(const Path& folder) {
+  const std::string listed = peek_text(folder / kRecipesFile);
+  return listed.empty() ? std::vector<std::string>() : split_list(listed, '\n');
+}
+
+bool have_same_tensors(const Path& a, const Path& b) {
+  const auto index = [](const Path& folder) {
+    return SafetensorsFile(folder / kContainerFile).metadata("tensors");
+  };
+  return index(a) == index(b);
+}
 
 std::string folder_name(const SourceRef& source, const Recipe& recipe) {
-  std::string name = fmt::format(
-      "{}-{}",
-      source.label.substr(source.label.size() - std::min<std::size_t>(source.label.size(), 60)),
-      recipe.name());
+  const std::string label = label_in_cache(source.identity);
+  std::string name = fmt::format("{}-{}", label.substr(0, 60), recipe.name());
   for (char& c : name) c = std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' ? c : '-';
-  return fmt::format("{}-{}", name.substr(name.find_first_not_of('-')),
-                     to_hex(hash_bytes(bytes_of(source.identity))));
+  return name.substr(name.find_first_not_of('-')) + suffix_of(source);
 }
 
 // The hashes of the small files. The container has checksums of its own, and is too large to read
 // each time, so it has only what shows that it has been written to.
 Json contents_of(const Path& folder) {
   Json hashes = Json::object();
-  for (const std::string_view name : {kConfigFile, kPlanFile, kTokenizerFile, kSamplingFile})
+  for (const std::string_view name :
+       {kConfigFile, kPlanFile, kTokenizerFile, kSamplingFile, kChatFile})
     hashes[name] = to_hex(hash_bytes(peek_file(folder / name).bytes()));
   struct stat status {};
   stat((folder / kContainerFile).c_str(), &status);
@@ -90,14 +117,19 @@ Path default_pack_cache() { return user_cache_home() / "plangate" / "packs"; }
 Path cached_pack(const SourceRef& source, const Recipe& recipe, const Path& cache,
                  ThreadPool& pool) {
   Path folder = cache / folder_name(source, recipe);
-  const std::string stamp =
-      fmt::format("packer {}\n{}\n{}", kPackerRevision, source.identity, source.stamp);
-  const auto fresh = [&] { return peek_text(folder / kStampFile) == stamp; };
+  const std::string stamp = fmt::format("{}{}\n{}", stamp_heading(), source.identity, source.stamp);
+  const auto fresh = [&](const Path& entry) { return peek_text(entry / kStampFile) == stamp; };
   sweep_folder_once(cache);
-  if (fresh()) {
-    const std::optional<std::string> damage = damage_in(folder, pool);
-    if (!damage) return folder;
+  std::vector<Path> kin = is_folder(cache) ? list_folder(cache) : std::vector<Path>();
+  std::erase_if(kin, [&](const Path& entry) {
+    return !entry.string().ends_with(suffix_of(source)) || !fresh(entry);
+  });
+  for (const Path& entry : kin) {
+    if (std::ranges::count(recipes_in(entry), recipe.name()) == 0) continue;
+    const std::optional<std::string> damage = damage_in(entry, pool);
+    if (!damage) return entry;
     notice(fmt::format("the pack in the cache is damaged: {}", *damage));
+    folder = entry;
   }
 
   const Source opened = source.open();
@@ -105,10 +137,51 @@ Path cached_pack(const SourceRef& source, const Recipe& recipe, const Path& cach
   TempFolder staged(folder);
   notice(fmt::format("packing {} into {}", source.label, folder.string()));
   write_pack(opened, recipe, {}, staged.path(), pool);
+  for (const Path& entry : kin) {
+    if (entry == folder || damage_in(entry, pool) || !have_same_tensors(entry, staged.path()))
+      continue;
+    notice(fmt::format("that gave the weights of {}, so only that pack is kept", entry.string()));
+    write_file(entry / kRecipesFile,
+               fmt::format("{}\n{}", peek_text(entry / kRecipesFile), recipe.name()));
+    return entry;
+  }
   write_file(staged.path() / kStampFile, stamp);
+  write_file(staged.path() / kRecipesFile, recipe.name());
   write_file(staged.path() / kContentsFile, contents_of(staged.path()).dump());
-  if (!fresh() || damage_in(folder, pool)) staged.move_over_own_work(folder);
+  if (!fresh(folder) || std::ranges::count(recipes_in(folder), recipe.name()) == 0 ||
+      damage_in(folder, pool))
+    staged.move_over_own_work(folder);
   return folder;
+}
+
+std::vector<CacheEntry> cache_entries(const Path& cache) {
+  std::vector<CacheEntry> entries;
+  for (const Path& folder : is_folder(cache) ? list_folder(cache) : std::vector<Path>()) {
+    const std::string stamp = peek_text(folder / kStampFile);
+    const bool is_entry =
+        stamp.starts_with("packer ") && !folder.filename().string().starts_with('.');
+    if (!is_entry && !(folder.filename() == kGateMemoryFolder && is_folder(folder))) continue;
+    CacheEntry& entry =
+        entries.emplace_back(CacheEntry{.folder = folder, .recipes = recipes_in(folder)});
+    for (const auto& file : std::filesystem::recursive_directory_iterator(folder))
+      entry.bytes += file.is_regular_file() ? file.file_size() : 0;
+    if (!is_entry) continue;
+    const std::size_t start = stamp.find('\n') + 1;
+    entry.source = stamp.substr(start, stamp.find('\n', start) - start);
+    entry.state = !stamp.starts_with(stamp_heading()) ? CacheState::kOutdated
+                  : entry.source.starts_with('/') && !is_present(entry.source)
+                      ? CacheState::kSourceGone
+                      : CacheState::kCurrent;
+  }
+  return entries;
+}
+
+// It is moved away first, so that nobody sees half of it.
+void remove_from_cache(const CacheEntry& entry) {
+  const TempFolder bin(entry.folder);
+  std::error_code error;
+  std::filesystem::rename(entry.folder, bin.path() / "removed", error);
+  if (error) refuse_write(entry.folder, error.message());
 }
 
 void verify_weights(const Pack& pack, ThreadPool& pool) {

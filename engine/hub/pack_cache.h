@@ -23,9 +23,31 @@ struct SourceRef {
 [[nodiscard]] Path default_pack_cache();
 
 // The folder of the source's pack, which is made first if it is absent, stale or damaged. A source
-// keeps one pack for each recipe. Safe between processes.
+// keeps one pack for all the recipes that give the same tensors, and its container names the first
+// of them. Safe between processes.
 [[nodiscard]] Path cached_pack(const SourceRef& source, const Recipe& recipe, const Path& cache,
                                ThreadPool& pool);
+
+// What gates keep between runs, beside the packs.
+inline constexpr std::string_view kGateMemoryFolder = "gate-memory";
+
+enum class CacheState { kCurrent, kOutdated, kSourceGone };
+constexpr auto enum_names(CacheState /*unused*/) {
+  return names("current", "outdated", "source gone");
+}
+
+struct CacheEntry {
+  Path folder;
+  std::string source;
+  std::vector<std::string> recipes;
+  std::size_t bytes = 0;
+  CacheState state = CacheState::kCurrent;
+};
+
+// Only what plangate has put there, since the folder may be one of the user's own.
+[[nodiscard]] std::vector<CacheEntry> cache_entries(const Path& cache);
+// A process that is using the pack keeps its weights.
+void remove_from_cache(const CacheEntry& entry);
 
 struct Pack;
 

@@ -42,6 +42,27 @@ std::function<double()> clock_of(const Target& target) {
   };
 }
 
+void require_plain_decoding(const Plan& plan) {
+  if (plan.policy.drafter.head != DraftSource::kNone)
+    refuse(Reason::kUsage, "the oracle decodes only plainly",
+           "give --draft none, or another --target");
+}
+
+Pack open_draft_pack(const ModelOptions& options, const Services& services, const Pack& pack,
+                     ThreadPool& pool) {
+  const ModelOptions own{.model = options.draft_model,
+                         .draft = DraftSource::kNone,
+                         .max_rows = options.max_rows,
+                         .kernel_rows = options.kernel_rows,
+                         .on_host = options.on_host,
+                         .single_steps = options.single_steps,
+                         .cache_dir = options.cache_dir};
+  Pack small = open_model(own, services, pool).pack;
+  require_same_tokens(options, pack, small);
+  verify_weights(small, pool);
+  return small;
+}
+
 Drafts::Drafts(const ModelOptions& options, const Services& services, const Pack& pack,
                Target& target, Engine& engine, ThreadPool& pool)
     : settings_(pack.plan.policy.drafter), engine_(engine) {
@@ -53,16 +74,7 @@ Drafts::Drafts(const ModelOptions& options, const Services& services, const Pack
     drafter_ = drafter_for(pack.plan, engine);
     return;
   }
-  const ModelOptions own{.model = options.draft_model,
-                         .draft = DraftSource::kNone,
-                         .max_rows = options.max_rows,
-                         .kernel_rows = options.kernel_rows,
-                         .on_host = options.on_host,
-                         .single_steps = options.single_steps,
-                         .cache_dir = options.cache_dir};
-  const Pack& small = small_pack_.emplace(open_model(own, services, pool).pack);
-  require_same_tokens(options, pack, small);
-  verify_weights(small, pool);
+  const Pack& small = small_pack_.emplace(open_draft_pack(options, services, pack, pool));
   const std::size_t context = std::min(engine.position() + engine.room(), small.plan.model.context);
   drafter_ = model_drafter(small_engine_.emplace(small, target, pool, context), small.plan,
                            pack.plan.model.vocabulary);

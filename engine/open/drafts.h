@@ -15,6 +15,12 @@ namespace plangate {
 // Seconds on a modelled target's own clock, or else on the wall's.
 [[nodiscard]] std::function<double()> clock_of(const Target& target);
 
+// The oracle defines the output, so it never drafts.
+void require_plain_decoding(const Plan& plan);
+// --draft-model's. Refuses one with another tokenizer than the pack's.
+[[nodiscard]] Pack open_draft_pack(const ModelOptions& options, const Services& services,
+                                   const Pack& pack, ThreadPool& pool);
+
 class Drafts {
  public:
   // Opens any --draft-model beside the engine, on its target. Refuses one with another tokenizer.

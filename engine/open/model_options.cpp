@@ -126,16 +126,21 @@ OpenedModel open_model(const ModelOptions& options, const Services& services, Th
       options.derive ? load_pack_deriving_plan(folder) : load_pack(folder, options.plan_file),
       direct ? std::nullopt : std::optional(source)};
   options.adjust(opened.pack.plan);
+  opened.recipe = direct ? opened.pack.container->recipe() : recipe.name();
   notice_accepted_keys(accepted_keys_of(folder));
   return opened;
+}
+
+std::unique_ptr<Target> open_target(const ModelOptions& options, const Services& services,
+                                    const Pack& pack, ThreadPool& pool) {
+  return services.target(options.target,
+                         options.target_options())({pool, &pack.plan, pack.folder / "kernels"});
 }
 
 Runner::Runner(const ModelOptions& options, const Services& services, const Pack& pack,
                ThreadPool& pool, std::size_t context) {
   check_context(context, pack.plan.model.context);
-  if (options.target != "oracle")
-    target_ = services.target(
-        options.target, options.target_options())({pool, &pack.plan, pack.folder / "kernels"});
+  if (options.target != "oracle") target_ = open_target(options, services, pack, pool);
   verify_weights(pack, pool);
   forward_ = target_ ? std::make_unique<Engine>(pack, *target_, pool, context)
                      : services.oracle(pack, pool);

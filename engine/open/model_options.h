@@ -81,11 +81,16 @@ struct ModelOptions {
 struct OpenedModel {
   Pack pack;
   std::optional<SourceRef> source;  // Nothing if MODEL is the pack itself.
+  std::string recipe;  // A cached pack's container may name another, which gave the same tensors.
 };
 
 // Packs a source into the cache on first use.
 [[nodiscard]] OpenedModel open_model(const ModelOptions& options, const Services& services,
                                      ThreadPool& pool);
+
+[[nodiscard]] std::unique_ptr<Target> open_target(const ModelOptions& options,
+                                                  const Services& services, const Pack& pack,
+                                                  ThreadPool& pool);
 
 // The engine on --target, or the oracle. Checks the container's checksums first.
 class Runner {

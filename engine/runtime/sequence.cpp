@@ -11,6 +11,14 @@
 
 namespace plangate {
 
+bool Snapshot::can_give(std::size_t positions) const {
+  return positions == tokens.size() ||
+         (positions < tokens.size() &&
+          std::ranges::all_of(model->program().states, &StateSpec::by_position) &&
+          std::ranges::all_of(
+              states, [&](const LayerState& state) { return state.holds(positions, reached); }));
+}
+
 Sequence::Sequence(Model& model, std::size_t context) : owner_(model), context_(context) {
   check_context(context, model.plan().model.context);
   data_.states = model.runtime_.allocate_states(context);
@@ -116,18 +124,30 @@ Snapshot Sequence::snapshot() {
   return taken;
 }
 
-void Sequence::restore(const Snapshot& snapshot) {
+std::size_t Sequence::snapshot_bytes() const {
+  std::size_t bytes = tokens_.size() * sizeof(Token) + untaken_hidden_.size() * sizeof(float);
+  for (const StateSpec& spec : owner_.program().states)
+    bytes += state_bytes(step_shape(spec, position()));
+  return bytes;
+}
+
+bool Sequence::can_always_be_cut() const {
+  return std::ranges::all_of(owner_.program().states, [](const StateSpec& spec) {
+    return spec.by_position && spec.ring == 0;
+  });
+}
+
+void Sequence::restore(const Snapshot& snapshot, std::size_t positions) {
   if (snapshot.model != &owner_)
     refuse(Reason::kUsage, "the snapshot is of another model",
            "restore it into a sequence of the model that it was taken from");
-  check_context(snapshot.tokens.size(), context_);
+  check_context(positions, context_);
   spoilt_ = true;
-  copy_states(data_.states, snapshot.states, snapshot.tokens.size(),
-              snapshot.untaken_hidden.size());
   data_.reached = snapshot.reached;
   tokens_ = snapshot.tokens;
   untaken_hidden_ = snapshot.untaken_hidden;
-  looked_tokens_.clear();
+  forget_after(positions);
+  copy_states(data_.states, snapshot.states, positions, untaken_hidden_.size());
   spoilt_ = false;
 }
 
@@ -154,6 +174,10 @@ void Sequence::truncate(std::size_t positions) {
                        data_.reached, positions),
            "take a snapshot at that position, and restore it");
   }
+  forget_after(positions);
+}
+
+void Sequence::forget_after(std::size_t positions) {
   const std::size_t dropped = (position() - positions) * owner_.plan().model.hidden;
   untaken_hidden_.resize(untaken_hidden_.size() - std::min(dropped, untaken_hidden_.size()));
   tokens_.resize(positions);

@@ -16,6 +16,9 @@ class Model;
 // A sequence's state, its drafter's included, kept on the target. Any sequence of the same model
 // can be restored from it. The model must outlive it.
 struct Snapshot {
+  // Whether a sequence can go on from its first `positions` tokens, as after Sequence::truncate.
+  [[nodiscard]] bool can_give(std::size_t positions) const;
+
   const Model* model = nullptr;
   std::vector<Token> tokens;
   std::vector<float> untaken_hidden;
@@ -51,7 +54,12 @@ class Sequence : public Verifier, public DraftHead {
                std::size_t position) override;
 
   [[nodiscard]] Snapshot snapshot();
-  void restore(const Snapshot& snapshot);
+  [[nodiscard]] std::size_t snapshot_bytes() const;
+  void restore(const Snapshot& snapshot) { restore(snapshot, snapshot.tokens.size()); }
+  // Requires that it can give that many positions.
+  void restore(const Snapshot& snapshot, std::size_t positions);
+  // Whether every layer keeps every position.
+  [[nodiscard]] bool can_always_be_cut() const;
   // Keeps the first `positions` tokens. Where a state is not kept by position, it refuses all but
   // 0 and the present position. A window's cache reaches back at least 256 from the furthest
   // position written. A draft head's last row may keep a token that was cut, which can
@@ -62,6 +70,7 @@ class Sequence : public Verifier, public DraftHead {
   friend class Model;
 
   void check_sound() const;
+  void forget_after(std::size_t positions);
   void copy_states(const std::vector<LayerState>& to, const std::vector<LayerState>& from,
                    std::size_t positions, std::size_t untaken_floats) const;
 

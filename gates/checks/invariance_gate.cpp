@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/rng.h"
 #include "engine/plan/tensor_table.h"
 #include "engine/target/forwarding.h"
 #include "fixtures/prompts.h"

@@ -48,7 +48,7 @@ constexpr std::array kGates{
          .run = launches_gate, .run_on_graph = graph_launches_gate, .by_default = true},
     Gate{.name = "batch",
          .proves = "Among other sequences that arrive, draft, are restored and leave, each has the "
-                   "logits and state that it has alone. It runs when asked for.",
+                   "logits and state that it has alone; so has each request in the server's scheduler, with its prefix reused. It runs when asked for.",
          .run = batch_gate, .compares_bits = true},
     Gate{.name = "draft",
          .proves = "Tokens, logits and state with any drafter equal plain decoding's, and a draft "

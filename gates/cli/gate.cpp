@@ -50,7 +50,7 @@ gates::ReleasePolicy policy_of(const RunOptions& options, const Command& command
     GateOptions own = options;
     // What may be signed off is computed afresh.
     if (!options.report)
-      own.settings.memory = {options.pack_cache() / "gate-memory",
+      own.settings.memory = {options.pack_cache() / kGateMemoryFolder,
                              options.model + '\n' + options.target};
     return {.pairings = {{options.model, options.target, own}}};
   }

@@ -35,6 +35,8 @@ int main(int argc, char** argv) {
     add_inspect_command(program, services);
     add_tokenize_command(program, services);
     add_run_command(program, services);
+    add_chat_command(program, services);
+    add_serve_command(program, services);
     add_perplexity_command(program, services);
     add_infer_command(program, services);
     add_gate_command(program, services);
@@ -50,6 +52,8 @@ int main(int argc, char** argv) {
     add_targets_command(program);
     add_signing_commands(program);
     add_lease_command(program);
+    add_cache_commands(program);
+    program.add_completion_command();
     add_reference_command(program);
   });
 }

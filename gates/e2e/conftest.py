@@ -13,6 +13,7 @@ from formats import read_safetensors
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("PLANGATE", ROOT / "build/bin/plangate"))
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PACKAGE = PROGRAM.parents[1] / "python"
 sys.path.insert(0, str(PACKAGE))
 
@@ -68,6 +69,16 @@ def golden():
 @pytest.fixture
 def plangate(tmp_path):
     return Plangate(tmp_path / "cache")
+
+
+@pytest.fixture
+def real(plangate):
+    # The download and its packs stay in the user's own caches, between runs.
+    plangate.env = dict(os.environ)
+    done = subprocess.run(plangate.command("inspect", MODEL, "--json"), capture_output=True)
+    if json.loads(done.stdout).get("refused", {}).get("name") in ["download-failed", "hub-offline"]:
+        pytest.skip(f"{MODEL} cannot be downloaded")
+    return plangate
 
 
 @pytest.fixture

@@ -2,23 +2,10 @@
 """The main job, on a trained model. Skipped where it cannot be downloaded."""
 
 import json
-import os
-import subprocess
 
 import numpy as np
 import pytest
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-@pytest.fixture
-def real(plangate):
-    # The download and its packs stay in the user's own caches, between runs.
-    plangate.env = dict(os.environ)
-    done = subprocess.run(plangate.command("inspect", MODEL, "--json"), capture_output=True)
-    if json.loads(done.stdout).get("refused", {}).get("name") in ["download-failed", "hub-offline"]:
-        pytest.skip(f"{MODEL} cannot be downloaded")
-    return plangate
+from conftest import MODEL
 
 
 def test_the_float_path_matches_transformers(real, tmp_path):

@@ -20,6 +20,8 @@ TEST(Parsers, AcceptSamplesRefuseTheirHalvesAndSurviveFindings) {
                                      {"tokenizer", "sentencepiece/tokenizer.model"},
                                      {"tokenizer", "packs/v1-t2/tokenizer.spec.json"},
                                      {"manifest", "kernel-sets/v1/manifest.json"},
+                                     {"template", "chat/tools.jinja"},
+                                     {"request", "chat/request.json"},
                                      {"pt2", "graphs/small.pt2"},
                                      {"onnx", "graphs/small.onnx"}}) {
     const std::string whole = read_file(Path("fixtures") / file);

@@ -29,6 +29,7 @@
 #include "engine/target/signed/kernel_set.h"
 #include "engine/target/worker/server.h"
 #include "engine/text/tokenizer.h"
+#include "gates/fuzz/chat.h"
 
 namespace plangate::fuzz {
 namespace {
@@ -152,10 +153,10 @@ void worker(Bytes bytes) {
 
 bool parse(std::string_view parser, Bytes bytes) {
   static const std::map<std::string_view, void (*)(Bytes)> parsers{
-      {"gguf", gguf},           {"safetensors", safetensors},
-      {"plan", plan},           {"manifest", manifest},
-      {"tokenizer", tokenizer}, {"pt2", pt2},
-      {"onnx", onnx},           {"worker", worker}};
+      {"gguf", gguf},         {"safetensors", safetensors}, {"plan", plan},
+      {"manifest", manifest}, {"tokenizer", tokenizer},     {"pt2", pt2},
+      {"onnx", onnx},         {"worker", worker},           {"template", chat_template},
+      {"request", request}};
   const QuietNotices quiet;
   try {
     parsers.at(parser)(bytes);

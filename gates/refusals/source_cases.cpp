@@ -13,6 +13,9 @@
 #include "engine/base/arguments.h"
 #include "engine/export/gguf_export.h"
 #include "engine/hub/hub.h"
+#include "engine/serve/http.h"
+#include "engine/serve/request.h"
+#include "engine/text/chat_template.h"
 #include "engine/text/generate.h"
 #include "engine/text/tokenizer.h"
 #include "gates/checks/table.h"
@@ -21,6 +24,13 @@
 #include "targets/registry/registry.h"
 
 namespace plangate::gates {
+namespace {
+
+void render_template(std::string_view source) {
+  static_cast<void>(jinja::Template(source, "a template").render({}));
+}
+
+}  // namespace
 
 std::vector<Provocation> file_provocations(Workshop& w) {
   const auto weights = [&w](const std::function<void(std::string&)>& spoil) {
@@ -133,6 +143,19 @@ std::vector<Provocation> model_provocations(Workshop& w) {
          static_cast<void>(require_tokenizer(load_tokenizer(w.pack(open_source(w.checkpoint(
                                                  [](Checkpoint& c) { c.tokenizer = {}; })))),
                                              "the model"));
+       }},
+      {Reason::kTemplateMissing,
+       [&] { ChatTemplate({}, Tokenizer(w.source.tokenizer().value()), {}, "the model"); }},
+      {Reason::kTemplateUnsupported, [] { render_template("{% include 'other' %}"); }},
+      {Reason::kTemplateLimit,
+       [] { render_template("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}"); }},
+      {Reason::kConversationRefused,
+       [] { render_template("{{ raise_exception('roles must alternate') }}"); }},
+      {Reason::kRequestInvalid, [] { serve::Body("[]"); }},
+      {Reason::kListenFailed,
+       [] {
+         serve::Metrics metrics;
+         serve::HttpServer({.host = "no address"}, metrics);
        }},
       {Reason::kTokenizerInvalid,
        [&] {

@@ -33,11 +33,12 @@ void verify_policy(const Field& predicate, const Path& policy) {
 
 std::vector<Field> verify_model(std::span<const Field> subjects, const ModelOptions& given,
                                 const Services& services) {
-  constexpr std::array<std::pair<const char*, std::string_view>, 8> kParts{
+  constexpr std::array<std::pair<const char*, std::string_view>, 9> kParts{
       {{"container", kContainerFile},
        {"config", kConfigFile},
        {"tokenizer", kTokenizerFile},
        {"sampling", kSamplingFile},
+       {"chat", kChatFile},
        {"plan_file", kPlanFile},
        {"plan", kPlanFile},
        {"preamble_onnx", "preamble"},
@@ -65,8 +66,8 @@ std::vector<Field> verify_model(std::span<const Field> subjects, const ModelOpti
       continue;
     }
     const auto* differing = std::ranges::find_if(kParts, [&](const auto& part) {
-      // A source's pack may have gained this file since an older plangate gated it.
-      if (part.second == kSamplingFile && !is_pack(given.model) &&
+      // A source's pack may have gained these files since an older plangate gated it.
+      if ((part.second == kSamplingFile || part.second == kChatFile) && !is_pack(given.model) &&
           !subject.at("hashes").find(part.first))
         return false;
       if (as_version_1 && part.first == std::string_view("plan_file")) return false;

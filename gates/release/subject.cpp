@@ -78,15 +78,30 @@ Json file_hashes(const Pack& pack) {
   for (const auto& [key, file] : {std::pair{"config", kConfigFile},
                                   {"plan_file", kPlanFile},
                                   {"tokenizer", kTokenizerFile},
-                                  {"sampling", kSamplingFile}}) {
+                                  {"sampling", kSamplingFile},
+                                  {"chat", kChatFile}}) {
     if (is_present(pack.folder / file)) json[key] = sha256_of(pack.folder / file);
   }
   return json;
 }
 
-// Of the bytes that are mapped, whatever has since come to have their name.
-Json with_container(Json hashes, const Pack& pack) {
-  hashes["container"] = minisign::sha256_hex(pack.container->file().bytes());
+// The container's header as it would be with that recipe; empty if that is its own.
+std::string header_naming(const Container& container, const std::string& recipe) {
+  if (recipe == container.recipe()) return "";
+  const Bytes bytes = container.file().bytes();
+  const std::size_t length = load<std::uint64_t>(bytes.data());
+  Json entries = Json::parse(text_of(bytes.subspan(8, length)), "a container's header");
+  entries["__metadata__"]["recipe"] = recipe;
+  return safetensors_header(entries, 8 + length);
+}
+
+// Of the bytes that are mapped, whatever has since come to have their name. Where recipes share a
+// cached pack, it is the hash of the file that the one asked for writes, whichever came first.
+Json with_container(Json hashes, const OpenedModel& model) {
+  const Container& container = *model.pack.container;
+  const std::string header = header_naming(container, model.recipe);
+  hashes["container"] =
+      minisign::sha256_hex(bytes_of(header), container.file().bytes().subspan(header.size()));
   return hashes;
 }
 
@@ -263,7 +278,7 @@ std::string GateSubject::source_stamp() const {
 
 Json GateSubject::hashes() const {
   ThreadPool pool(options_.threads);
-  Json json = !graph_                  ? with_container(file_hashes_, model_.value().pack)
+  Json json = !graph_                  ? with_container(file_hashes_, model_.value())
               : file_hashes_.is_null() ? hashes_of(*graph_, options_.model, pool)
                                        : file_hashes_;
   const std::initializer_list<std::pair<const char*, Path>> inputs{
@@ -283,8 +298,8 @@ Json model_hashes(const ModelOptions& options, const Services& services) {
   ThreadPool pool(options.threads);
   const std::optional<graph::Model> model = options.open_graph();
   if (model) return hashes_of(*model, options.model, pool);
-  const Pack pack = open_model(options, services, pool).pack;
-  return with_container(file_hashes(pack), pack);
+  const OpenedModel opened = open_model(options, services, pool);
+  return with_container(file_hashes(opened.pack), opened);
 }
 
 }  // namespace plangate

@@ -28,6 +28,7 @@ pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
+pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
 find_path(PLANGATE_ICU_HEADERS unicode/utf8.h REQUIRED)
 find_path(PLANGATE_PROTOZERO_HEADERS protozero/pbf_reader.hpp REQUIRED)
 

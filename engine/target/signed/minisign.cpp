@@ -209,9 +209,13 @@ Verdict verify(Bytes message, std::string_view signature, std::span<const Public
   return verdict;
 }
 
-std::string sha256_hex(Bytes bytes) {
+std::string sha256_hex(Bytes bytes, Bytes more) {
   std::array<std::uint8_t, crypto_hash_sha256_BYTES> digest{};
-  crypto_hash_sha256(digest.data(), bytes.data(), bytes.size());
+  crypto_hash_sha256_state state;
+  crypto_hash_sha256_init(&state);
+  for (const Bytes part : {bytes, more})
+    crypto_hash_sha256_update(&state, part.data(), part.size());
+  crypto_hash_sha256_final(&state, digest.data());
   std::string text;
   for (const std::uint8_t byte : digest) text += fmt::format("{:02x}", byte);
   return text;

@@ -45,6 +45,6 @@ struct Verdict {
 [[nodiscard]] Verdict verify(Bytes message, std::string_view signature,
                              std::span<const PublicKey> trusted);
 
-[[nodiscard]] std::string sha256_hex(Bytes bytes);
+[[nodiscard]] std::string sha256_hex(Bytes bytes, Bytes more = {});
 
 }  // namespace plangate::minisign

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "engine/base/rng.h"
+#include "gates/checks/batch/served.h"
 #include "gates/runner/transcript.h"
 #include "gates/runner/witness.h"
 
@@ -54,7 +55,8 @@ struct Seat {
 
 Pack with_any_draft_head(Pack pack) {
   Policy& policy = pack.plan.policy;
-  if (pack.plan.model.draft_head) policy.drafter = {.head = DraftSource::kMtp, .verify_rows = 1};
+  if (pack.plan.model.draft_head) policy.drafter = {.head = DraftSource::kMtp};
+  policy.drafter.verify_rows = std::min(policy.drafter.verify_rows, policy.decode_rows);
   return pack;
 }
 
@@ -89,6 +91,12 @@ class Crowd {
         fmt::format("{} conversations in {} steps, each {}", arrived_, steps_,
                     context_.options.tolerance_bits ? "within the tolerance of itself alone"
                                                     : "with the bits that it has alone");
+    // Under a tolerance, one token that differs would make all that follows it differ.
+    if (context_.options.tolerance_bits || !result_.failures.empty()) return;
+    const std::size_t requests = conversations / 2;
+    result_.figures["reused_tokens"] =
+        check_scheduler(context_, model(), alone_.engine, longest_, requests, result_);
+    result_.summary += fmt::format("; so too {} requests through the server's scheduler", requests);
   }
 
  private:
