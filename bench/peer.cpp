@@ -89,7 +89,8 @@ PeerResult Peer::compare(const Row& row) const {
   for (const std::string& setting : settings_) {
     const std::vector<double>& samples = samples_.at({row.test, row.threads, setting});
     if (median(samples) > best.tokens_per_second)
-      best = {setting, median(samples), paired_ratio(row.tokens_per_second, samples)};
+      best = {setting, median(samples), paired_ratio(row.tokens_per_second, samples),
+              model_.filename()};
   }
   return best;
 }

@@ -8,9 +8,11 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "bench/statistics.h"
+#include "engine/container/container.h"
 #include "engine/program/ledger.h"
 #include "engine/target/target.h"
 
@@ -33,11 +35,16 @@ struct PeerResult {
   std::string settings;
   double tokens_per_second = 0;
   Interval ratio;
+  std::string model;  // The name of the file that it ran.
 };
 
 struct Row {
   Test test;
+  std::string model;
+  std::string weights;
+  KvType kv = KvType::kF16;
   std::string target;
+  std::string target_spec;  // As --target gave it.
   std::size_t threads = 0;
   Basis basis = Basis::kMeasured;
   std::string verified_by;
@@ -55,10 +62,12 @@ struct Row {
   std::optional<PeerResult> peer;
 };
 
-enum class Style { kMarkdown, kCsv, kJson };
-constexpr auto enum_names(Style /*unused*/) { return names("md", "csv", "json"); }
+inline constexpr std::string_view kResultFormat = "plangate.bench";
 
-[[nodiscard]] std::string format_rows(std::span<const Row> rows, const std::string& model,
-                                      Style style);
+// What --weights made the pack, such as "i4" or "i4/64". Where the packer or an experiment chose,
+// the kinds that it holds, with the most bytes first: "t2+i8".
+[[nodiscard]] std::string weights_label(const Container& container);
+// The result of rows that were timed just now, on this machine. Requires at least one.
+[[nodiscard]] Json to_json(std::span<const Row> rows);
 
 }  // namespace plangate::bench

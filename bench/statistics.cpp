@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstddef>
 #include <numeric>
+#include <utility>
 
 namespace plangate::bench {
 
@@ -42,6 +43,26 @@ Interval paired_ratio(std::span<const double> ours, std::span<const double> thei
   for (std::size_t i = 0; i < logs.size(); ++i) logs[i] = std::log(ours[i] / theirs[i]);
   const Interval found = mean_interval(logs);
   return {std::exp(found.value), std::exp(found.low), std::exp(found.high)};
+}
+
+Interval unpaired_ratio(std::span<const double> ours, std::span<const double> theirs) {
+  double difference = 0;
+  double variance = 0;
+  double doubt = 0;  // The denominator of Satterthwaite's degrees of freedom.
+  for (const auto& [samples, sign] : {std::pair{ours, 1}, {theirs, -1}}) {
+    std::vector<double> logs(samples.size());
+    std::ranges::transform(samples, logs.begin(), [](double each) { return std::log(each); });
+    const auto count = static_cast<double>(logs.size());
+    const double of_mean = spread(logs) * spread(logs) / count;
+    difference += sign * mean(logs);
+    variance += of_mean;
+    doubt += of_mean * of_mean / (count - 1);
+  }
+  const double reach = doubt == 0
+                           ? 0
+                           : quantile(boost::math::students_t(variance * variance / doubt), 0.975) *
+                                 std::sqrt(variance);
+  return {std::exp(difference), std::exp(difference - reach), std::exp(difference + reach)};
 }
 
 }  // namespace plangate::bench

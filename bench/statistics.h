@@ -26,5 +26,8 @@ struct Interval {
 // The geometric mean of ours[i] / theirs[i], with Student's 95% interval. Pairing cancels the
 // drift that both engines saw in one round. Requires at least two pairs.
 [[nodiscard]] Interval paired_ratio(std::span<const double> ours, std::span<const double> theirs);
+// The ratio of the geometric means of two separate runs, with Welch's 95% interval. Requires at
+// least two samples of each.
+[[nodiscard]] Interval unpaired_ratio(std::span<const double> ours, std::span<const double> theirs);
 
 }  // namespace plangate::bench

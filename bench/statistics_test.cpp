@@ -46,5 +46,24 @@ TEST(Statistics, TheIntervalCoversAPlantedRatioAtItsRateUnderDrift) {
   }
 }
 
+TEST(Statistics, TheIntervalOfTwoRunsCoversAPlantedRatioWhateverTheirNoise) {
+  Rng rng(0);
+  const auto run = [&](std::size_t rounds, double speed, double noise) {
+    std::vector<double> samples(rounds);
+    for (double& sample : samples)
+      sample = speed * std::exp(noise * (rng.unit() + rng.unit() + rng.unit() + rng.unit() - 2));
+    return samples;
+  };
+  int covered = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    const std::vector<double> ours = run(5, 1.3, 0.4);
+    const Interval ratio = unpaired_ratio(ours, run(15, 1, 0.1));
+    covered += ratio.low <= 1.3 && 1.3 <= ratio.high ? 1 : 0;
+  }
+  EXPECT_NEAR(covered, 1900, 40);
+  // A modelled clock gives the same figure in every round.
+  EXPECT_DOUBLE_EQ(unpaired_ratio(run(2, 3, 0), run(2, 2, 0)).low, 1.5);
+}
+
 }  // namespace
 }  // namespace plangate::bench

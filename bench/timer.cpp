@@ -56,6 +56,12 @@ void add_costs(const Plan& plan, Row& row) {
 Timer::Timer(const Pack& pack, const ModelOptions& options, const Services& services,
              const Audit& audit, std::size_t context)
     : pack_(pack),
+      labels_{.model = options.model,
+              .weights = weights_label(*pack.container),
+              .kv = pack.plan.policy.kv,
+              .target = "oracle",
+              .target_spec = options.target,
+              .threads = options.threads},
       services_(services),
       pool_(options.threads),
       tokens_(fixtures::random_tokens(context, pack.plan.model.vocabulary, options.seed)) {
@@ -153,10 +159,12 @@ std::string Timer::check(const Test& test, Row& row) {
 }
 
 Row Timer::verify(const Test& test) {
-  Row row{.test = test,
-          .target = engine_ != nullptr ? audited_.target->name() : "oracle",
-          .threads = pool_.size(),
-          .basis = engine_ != nullptr ? audited_.target->basis() : Basis::kMeasured};
+  Row row = labels_;
+  row.test = test;
+  if (engine_ != nullptr) {
+    row.target = audited_.target->name();
+    row.basis = audited_.target->basis();
+  }
   add_costs(pack_.plan, row);
   row.problem = check(test, row);
   return row;

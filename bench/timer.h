@@ -49,6 +49,7 @@ class Timer {
   [[nodiscard]] std::string check(const Test& test, Row& row);
 
   const Pack& pack_;
+  Row labels_;  // What all its rows share.
   const Services& services_;
   ThreadPool pool_;
   std::vector<Token> tokens_;

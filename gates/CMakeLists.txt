@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-plangate_library(report launch report USES plangate_oracle plangate_registry plangate_text)
+plangate_library(report launch report USES plangate_bench plangate_oracle plangate_registry plangate_text)
 add_subdirectory(experiments)
 file(GLOB checks RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS checks/*/*.cpp)
 list(TRANSFORM checks REPLACE "/[^/]*$" "")

@@ -61,13 +61,16 @@ void declare_target_options(const Command& command, TargetOptions& options) {
 
 void declare_model_options(const Command& command, ModelOptions& options, const Services& services,
                            bool lists) {
-  command.text(
-      "MODEL", "",
-      "A pack, a Hugging Face or Q4NX folder, a hub id, a GGUF file, fixture:NAME, or a graph",
-      options.model);
-  command.choice<WeightChoice>(
-      "--weights", "How matrices are stored (auto: lossless if a quantised kind allows, else i8)",
-      options.weights);
+  if (!lists) {
+    command.text(
+        "MODEL", "",
+        "A pack, a Hugging Face or Q4NX folder, a hub id, a GGUF file, fixture:NAME, or a graph",
+        options.model);
+    command.choice<WeightChoice>(
+        "--weights", "How matrices are stored (auto: lossless if a quantised kind allows, else i8)",
+        options.weights);
+    command.choice<KvType>("--kv", "The KV cache's type (default: the plan's, f16)", options.kv);
+  }
   command.option("--group", "32|64|128|row",
                  "Inputs per scale, for i4 (default 32) and i8 (default 128)",
                  [&options](const std::string& given) {
@@ -76,7 +79,6 @@ void declare_model_options(const Command& command, ModelOptions& options, const 
                             "use 32, 64, 128 or row");
                    options.group = given == "row" ? kWholeRow : std::stoul(given);
                  });
-  command.choice<KvType>("--kv", "The KV cache's type (default: the plan's, f16)", options.kv);
   command.text("--plan", "FILE", "Use this plan in place of the pack's", options.plan_file);
   command.size("--max-rows", "The most rows in one launch (default: the plan's, 128)",
                options.max_rows, 1, kMaxPrefillRows);

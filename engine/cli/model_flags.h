@@ -7,7 +7,7 @@
 
 namespace plangate {
 
-// With `lists`, the command declares --target and --threads itself.
+// With `lists`, the command declares MODEL, --weights, --kv, --target and --threads itself.
 void declare_model_options(const Command& command, ModelOptions& options, const Services& services,
                            bool lists = false);
 void declare_graph_options(const Command& command, ModelOptions& options);

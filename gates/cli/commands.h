@@ -17,6 +17,7 @@ int run_and_report(const GateOptions& machine, const std::function<gates::Releas
 void add_audit_command(const Command& program, const Services& services);
 void add_gate_command(const Command& program, const Services& services);
 void add_release_commands(const Command& program, const Services& services);
+void add_diff_command(const Command& program);
 void add_replay_command(const Command& program);
 void add_mutants_command(const Command& program);
 void add_new_target_command(const Command& program);

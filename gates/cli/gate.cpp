@@ -16,12 +16,14 @@
 #include "gates/cli/commands.h"
 #include "gates/release/facts.h"
 #include "gates/release/matrix.h"
+#include "gates/release/report_diff.h"
 
 namespace plangate {
 namespace {
 
 struct RunOptions : GateOptions {
   Path policy;
+  Path since;
   gates::Shard shard;
   bool list = false;
 };
@@ -56,7 +58,7 @@ gates::ReleasePolicy policy_of(const RunOptions& options, const Command& command
   }
   constexpr auto kOfTheMachine =
       names("--policy", "--report", "--shard", "--list", "--json", "--threads", "--cache-dir",
-            "--lease-timeout", "--coverage", "--fail-fast");
+            "--lease-timeout", "--coverage", "--fail-fast", "--since");
   for (const std::string& given : command.given()) {
     if (std::ranges::count(kOfTheMachine, given) == 0)
       refuse(Reason::kUsage,
@@ -105,14 +107,26 @@ gates::ReleasePolicy begin_run(const MakePolicy& make, const Path& policy_file,
 }
 
 int run_matrix(gates::Matrix& matrix, const gates::Shard& shard,
-               std::optional<gates::ReportFolder>& folder, bool as_json) {
-  const Json json = matrix.run(shard, folder ? &*folder : nullptr, [&](const std::string& text) {
+               std::optional<gates::ReportFolder>& folder, bool as_json, const Json& since = {}) {
+  const auto say = [&](const std::string& text) {
     as_json ? static_cast<void>(std::fputs(text.c_str(), stderr)) : print(text);
-  });
+  };
+  const Json json = matrix.run(shard, folder ? &*folder : nullptr, say, since);
   const JsonOrigin origin = gates::report_origin("the report");
   const Field report(json, origin);
   print(as_json ? json.dump() : "\n" + gates::to_terminal(report));
   return report.at("verdict").string().starts_with("pass") ? kDone : kNotPassed;
+}
+
+Json earlier_report(const RunOptions& options) {
+  if (options.since.empty()) return {};
+  if (!options.report)
+    refuse(Reason::kUsage, "--since shows changes in a report, and there is none",
+           "add --report DIR");
+  if (options.shard.count > 1)
+    refuse(Reason::kUsage, "a shard has too few results to compare with --since",
+           "give it to `plangate merge` instead");
+  return gates::since_record(options.since);
 }
 
 int gate(const RunOptions& options, const Command& command, const Services& services) {
@@ -122,6 +136,8 @@ int gate(const RunOptions& options, const Command& command, const Services& serv
   mallopt(M_TRIM_THRESHOLD, 128 << 20);
   mallopt(M_TOP_PAD, 32 << 20);
 #endif
+  // It may be the very report that this run is about to set aside.
+  const Json since = earlier_report(options);
   std::optional<gates::ReportFolder> folder;
   if (options.report && !options.list) folder.emplace(*options.report);
   const gates::ReleasePolicy policy =
@@ -134,7 +150,7 @@ int gate(const RunOptions& options, const Command& command, const Services& serv
            fmt::format("there are {} jobs, so {} shards would not all have one", jobs,
                        options.shard.count),
            "use fewer shards");
-  return run_matrix(matrix, options.shard, folder, options.json);
+  return run_matrix(matrix, options.shard, folder, options.json, since);
 }
 
 }  // namespace
@@ -171,6 +187,8 @@ void add_gate_command(const Command& program, const Services& services) {
   command.text("--report", "DIR",
                "Write the report there, as JSON, JUnit, Markdown and HTML, with any failing cases",
                options->report);
+  command.text("--since", "DIR", "Show in the report what has changed since this earlier one",
+               options->since);
   command.text("--source", "MODEL", "What a pack was made from, for the codec and math gates",
                options->source);
   command.option("--runtime", "NAME",

@@ -7,6 +7,7 @@
 #include "engine/cli/commands.h"
 #include "gates/cli/commands.h"
 #include "gates/launch/auditor.h"
+#include "gates/report/bench_page.h"
 #include "gates/runner/services.h"
 
 namespace plangate {
@@ -40,7 +41,8 @@ int main(int argc, char** argv) {
     add_gate_command(program, services);
     add_audit_command(program, services);
     add_release_commands(program, services);
-    add_bench_command(program, services, with_auditor);
+    add_diff_command(program);
+    add_bench_command(program, services, with_auditor, gates::bench_page);
     add_draft_command(program, services);
     add_estimate_command(program, services);
     add_experiment_commands(program, services);

@@ -13,6 +13,7 @@
 #include "gates/release/facts.h"
 #include "gates/release/gated_files.h"
 #include "gates/release/merge.h"
+#include "gates/release/report_diff.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/signoff.h"
 #include "gates/release/waive.h"
@@ -23,6 +24,7 @@ namespace {
 struct ReleaseOptions : ModelOptions {
   Path folder;
   Path policy;
+  Path since;
   std::vector<Path> shards;
   KeyOptions key;
   std::vector<Path> trust;
@@ -130,8 +132,11 @@ void add_release_commands(const Command& program, const Services& services) {
   merging.repeated("DIR", "", "Each shard's --report folder",
                    [options](const std::string& given) { options->shards.emplace_back(given); });
   merging.text("-o,--output,--report", "DIR", "A new folder", options->folder, true);
+  merging.text("--since", "DIR", "Show in the report what has changed since this earlier one",
+               options->since);
   merging.on_run([options] {
-    return print_report(gates::merge_reports(options->shards, options->folder), *options);
+    const Json since = options->since.empty() ? Json() : gates::since_record(options->since);
+    return print_report(gates::merge_reports(options->shards, options->folder, since), *options);
   });
 
   const Command waiving =

@@ -1,5 +1,4 @@
 # SPDX-License-Identifier: Apache-2.0
-import csv
 import json
 import re
 import subprocess
@@ -101,29 +100,6 @@ def test_cmake_knows_the_programs_gates(plangate, tmp_path):
     jobs = plangate("gate", TINY, "--list")["jobs"]
     assert configure("") == ({job["gate"] for job in jobs}, "")
     assert "there is no gate vibes" in configure("GATES plan vibes")[1]
-
-
-def test_bench_has_a_verified_row_for_each_test(plangate):
-    args = ["bench", TINY, "-p", 4, "-n", 4, "-d", "0,20", "-t", "1,2", "-r", 1]
-    rows = plangate(*args, "--profile")["rows"]
-    assert [row["test"] for row in rows] == ["pp4", "tg4", "pp4@d20", "tg4@d20"] * 2
-    assert all(row["verified"] and row["tokens_per_second"] > 0 and row["profile"] for row in rows)
-    table = list(csv.DictReader(plangate.text(*args, "-o", "csv").splitlines()))
-    assert [row["basis"] for row in table] == ["measured"] * 8
-
-
-def test_bench_takes_a_peers_best_setting(plangate, tmp_path):
-    peer = tmp_path / "llama-bench"
-    peer.write_text(
-        '#!/bin/sh\ncase "$*" in *fast*) t=200;; *) t=100;; esac\n'
-        'echo "[{\\"n_prompt\\": 4, \\"n_gen\\": 0, \\"samples_ts\\": [$t]}]"\n'
-    )
-    peer.chmod(0o755)
-    against = ["--against", peer, "--against-model", peer, "--against-args", "slow;fast"]
-    (row,) = plangate("bench", TINY, "-p", 4, "-n", 0, "-r", 2, *against)["rows"]
-    assert (row["peer_settings"], row["peer_tokens_per_second"]) == ("fast", 200)
-    assert row["ratio"] == pytest.approx(np.sqrt(np.prod(row["samples"])) / 200, rel=1e-5)
-    assert row["ratio_low"] <= row["ratio"] <= row["ratio_high"]
 
 
 def test_the_listed_program_has_the_ledgers_submissions(plangate):

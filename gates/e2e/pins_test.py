@@ -14,8 +14,10 @@ PINS = FIXTURES / "pins"
 STORED = [
     "audits",
     "baselines",
+    "benchmarks",
     "cases",
     "demo",
+    "diffs",
     "experiments",
     "graphs",
     "kernel-sets",

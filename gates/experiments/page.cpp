@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "gates/experiments/tables.h"
-#include "gates/report/html.h"
+#include "gates/report/chart.h"
 #include "gates/report/metrics.h"
 
 namespace plangate::experiments {

@@ -260,7 +260,7 @@ void Matrix::run_jobs(const Shard& shard, WorkFolder* work, const std::string& r
   report["gates"] = results;
 }
 
-Json Matrix::run(const Shard& shard, ReportFolder* folder, const Say& say) {
+Json Matrix::run(const Shard& shard, ReportFolder* folder, const Say& say, const Json& since) {
   const bool has_policy = !policy_.text.empty();
   const bool hashed = folder != nullptr || has_policy;
   const Json program = hashed ? Json(sha256_of("/proc/self/exe")) : Json();
@@ -301,6 +301,7 @@ Json Matrix::run(const Shard& shard, ReportFolder* folder, const Say& say) {
   report["runs"] =
       Json::Array{Json::object({{"date", date}, {"machine", machine}, {"shard", share}})};
   conclude(report);
+  if (!since.is_null()) report["since"] = since;
   if (folder != nullptr) folder->publish(report, policy_.text);
   if (cached) cached->finish();
   return report;

@@ -31,7 +31,9 @@ class Matrix {
   // Rows of `shard`, `model`, `target` and `gate`.
   [[nodiscard]] Json::Array list() const;
   // Gives the report. With a folder, also writes it there, and resumes what a killed run left.
-  [[nodiscard]] Json run(const Shard& shard, ReportFolder* folder, const Say& say);
+  // `since` is null, or what since_record gave.
+  [[nodiscard]] Json run(const Shard& shard, ReportFolder* folder, const Say& say,
+                         const Json& since = {});
 
  private:
   struct Job {

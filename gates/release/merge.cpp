@@ -175,7 +175,7 @@ std::string policy_text(std::span<const Path> shards, const Json& policy) {
 
 }  // namespace
 
-Json merge_reports(std::span<const Path> shards, const Path& folder) {
+Json merge_reports(std::span<const Path> shards, const Path& folder, const Json& since) {
   const bool occupied = is_occupied(folder);
   if (occupied && !is_present(folder / kReportFile)) refuse_occupied(folder);
   std::ranges::for_each(shards, require_finished);
@@ -183,6 +183,7 @@ Json merge_reports(std::span<const Path> shards, const Path& folder) {
   Merger merger(shards.front());
   for (const Path& shard : shards) merger.add(shard);
   Json merged = merger.finish(staged.path(), folder);
+  if (!since.is_null()) merged["since"] = since;
   if (occupied) {
     if (read_file(folder / kReportFile) != merged.dump()) refuse_occupied(folder);
     return merged;

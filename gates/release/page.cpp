@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "gates/release/report_diff.h"
 #include "gates/release/report_folder.h"
 #include "gates/release/summaries.h"
-#include "gates/report/html.h"
+#include "gates/report/chart.h"
 
 namespace plangate::gates {
 namespace {
@@ -37,7 +40,15 @@ Markup matrix(const Field& report) {
         own[column] = tag("span", text, {{"class", is_weak ? "waived" : text}});
     }
   }
-  return tag("h2", "Gates") + html::table(cells);
+  // On a narrow screen the table scrolls, and the outcomes should be in sight.
+  for (std::vector<Markup>& row : cells)
+    std::rotate(row.begin() + 2, row.begin() + kSubjectColumns, row.end());
+  return tag("h2", "Gates") + tag("div", html::table(cells), {{"class", "matrix"}});
+}
+
+Markup changes_section(const Field& report) {
+  const std::optional<Diff> diff = changes_since(report);
+  return diff ? tag("h2", "What changed") + to_markup(*diff) : Markup();
 }
 
 Markup sheets_section(const char* title, const std::vector<FactSheet>& sheets) {
@@ -114,7 +125,7 @@ std::string to_page(const Field& report) {
   const bool is_plain = verdict == "fail" || (verdict == "pass" && Tally(all).passed != 0);
   Markup body = tag("p", verdict_line(report),
                     {{"class", is_plain ? verdict : "waived"}, {"id", "verdict"}}) +
-                matrix(report) +
+                matrix(report) + changes_section(report) +
                 section("What did not pass, or did not run", exception_rows(report)) +
                 sheets_section("What was tested", tested_sheets(report, all)) +
                 sheets_section("Waivers", waiver_sheets(all));

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <utility>
@@ -13,6 +14,7 @@
 #include "engine/base/escape.h"
 #include "engine/base/terminal.h"
 #include "gates/release/policy.h"
+#include "gates/release/report_diff.h"
 #include "gates/release/report_folder.h"
 #include "gates/report/html.h"
 
@@ -31,10 +33,43 @@ std::string remark_of(const Standing& each) {
                      each.waiver->at("expires").string(), each.waiver->at("reason").string());
 }
 
-std::string markdown_table(const char* title, Rows rows) {
-  for (std::vector<std::string>& row : rows)
+std::string markdown_section(const char* title, const std::string& body) {
+  return body.empty() ? "" : fmt::format("\n## {}\n\n{}", title, body);
+}
+
+// The summary is also read raw, where one long cell spoils a whole table. So only names and
+// outcomes are in a table, and the rest is in lists.
+std::string markdown_matrix(const Field& report) {
+  Rows rows = matrix_rows(report);
+  std::string list;
+  for (std::vector<std::string>& row : rows) {
+    if (&row != &rows.front())
+      list += "- " +
+              markdown_text(fmt::format("{} on {}: {} cases, at {} of a full run, on {} ({})",
+                                        row[0], row[1], row[5], row[4], row[2], row[3])) +
+              "\n";
+    row.erase(row.begin() + 2, row.begin() + kSubjectColumns);
     std::ranges::transform(row, row.begin(), markdown_text);
-  return rows.size() == 1 ? "" : fmt::format("\n## {}\n\n{}", title, format_table(rows, true));
+  }
+  return format_table(rows, true) + "\n" + list;
+}
+
+std::string markdown_exceptions(const Field& report) {
+  const Rows rows = exception_rows(report);
+  std::string list;
+  for (const std::vector<std::string>& row : std::span(rows).subspan(1))
+    list +=
+        fmt::format("- **{}**: {}\n  - {}\n", row[3],
+                    markdown_text(Standing{row[0], row[1], row[2]}.job()), markdown_text(row[4]));
+  return list;
+}
+
+std::string markdown_hashes(const Field& report) {
+  const Rows rows = hash_rows(report);
+  std::string list;
+  for (const std::vector<std::string>& row : std::span(rows).subspan(1))
+    list += "- " + markdown_text(fmt::format("sha256:{} is {}", row[1], row[0])) + "\n";
+  return list;
 }
 
 std::string markdown_sheets(const char* title, std::span<const FactSheet> sheets) {
@@ -137,24 +172,27 @@ Rows hash_rows(const Field& report) {
   for (const Field& subject : report.at("subjects").items()) {
     for (const char* key : {"container", "plan"}) {
       if (!subject.find("audit"))
-        add({fmt::format("{}: {}", subject.at("model").string(), key),
+        add({fmt::format("the {} of {}", key, subject.at("model").string()),
              subject.at("hashes").at(key).string()});
     }
     const auto opened = subject.find("opened");
     if (opened && opened->find("kernel_set"))
-      add({subject.at("target").string() + ": kernel set", opened->at("kernel_set").string()});
+      add({"the kernel set of " + subject.at("target").string(),
+           opened->at("kernel_set").string()});
   }
   return rows;
 }
 
 std::string to_markdown(const Field& report) {
   const std::vector<Standing> all = standings(report);
-  return fmt::format("# Gate report\n\n**{}**\n{}{}{}{}{}", markdown_text(verdict_line(report)),
-                     markdown_table("Gates", matrix_rows(report)),
-                     markdown_table("What did not pass, or did not run", exception_rows(report)),
-                     markdown_sheets("What was tested", tested_sheets(report, all)),
-                     markdown_sheets("Waivers", waiver_sheets(all)),
-                     markdown_table("What was gated", hash_rows(report)));
+  const std::optional<Diff> changes = changes_since(report);
+  return fmt::format("# Gate report\n\n**{}**\n", markdown_text(verdict_line(report))) +
+         markdown_section("Gates", markdown_matrix(report)) +
+         markdown_section("What changed", changes ? to_markdown(*changes) : "") +
+         markdown_section("What did not pass, or did not run", markdown_exceptions(report)) +
+         markdown_sheets("What was tested", tested_sheets(report, all)) +
+         markdown_sheets("Waivers", waiver_sheets(all)) +
+         markdown_section("What was gated", markdown_hashes(report));
 }
 
 // Many readers drop a suite's properties, so each test's output names its real target too.

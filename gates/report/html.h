@@ -36,20 +36,6 @@ class Markup {
 // A bar that fills `share` of its cell, and then the label.
 [[nodiscard]] Markup bar(double share, const Markup& label);
 
-struct Point {
-  double x;
-  double y;
-  std::string label;
-};
-struct Series {
-  std::string name;
-  std::vector<Point> points;
-  bool joined = false;
-};
-// Leaves out points that are not finite. Both axes are linear.
-[[nodiscard]] Markup chart(const std::vector<Series>& series, std::string_view x_label,
-                           std::string_view y_label);
-
 [[nodiscard]] std::string page(std::string_view title, const Markup& body);
 
 }  // namespace plangate::html
