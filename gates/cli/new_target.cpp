@@ -31,6 +31,15 @@ std::map<std::string, std::string> example_files() {
   };
 }
 
+Path place_of_example(const std::string& path) {
+  const std::map<std::string, Path> renamed{
+      {"project.cmake", "CMakeLists.txt"},
+      {"project.md", "README.md"},
+      {"project.policy.yaml", "policy.yaml"},
+      {"project.workflow.yaml", ".github/workflows/gates.yml"}};
+  return renamed.contains(path) ? renamed.at(path) : Path(path).filename();
+}
+
 std::string name_for(const Path& folder) {
   const Path full = std::filesystem::absolute(folder).lexically_normal();
   std::string name = (full.has_filename() ? full : full.parent_path()).filename();
@@ -64,10 +73,9 @@ int new_target(const NewTargetOptions& options) {
     if (path.starts_with(has_steps ? "gemv_only/" : "all_ops/") ||
         (!options.program && path.find("program") != std::string::npos))
       continue;
-    const std::string file = path == "project.cmake" ? "CMakeLists.txt"
-                             : path == "project.md"  ? "README.md"
-                                                     : Path(path).filename().string();
-    write_file((staged ? staged->path() : options.folder) / file,
+    const Path file = (staged ? staged->path() : options.folder) / place_of_example(path);
+    make_folders(file.parent_path());
+    write_file(file,
                replace_all(replace_all(replace_all(text, "@NAME@", name), "@SOURCES@", sources),
                            "@MORE@", more));
   }

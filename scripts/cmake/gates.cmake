@@ -1,14 +1,39 @@
 # SPDX-License-Identifier: Apache-2.0
 
-# plangate_add_gates(NAME MODEL model [TARGET target] [GATES gate...] [LABELS label...] [DEVICE lease]
-#                    [OPTIONS option...])
-# Adds the ctest test NAME.GATE for each gate, labelled `plangate`, the gate's name, and LABELS. Tests
-# with one DEVICE never run together, whether in one ctest or in several.
+# plangate_add_gates(NAME MODEL model [TARGET target] [GATES gate...] [REPORT folder]
+#                    [LABELS label...] [DEVICE lease] [OPTIONS option...])
+# plangate_add_gates(NAME POLICY file [REPORT folder] [LABELS label...] [DEVICE lock] [OPTIONS option...])
+# Adds the ctest test NAME.GATE for each gate, labelled `plangate`, the gate's name, and LABELS. A
+# report is of one run, so with POLICY or REPORT there is one test, NAME. A relative REPORT is in the
+# build's folder, and a policy's is NAME-report by default. Tests with one DEVICE never run together.
+# The project must call enable_testing() at its top level.
 function(plangate_add_gates name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;TARGET;DEVICE" "GATES;LABELS;OPTIONS")
-  if(NOT arg_MODEL OR arg_UNPARSED_ARGUMENTS)
-    message(FATAL_ERROR "plangate_add_gates(${name}) needs MODEL, and does not know: ${arg_UNPARSED_ARGUMENTS}")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;TARGET;DEVICE;POLICY;REPORT" "GATES;LABELS;OPTIONS")
+  if((NOT arg_MODEL AND NOT arg_POLICY) OR arg_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR
+      "plangate_add_gates(${name}) needs MODEL or POLICY, and does not know: ${arg_UNPARSED_ARGUMENTS}")
   endif()
+  foreach(key POLICY REPORT)
+    if(key IN_LIST ARGN AND NOT arg_${key})
+      message(FATAL_ERROR "plangate_add_gates(${name}): ${key} is empty; give it a value, or leave it out")
+    endif()
+  endforeach()
+  if(arg_POLICY)
+    if(arg_MODEL OR arg_TARGET OR arg_GATES)
+      message(FATAL_ERROR
+        "plangate_add_gates(${name}): the policy decides what is gated, so set MODEL, TARGET and GATES in it")
+    endif()
+    if(NOT arg_REPORT)
+      set(arg_REPORT ${name}-report)
+    endif()
+    # The policy may not exist until the build is generated, or be named by a generator expression.
+    if(NOT IS_ABSOLUTE "${arg_POLICY}" AND NOT arg_POLICY MATCHES "^\\$<")
+      set(arg_POLICY "${CMAKE_CURRENT_SOURCE_DIR}/${arg_POLICY}")
+    endif()
+    _plangate_add_gate_test(${name} "" --policy ${arg_POLICY} --report ${arg_REPORT})
+    return()
+  endif()
+
   if(NOT IS_ABSOLUTE "${arg_MODEL}" AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${arg_MODEL}")
     set(arg_MODEL "${CMAKE_CURRENT_SOURCE_DIR}/${arg_MODEL}")
   endif()
@@ -16,7 +41,8 @@ function(plangate_add_gates name)
     set(arg_GATES @default_gates@)
   endif()
   set(known @all_gates@)
-  string(REPLACE "," ";" unknown "${arg_GATES}")
+  string(REPLACE "," ";" gates "${arg_GATES}")
+  set(unknown ${gates})
   list(REMOVE_ITEM unknown ${known})
   if(NOT unknown STREQUAL "")
     message(FATAL_ERROR "plangate_add_gates(${name}): there is no gate ${unknown}; use some of ${known}")
@@ -27,10 +53,19 @@ function(plangate_add_gates name)
   if(arg_DEVICE)
     list(APPEND arg_OPTIONS --lease ${arg_DEVICE})
   endif()
+  if(arg_REPORT)
+    list(JOIN gates "," only)
+    _plangate_add_gate_test(${name} "${gates}" ${arg_MODEL} --only ${only} --report ${arg_REPORT})
+    return()
+  endif()
   foreach(gate ${arg_GATES})
-    add_test(NAME ${name}.${gate}
-      COMMAND $<TARGET_FILE:plangate::program> gate ${arg_MODEL} --only ${gate} ${arg_OPTIONS})
-    set_property(TEST ${name}.${gate} PROPERTY LABELS plangate ${gate} ${arg_LABELS})
-    set_property(TEST ${name}.${gate} PROPERTY RESOURCE_LOCK ${arg_DEVICE})
+    _plangate_add_gate_test(${name}.${gate} ${gate} ${arg_MODEL} --only ${gate})
   endforeach()
+endfunction()
+
+# Reads its caller's arg_OPTIONS, arg_LABELS and arg_DEVICE.
+function(_plangate_add_gate_test test labels)
+  add_test(NAME ${test} COMMAND $<TARGET_FILE:plangate::program> gate ${ARGN} ${arg_OPTIONS})
+  set_property(TEST ${test} PROPERTY LABELS plangate ${labels} ${arg_LABELS})
+  set_property(TEST ${test} PROPERTY RESOURCE_LOCK ${arg_DEVICE})
 endfunction()

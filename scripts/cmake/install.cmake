@@ -37,6 +37,9 @@ write_basic_package_version_file(plangate-config-version.cmake COMPATIBILITY Any
 install(EXPORT plangate-targets NAMESPACE plangate:: DESTINATION lib/cmake/plangate)
 install(FILES ${PROJECT_BINARY_DIR}/gates.cmake scripts/cmake/plangate-config.cmake
   ${CMAKE_CURRENT_BINARY_DIR}/plangate-config-version.cmake DESTINATION lib/cmake/plangate)
+# The build's folder is a package too, so that a plug-in's ctest works with nothing installed.
+export(EXPORT plangate-targets NAMESPACE plangate:: FILE ${PROJECT_BINARY_DIR}/plangate-targets.cmake)
+configure_file(scripts/cmake/plangate-config.cmake ${PROJECT_BINARY_DIR} COPYONLY)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The plangate project")

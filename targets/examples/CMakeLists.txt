@@ -15,6 +15,7 @@ endif()
 
 set(rows "")
 foreach(file ../../engine/include/plangate/plangate_target.h gemv.c gemv.h tensors.h project.cmake project.md
+    project.policy.yaml project.workflow.yaml
     gemv_only/target.c all_ops/target.c all_ops/steps.c all_ops/steps.h
     ../../engine/include/plangate/plangate_program.h program/call.c program/call.h program/floats.h
     program/program.c program/rows.c program/weights.h)
