@@ -225,7 +225,7 @@ std::map<std::string, std::size_t> export_gguf(const Source& source,
     notice(fmt::format("only {} have this architecture; llama.cpp itself will not load it",
                        model.only_in));
   if (rotated)
-    notice("the weights are rotated, so only Prism's fork of llama.cpp runs this file rightly");
+    notice("the weights are rotated, which older builds of llama.cpp ignore, writing nonsense");
   return counts;
 }
 
