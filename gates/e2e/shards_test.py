@@ -168,7 +168,8 @@ def worker_holding(lock):
 
 
 def test_the_manuals_recipe_survives_a_killed_worker(boards, tmp_path):
-    recipe = re.search(r"```sh\n(.*?)```", (ROOT / "docs/releases.md").read_text(), re.DOTALL)[1]
+    page = (ROOT / "docs/releases.md").read_text()
+    recipe = re.search(r"```sh\n(seq .*?)```", page, re.DOTALL)[1]
     remote, here = tmp_path / "remote", tmp_path / "here"
     remote.mkdir()
     here.mkdir()
