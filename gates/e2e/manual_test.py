@@ -91,8 +91,9 @@ def free_port():
 def checkout(plangate, tmp_path):
     """A folder that has the build where a checkout has it, and a newcomer's environment."""
     folder = tmp_path / "checkout"
-    folder.mkdir()
-    (folder / "build").symlink_to(plangate.build.resolve())
+    (folder / "build").mkdir(parents=True)
+    for part in ["bin", "python"]:
+        (folder / "build" / part).symlink_to(plangate.build.resolve() / part)
     # Downloads stay in the user's own cache, between runs. Packs do not.
     caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     plangate.env.setdefault("HF_HOME", str(caches / "huggingface"))

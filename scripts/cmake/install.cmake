@@ -29,7 +29,7 @@ file(CREATE_LINK ../${home}/bin/plangate ${CMAKE_CURRENT_BINARY_DIR}/link SYMBOL
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/link DESTINATION bin RENAME plangate)
 install(DIRECTORY engine/include/plangate DESTINATION include)
 install(DIRECTORY docs DESTINATION share/doc/plangate)
-install(FILES README.md DESTINATION share/doc/plangate)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/plangate)
 install(FILES LICENSE DESTINATION share/doc/plangate RENAME copyright)
 
 include(CMakePackageConfigHelpers)
