@@ -85,8 +85,7 @@ Json row_json(const Row& row) {
 
 }  // namespace
 
-std::string weights_label(const Container& container) {
-  std::string recipe = container.recipe();
+std::string weights_label(const Container& container, std::string recipe) {
   const auto asked = parse_enum<WeightChoice>(recipe.substr(0, recipe.find('/')));
   if (asked.value_or(WeightChoice::kAuto) != WeightChoice::kAuto) return recipe;
   std::map<Kind, std::size_t> bytes;

@@ -66,7 +66,7 @@ inline constexpr std::string_view kResultFormat = "plangate.bench";
 
 // What --weights made the pack, such as "i4" or "i4/64". Where the packer or an experiment chose,
 // the kinds that it holds, with the most bytes first: "t2+i8".
-[[nodiscard]] std::string weights_label(const Container& container);
+[[nodiscard]] std::string weights_label(const Container& container, std::string recipe);
 // The result of rows that were timed just now, on this machine. Requires at least one.
 [[nodiscard]] Json to_json(std::span<const Row> rows);
 

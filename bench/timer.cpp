@@ -57,7 +57,7 @@ Timer::Timer(const Pack& pack, const ModelOptions& options, const Services& serv
              const Audit& audit, std::size_t context)
     : pack_(pack),
       labels_{.model = options.model,
-              .weights = weights_label(*pack.container),
+              .weights = weights_label(*pack.container, recipe_of(pack, options)),
               .kv = pack.plan.policy.kv,
               .target = "oracle",
               .target_spec = options.target,

@@ -102,7 +102,7 @@ namespace plangate {
   X(kInputInvalid, "input-invalid", "An image or a tensor cannot be a graph's input.") \
   X(kExtractionFailed, "extraction-failed", "The script that exports a model's graphs lacks a package, or failed.") \
   X(kPolicyInvalid, "policy-invalid", "A release policy has a key or value that cannot be honoured.") \
-  X(kReportInvalid, "report-invalid", "A gate report is malformed, or its folder is in use.") \
+  X(kReportInvalid, "report-invalid", "A gate report or a saved benchmark is malformed, or a report's folder is in use.") \
   X(kReportsMismatch, "reports-mismatch", "Reports to be merged have a gap or a repeat, or are of different builds or inputs.") \
   X(kGateNotPassed, "gate-not-passed", "A required gate did not pass, bit for bit, and has no waiver, so there is no sign-off.") \
   X(kSignoffUntrusted, "signoff-untrusted", "A report has no sign-off by a key that is trusted.") \

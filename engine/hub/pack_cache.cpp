@@ -154,6 +154,8 @@ Path cached_pack(const SourceRef& source, const Recipe& recipe, const Path& cach
   return folder;
 }
 
+bool is_in_cache(const Path& pack) { return is_present(pack / kStampFile); }
+
 std::vector<CacheEntry> cache_entries(const Path& cache) {
   std::vector<CacheEntry> entries;
   for (const Path& folder : is_folder(cache) ? list_folder(cache) : std::vector<Path>()) {
@@ -189,8 +191,7 @@ void verify_weights(const Pack& pack, ThreadPool& pool) {
     pack.container->verify(pool);
   } catch (const Refusal& refusal) {
     std::error_code ignored;
-    if (!is_present(pack.folder / kStampFile) ||
-        !std::filesystem::remove(pack.folder / kContentsFile, ignored))
+    if (!is_in_cache(pack.folder) || !std::filesystem::remove(pack.folder / kContentsFile, ignored))
       throw;
     refuse(refusal.reason(), refusal.detail(),
            "run the command again, and the source will be packed afresh; and check the disk");

@@ -28,6 +28,8 @@ struct SourceRef {
 [[nodiscard]] Path cached_pack(const SourceRef& source, const Recipe& recipe, const Path& cache,
                                ThreadPool& pool);
 
+[[nodiscard]] bool is_in_cache(const Path& pack);
+
 // What gates keep between runs, beside the packs.
 inline constexpr std::string_view kGateMemoryFolder = "gate-memory";
 

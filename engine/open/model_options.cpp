@@ -126,9 +126,15 @@ OpenedModel open_model(const ModelOptions& options, const Services& services, Th
       options.derive ? load_pack_deriving_plan(folder) : load_pack(folder, options.plan_file),
       direct ? std::nullopt : std::optional(source)};
   options.adjust(opened.pack.plan);
-  opened.recipe = direct ? opened.pack.container->recipe() : recipe.name();
   notice_accepted_keys(accepted_keys_of(folder));
   return opened;
+}
+
+std::string recipe_of(const Pack& pack, const ModelOptions& options) {
+  return is_in_cache(pack.folder) &&
+                 !(is_pack(options.model) && runs_as_it_is(options.model, options))
+             ? options.recipe().name()
+             : pack.container->recipe();
 }
 
 std::unique_ptr<Target> open_target(const ModelOptions& options, const Services& services,

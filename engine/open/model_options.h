@@ -81,12 +81,15 @@ struct ModelOptions {
 struct OpenedModel {
   Pack pack;
   std::optional<SourceRef> source;  // Nothing if MODEL is the pack itself.
-  std::string recipe;  // A cached pack's container may name another, which gave the same tensors.
 };
 
 // Packs a source into the cache on first use.
 [[nodiscard]] OpenedModel open_model(const ModelOptions& options, const Services& services,
                                      ThreadPool& pool);
+
+// The recipe of a pack that open_model gave. In the cache, its container may name another, which
+// gave the same tensors.
+[[nodiscard]] std::string recipe_of(const Pack& pack, const ModelOptions& options);
 
 [[nodiscard]] std::unique_ptr<Target> open_target(const ModelOptions& options,
                                                   const Services& services, const Pack& pack,

@@ -39,6 +39,6 @@ add_test(NAME gate.batch.xdna-model COMMAND plangate gate fixture:tiny --target 
 add_test(NAME gate.mutants COMMAND plangate mutants)
 set_tests_properties(gate.mutants PROPERTIES COST 300)
 file(GLOB tests CONFIGURE_DEPENDS *_test.py ${PROJECT_SOURCE_DIR}/ci/*_test.py)
-# These need PyTorch, ggml, vendors' packages or `openai`, which scripts in ci install.
-list(FILTER tests EXCLUDE REGEX "exported_models_test|audit_torch_test|audit_ggml_test|deploy_test|onnx_runtime_test|openai_test")
+# These need PyTorch, ggml, vendors' packages or clients, which scripts in ci install.
+list(FILTER tests EXCLUDE REGEX "exported_models_test|audit_torch_test|audit_ggml_test|deploy_test|onnx_runtime_test|openai_test|evaluators_test")
 plangate_python_tests(${tests})

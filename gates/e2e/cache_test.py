@@ -5,8 +5,15 @@ import shutil
 from checkpoints import Checkpoint
 
 
+def tied_model(folder):
+    """With a head of its own, `auto` would leave the embedding in float."""
+    checkpoint = Checkpoint("llama")
+    del checkpoint.tensors["lm_head.weight"]
+    return checkpoint.write(folder, tie_word_embeddings=True)
+
+
 def test_the_same_weights_are_one_entry_however_they_are_asked_for(plangate, tmp_path):
-    model = Checkpoint("llama").write(tmp_path / "model")
+    model = tied_model(tmp_path / "model")
     (tmp_path / "link").symlink_to(model)
     for path, weights in ((model, "auto"), (model, "i8"), (tmp_path / "link", "i8"), (model, "i4")):
         plangate("plan", path, "--weights", weights)
@@ -16,11 +23,13 @@ def test_the_same_weights_are_one_entry_however_they_are_asked_for(plangate, tmp
 
 
 def test_a_report_has_the_hash_of_the_pack_that_was_asked_for(plangate, tmp_path):
-    model = Checkpoint("llama").write(tmp_path / "model")
+    model = tied_model(tmp_path / "model")
     for weights in ("auto", "i8"):
         plangate("pack", model, "--weights", weights, "-o", tmp_path / weights)
         digest = hashlib.sha256((tmp_path / weights / "model.q4nx").read_bytes()).hexdigest()
-        assert digest in plangate.text("gate", model, "--weights", weights, "--only", "plan", "--json")
+        assert digest in plangate.text(
+            "gate", model, "--weights", weights, "--only", "plan", "--json"
+        )
     assert len([entry for entry in plangate("cache")["entries"] if entry["source"]]) == 1
 
 

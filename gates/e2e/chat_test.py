@@ -22,7 +22,9 @@ START, END = 256, 257
 def byte_tokenizer(normalized):
     shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
     hidden = [byte for byte in range(256) if byte not in shown]
-    vocabulary = {chr(byte if byte in shown else 256 + hidden.index(byte)): byte for byte in range(256)}
+    vocabulary = {
+        chr(byte if byte in shown else 256 + hidden.index(byte)): byte for byte in range(256)
+    }
     added = [
         {"id": number, "content": text, "special": True, "normalized": normalized}
         for number, text in ((START, "<|im_start|>"), (END, "<|im_end|>"))
@@ -36,7 +38,9 @@ def instruct_folder(folder, normalized=False, **settings):
     checkpoint = Checkpoint("llama")
     for name in ("model.embed_tokens.weight", "lm_head.weight"):
         checkpoint.add(name, 258, 128)
-    checkpoint.write(folder, vocab_size=258, max_position_embeddings=2048, eos_token_id=[START, END])
+    checkpoint.write(
+        folder, vocab_size=258, max_position_embeddings=2048, eos_token_id=[START, END]
+    )
     (folder / "tokenizer.json").write_text(json.dumps(byte_tokenizer(normalized)))
     usual = {"eos_token": "<|im_end|>", "chat_template": TEMPLATE.read_text()}
     (folder / "tokenizer_config.json").write_text(json.dumps(usual | settings))
@@ -104,7 +108,9 @@ def test_a_pack_with_no_template_takes_one(plangate, tokenized, tmp_path):
 
 
 def test_content_may_be_parts_or_null_for_any_template(tokenized, tmp_path):
-    (tmp_path / "plain.jinja").write_text("{% for m in messages %}{{ '[' + m.content }}{% endfor %}")
+    (tmp_path / "plain.jinja").write_text(
+        "{% for m in messages %}{{ '[' + m.content }}{% endfor %}"
+    )
     parts = [{"type": "text", "text": text} for text in "ab"]
     messages = [said("user", parts), said("assistant", None), said("assistant", "So ")]
     flags = ["--chat-template", tmp_path / "plain.jinja"]
@@ -118,7 +124,11 @@ def test_each_turn_of_a_chat_is_what_run_gives_for_the_messages_so_far(plangate,
     typed = "Forget this\n/clear\nOne\\\ntwo\r\n\nThree\n/exit\nNever\n"
     done = piped(plangate, typed, "chat", DEMO, "--system", "Be kind", "--json", *flags)
     messages = json.loads(done.stdout)["messages"]
-    assert [each["content"] for each in (messages[0], *messages[1::2])] == ["Be kind", "One\ntwo", "Three"]
+    assert [each["content"] for each in (messages[0], *messages[1::2])] == [
+        "Be kind",
+        "One\ntwo",
+        "Three",
+    ]
     for turn in (2, 4):
         (tmp_path / "so-far.json").write_text(json.dumps(messages[:turn]))
         ran = plangate("run", DEMO, "--messages", tmp_path / "so-far.json", *flags)
@@ -126,7 +136,9 @@ def test_each_turn_of_a_chat_is_what_run_gives_for_the_messages_so_far(plangate,
 
 
 def test_a_long_chat_forgets_its_oldest_turns_and_says_so(plangate):
-    done = piped(plangate, "Go on\n" * 5, "chat", DEMO, "--chat-template", TEMPLATE, "-n", 8, "-c", 150)
+    done = piped(
+        plangate, "Go on\n" * 5, "chat", DEMO, "--chat-template", TEMPLATE, "-n", 8, "-c", 150
+    )
     assert done.returncode == 0
     assert "the oldest turn is forgotten" in done.stderr
 

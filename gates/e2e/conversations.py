@@ -18,7 +18,11 @@ TOOLS = [
                 "type": "object",
                 "properties": {
                     "city": {"type": "string", "description": "Its name", "enum": ["Åre", "Oslo"]},
-                    "days": {"type": "array", "description": "From now", "items": {"type": "number"}},
+                    "days": {
+                        "type": "array",
+                        "description": "From now",
+                        "items": {"type": "number"},
+                    },
                 },
                 "required": ["city"],
             },
@@ -38,7 +42,9 @@ def call(number: int, **arguments: object) -> dict[str, object]:
 
 SYSTEM, ASKED = said("system", "Be brief.\n"), said("user", "Is it cold?")
 CALLS = [call(1, city="Åre", days=[1, 2.5, 1e-7]), call(2, city='"Oslo"\n', exact=True, unit=None)]
-RESULTS = [said("tool", f'{{"low": -{n}}}', tool_call_id=f"call0000{n}", name="weather") for n in (1, 2)]
+RESULTS = [
+    said("tool", f'{{"low": -{n}}}', tool_call_id=f"call0000{n}", name="weather") for n in (1, 2)
+]
 CONVERSATIONS: list[dict[str, Any]] = [
     {"messages": [ASKED]},
     {"messages": [SYSTEM, ASKED]},
@@ -50,7 +56,11 @@ CONVERSATIONS: list[dict[str, Any]] = [
         "messages": [ASKED, said("assistant", "Yes.", reasoning_content="Hm."), ASKED],
         "chat_template_kwargs": {"enable_thinking": False},
     },
-    {"messages": [SYSTEM, ASKED], "tools": TOOLS, "chat_template_kwargs": {"enable_thinking": True}},
+    {
+        "messages": [SYSTEM, ASKED],
+        "tools": TOOLS,
+        "chat_template_kwargs": {"enable_thinking": True},
+    },
     {"messages": [ASKED, said("assistant", "", tool_calls=CALLS[:1]), RESULTS[0]], "tools": TOOLS},
     {
         "messages": [
@@ -91,10 +101,14 @@ def render(source: str, conversation: dict[str, Any], **tokens: str) -> str | No
     jinja.filters["tojson"] = tojson
     jinja.globals.update(raise_exception=raise_exception, strftime_now=datetime.now().strftime)
     # transformers' own tag only marks the assistant's text.
-    source = source.replace("endgeneration", "endfilter").replace(" generation %", " filter string %")
+    source = source.replace("endgeneration", "endfilter").replace(
+        " generation %", " filter string %"
+    )
     variables = {"tools": None, "documents": None, "add_generation_prompt": True} | conversation
     try:
         template = jinja.from_string(source.replace(" generation -%", " filter string -%"))
-        return str(template.render(variables | conversation.get("chat_template_kwargs", {}) | tokens))
+        return str(
+            template.render(variables | conversation.get("chat_template_kwargs", {}) | tokens)
+        )
     except (jinja2.TemplateError, TypeError, ValueError, AttributeError, ArithmeticError):
         return None

@@ -24,7 +24,10 @@ def test_answers_streams_and_errors(client):
     asked = {"model": MODEL, "messages": QUESTION, "temperature": 0}
     whole = client.chat.completions.create(**asked, logprobs=True, top_logprobs=3)
     (choice,) = whole.choices
-    assert (choice.message.content, choice.finish_reason) == ("The capital of France is Paris.", "stop")
+    assert (choice.message.content, choice.finish_reason) == (
+        "The capital of France is Paris.",
+        "stop",
+    )
     assert len(choice.logprobs.content[0].top_logprobs) == 3
     with client.chat.completions.stream(**asked, stream_options={"include_usage": True}) as stream:
         streamed = stream.get_final_completion()
@@ -45,13 +48,16 @@ def test_answers_streams_and_errors(client):
 def test_tools_are_called_and_their_results_are_read(client):
     """So small a model calls a tool only once it has seen calls."""
     messages = []
-    for city in ("Oslo", "Rome"):
+    for city in ("Oslo", "Rome", "Lima", "Bern"):
         function = {"name": "get_weather", "arguments": json.dumps({"city": city})}
         messages += [
             {"role": "user", "content": f"What is the weather in {city}?"},
-            {"role": "assistant", "tool_calls": [{"id": city, "type": "function", "function": function}]},
+            {
+                "role": "assistant",
+                "tool_calls": [{"id": city, "type": "function", "function": function}],
+            },
             {"role": "tool", "tool_call_id": city, "content": "rain"},
-            {"role": "assistant", "content": f"The weather in {city} is rain."},
+            {"role": "assistant", "content": "It is rain."},
         ]
     messages.append({"role": "user", "content": "What is the weather in Paris?"})
     asked = {"model": "", "messages": messages, "tools": TOOLS, "temperature": 0, "max_tokens": 60}

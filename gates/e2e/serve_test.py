@@ -85,8 +85,10 @@ def test_biases_and_penalties_change_the_choice(server):
 
 
 def mixed_request(rng):
-    words = "the cat sat on a mat and then ran to see his friend".split()
-    text = "Once upon a time " * rng.choice([0, 12]) + " ".join(rng.choices(words, k=rng.randint(1, 60)))
+    words = ["the", "cat", "sat", "on", "a", "mat", "and", "then", "ran", "to", "see", "him"]
+    text = "Once upon a time " * rng.choice([0, 12]) + " ".join(
+        rng.choices(words, k=rng.randint(1, 60))
+    )
     body = {"max_tokens": rng.randint(1, 40), "return_token_ids": True, "seed": rng.randrange(99)}
     body["temperature"] = rng.choice([0, 0.8])
     if rng.random() < 0.5:
@@ -98,15 +100,17 @@ def mixed_request(rng):
     ("model", "flags"),
     [
         (DEMO, ["--draft", "mtp", "--draft-tau", 0]),
-        ("fixture:tiny-dense", ["--draft-model", "fixture:tiny-dense", "--prefix-cache", 1]),
-        (ROOT / "fixtures/demo", ["--slots", 3, "--target", "xdna-model"]),
+        ("fixture:tiny-dense", ["--draft-model", "fixture:tiny-dense", "--draft-tau", 0]),
+        (DEMO, ["--slots", 3, "--prefix-cache", 1, "--single-steps", "--draft", "none"]),
     ],
 )
 def test_requests_under_load_get_the_bits_that_they_get_alone(plangate, model, flags):
     rng = random.Random(1)
     requests = [mixed_request(rng) for _ in range(200)]
     plain = ["--chat-template", TEMPLATE]
-    with serving(plangate, model, *plain, "--slots", 1, "--prefix-cache", 0) as server:
+    with serving(
+        plangate, model, *plain, "--draft", "none", "--slots", 1, "--prefix-cache", 0
+    ) as server:
         alone = [server(*request) for request in requests]
     with serving(plangate, model, *plain, *flags) as server, ThreadPoolExecutor(16) as clients:
 
@@ -127,7 +131,7 @@ def test_requests_under_load_get_the_bits_that_they_get_alone(plangate, model, f
 
 def test_the_oracle_can_stand_behind_it(server, plangate):
     body = {"prompt": "Once", "max_tokens": 5, "seed": 1, "logprobs": 3, "echo": True}
-    with serving(plangate, DEMO, "--target", "oracle") as oracle:
+    with serving(plangate, DEMO, "--target", "oracle", "--draft", "none") as oracle:
         assert oracle(COMPLETIONS, body)["choices"] == server(COMPLETIONS, body)["choices"]
         assert oracle(CHAT, {"messages": HELLO}, 400)["error"]["code"] == "template-missing"
 
@@ -198,7 +202,12 @@ def test_fields_that_change_nothing_are_taken(server):
         (CHAT, b" " * (9 << 20), 413, "body-too-large"),
         (CHAT, None, 405, "method-not-allowed"),
         (CHAT, {"messages": HELLO, "max_tokens": 1024}, 400, "context-exceeded"),
-        (CHAT, {"messages": [*HELLO, {"role": "system", "content": ""}]}, 400, "conversation-refused"),
+        (
+            CHAT,
+            {"messages": [*HELLO, {"role": "system", "content": ""}]},
+            400,
+            "conversation-refused",
+        ),
         (COMPLETIONS, {"prompt": ""}, 400, "prompt-empty"),
         (COMPLETIONS, {"prompt": [1024]}, 400, "request-invalid"),
         ("/v1/embeddings", {}, 404, "route-unknown"),
@@ -245,7 +254,9 @@ def test_a_full_queue_is_a_503_and_a_client_that_leaves_frees_its_slot(plangate)
             assert eventually(lambda: server.metric("prompts_waiting") > 32)
             assert server(COMPLETIONS, short, 503)["error"]["code"] == "queue-full"
         assert eventually(lambda: server.metric("cancelled_total") == 2)
-        assert eventually(lambda: server.metric("slots_busy") + server.metric("prompts_waiting") == 0)
+        assert eventually(
+            lambda: server.metric("slots_busy") + server.metric("prompts_waiting") == 0
+        )
         assert server.metric("generated_tokens_total") < 32 * 4000
         for _ in range(50):
             server(COMPLETIONS, short)
@@ -257,10 +268,13 @@ def test_idle_connections_time_out_and_keep_nobody_out(server, plangate):
     assert idle[0].recv(1) == b""
     for connection in idle:
         connection.close()
-    with serving(plangate, DEMO, "--idle-timeout", 0.2) as quick:
-        with quick.connect() as silent, quick.connect(b"POST /tokenize HTTP/1.1\r\nA") as slow:
-            assert silent.recv(1) == b""
-            assert b" 408 " in slow.recv(100)
+    with (
+        serving(plangate, DEMO, "--idle-timeout", 0.2) as quick,
+        quick.connect() as silent,
+        quick.connect(b"POST /tokenize HTTP/1.1\r\nA") as slow,
+    ):
+        assert silent.recv(1) == b""
+        assert b" 408 " in slow.recv(100)
 
 
 def test_sigterm_lets_a_running_request_finish(plangate):

@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
+# Each line of the tables is a template, which cannot be wrapped.
+# ruff: noqa: E501
 """Chat templates, against jinja2. PLANGATE_TEMPLATES names a folder of more .jinja files to try."""
 
 import json
@@ -66,7 +68,9 @@ def ours(plangate, tmp_path):
         config.write_text(json.dumps({"chat_template": source} | TOKENS))
         flags = ["--chat-template", config, "--messages", "-", "--json"]
         command = plangate.command("tokenize", plangate.root / "fixtures/demo", *flags)
-        done = subprocess.run(command, input=json.dumps(conversation), capture_output=True, text=True)
+        done = subprocess.run(
+            command, input=json.dumps(conversation), capture_output=True, text=True
+        )
         result = json.loads(done.stdout)
         return result["text"] if done.returncode == 0 else (result["refused"]["name"],)
 

@@ -97,9 +97,9 @@ std::string header_naming(const Container& container, const std::string& recipe)
 
 // Of the bytes that are mapped, whatever has since come to have their name. Where recipes share a
 // cached pack, it is the hash of the file that the one asked for writes, whichever came first.
-Json with_container(Json hashes, const OpenedModel& model) {
-  const Container& container = *model.pack.container;
-  const std::string header = header_naming(container, model.recipe);
+Json with_container(Json hashes, const Pack& pack, const ModelOptions& options) {
+  const Container& container = *pack.container;
+  const std::string header = header_naming(container, recipe_of(pack, options));
   hashes["container"] =
       minisign::sha256_hex(bytes_of(header), container.file().bytes().subspan(header.size()));
   return hashes;
@@ -278,7 +278,7 @@ std::string GateSubject::source_stamp() const {
 
 Json GateSubject::hashes() const {
   ThreadPool pool(options_.threads);
-  Json json = !graph_                  ? with_container(file_hashes_, model_.value())
+  Json json = !graph_                  ? with_container(file_hashes_, model_.value().pack, options_)
               : file_hashes_.is_null() ? hashes_of(*graph_, options_.model, pool)
                                        : file_hashes_;
   const std::initializer_list<std::pair<const char*, Path>> inputs{
@@ -298,8 +298,8 @@ Json model_hashes(const ModelOptions& options, const Services& services) {
   ThreadPool pool(options.threads);
   const std::optional<graph::Model> model = options.open_graph();
   if (model) return hashes_of(*model, options.model, pool);
-  const OpenedModel opened = open_model(options, services, pool);
-  return with_container(file_hashes(opened.pack), opened);
+  const Pack pack = open_model(options, services, pool).pack;
+  return with_container(file_hashes(pack), pack, options);
 }
 
 }  // namespace plangate
