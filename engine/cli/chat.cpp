@@ -71,6 +71,7 @@ class Chat {
     while (message && message->ends_with('\\')) {
       message->back() = '\n';
       *message += input_.read(". ").value_or("");
+      if (input_.is_interactive() && InterruptTrap::sprung()) return "";
     }
     return message ? std::optional(without_byte_order_mark(*message)) : message;
   }

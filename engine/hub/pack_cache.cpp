@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -35,9 +36,8 @@ constexpr std::string_view kRecipesFile = "recipes.txt";  // A line for each tha
 // However a source was named, its label here is the same. The hub's folders are named by commit.
 std::string label_in_cache(const std::string& identity) {
   const std::size_t repository = identity.rfind("/models--");
-  const std::size_t snapshots = identity.rfind("/snapshots/");
-  if (repository < snapshots && snapshots != std::string::npos)
-    return identity.substr(repository + 9, snapshots - repository - 9);
+  if (repository != std::string::npos)
+    return identity.substr(repository + 9, identity.find('/', repository + 1) - repository - 9);
   return Path(identity).filename();
 }
 
@@ -50,6 +50,22 @@ std::string stamp_heading() { return fmt::format("packer {}\n", kPackerRevision)
 std::vector<std::string> recipes_in(const Path& folder) {
   const std::string listed = peek_text(folder / kRecipesFile);
   return listed.empty() ? std::vector<std::string>() : split_list(listed, '\n');
+}
+
+// A file is known by its size, number and times, since a link may have given it another name.
+CacheState state_of(const std::string& source, const std::string& stamp) {
+  if (!stamp.starts_with(stamp_heading())) return CacheState::kOutdated;
+  if (!source.starts_with('/')) return CacheState::kCurrent;
+  try {
+    for (const std::string& line : split_list(source_stamp(source, {}), '\n')) {
+      const std::vector<std::string> words = split_list(line, ' ');
+      if (words.size() > 4 && stamp.find(join(std::span(words).last(4), " ")) == std::string::npos)
+        return CacheState::kOutdated;
+    }
+  } catch (const Refusal&) {
+    return CacheState::kSourceGone;
+  }
+  return CacheState::kCurrent;
 }
 
 bool have_same_tensors(const Path& a, const Path& b) {
@@ -170,10 +186,7 @@ std::vector<CacheEntry> cache_entries(const Path& cache) {
     if (!is_entry) continue;
     const std::size_t start = stamp.find('\n') + 1;
     entry.source = stamp.substr(start, stamp.find('\n', start) - start);
-    entry.state = !stamp.starts_with(stamp_heading()) ? CacheState::kOutdated
-                  : entry.source.starts_with('/') && !is_present(entry.source)
-                      ? CacheState::kSourceGone
-                      : CacheState::kCurrent;
+    entry.state = state_of(entry.source, stamp);
   }
   return entries;
 }

@@ -5,7 +5,6 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http.hpp>
 #include <fcntl.h>
@@ -185,9 +184,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return head_.method == "OPTIONS" && !server_.settings.cors_origin.empty();
   }
 
-  // A client that has closed its end has left. One that sends more is found out by the next write.
+  // A client that has closed its end has left. What it sends before that is its next request.
+  void watch_for_leaving() {
+    socket_.async_receive(asio::buffer(&peeked_, 1), tcp::socket::message_peek,
+                          then(&Connection::on_peek));
+  }
+
   void on_peek(Error error) {
-    if (error && answering_ && !finished_) close();
+    if (!answering_ || finished_) return;
+    if (error) return close();
+    const std::size_t waiting = socket_.available(error);
+    if (waiting > input_.max_size() - input_.size()) return;
+    if (waiting != 0) input_.commit(socket_.read_some(input_.prepare(waiting), error));
+    watch_for_leaving();
   }
 
   http::response<http::empty_body> head_for(int status, const std::string& type) {
@@ -221,17 +230,26 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void flush() {
     sending_ = std::exchange(unsent_, {});
-    if (answering_) set_deadline(server_.settings.idle_seconds);
-    asio::async_write(socket_, asio::buffer(sending_), then(&Connection::on_written));
+    send_from(0);
   }
 
-  void on_written(Error error) {
+  void send_from(std::size_t done) {
+    if (done == sending_.size()) return on_written();
+    if (answering_) set_deadline(server_.settings.idle_seconds);
+    socket_.async_write_some(
+        asio::buffer(sending_) + done,
+        Handler([self = shared_from_this(), done](Error error, std::size_t bytes) {
+          error || self->closed_ ? self->close() : self->send_from(done + bytes);
+        }));
+  }
+
+  void on_written() {
     sending_ = std::string();
-    if (error || closed_) return close();
     if (!unsent_.empty()) return flush();
     if (!finished_) return answering_ ? clear_deadline() : void();
     if (keep_alive_ && !server_.stopping) return read_head();
     // Closing with bytes unread would reset the connection, and could lose the answer.
+    Error error;
     socket_.shutdown(tcp::socket::shutdown_send, error);
     set_deadline(kLingerSeconds);
     discard_input(error);
@@ -294,8 +312,7 @@ void Connection::on_body(Error error) {
   answering_ = true;
   clear_deadline();
   if (is_preflight()) return send(204, "", "");
-  socket_.async_receive(asio::buffer(&peeked_, 1), tcp::socket::message_peek,
-                        then(&Connection::on_peek));
+  watch_for_leaving();
   server_.routes->answer(head_, std::move(parser_->get().body()),
                          std::make_shared<RemoteClient>(shared_from_this()));
 }

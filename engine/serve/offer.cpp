@@ -21,6 +21,7 @@ std::string fingerprint_of(const Pack& pack, const ChatSettings& chat) {
                            })},
        {"model", to_json(pack.plan.model)},
        {"kv", pack.plan.policy.kv},
+       {"tokens", Json::Object(chat.tokens.begin(), chat.tokens.end())},
        {"tokenizer", to_hex(hash_bytes(peek_file(pack.folder / kTokenizerFile).bytes()))},
        {"templates", Json::Object(chat.templates.begin(), chat.templates.end())}});
   return fmt::format("plangate-c{}-{}", contract::kVersion,

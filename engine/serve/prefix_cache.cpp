@@ -2,6 +2,7 @@
 #include "engine/serve/prefix_cache.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace plangate::serve {
 namespace {
@@ -28,10 +29,17 @@ PrefixCache::Match PrefixCache::find(std::span<const Token> tokens) {
   return match;
 }
 
-void PrefixCache::keep(Sequence& sequence) {
+void PrefixCache::keep(Sequence& sequence, bool extra) {
   const std::span<const Token> tokens = sequence.tokens();
   const std::size_t bytes = sequence.snapshot_bytes();
-  if (bytes > most_bytes_ || find(tokens).usable == tokens.size()) return;
+  const Match before = find(tokens);
+  const auto is_spared = [&](const Entry& entry) {
+    return extra && &entry.snapshot == before.snapshot;
+  };
+  const auto spared = std::ranges::find_if(entries_, is_spared);
+  if (bytes + (spared != entries_.end() ? spared->bytes : 0) > most_bytes_ ||
+      before.usable == tokens.size())
+    return;
   std::erase_if(entries_, [&](const Entry& entry) {
     const std::size_t own = entry.snapshot.tokens.size();
     const bool covered =
@@ -40,7 +48,8 @@ void PrefixCache::keep(Sequence& sequence) {
     return covered;
   });
   while (bytes_ + bytes > most_bytes_ || entries_.size() == kMostEntries) {
-    const auto least = std::ranges::min_element(entries_, {}, &Entry::worth);
+    const auto least = std::ranges::min_element(
+        entries_, {}, [&](const Entry& entry) { return std::pair(is_spared(entry), entry.worth); });
     floor_ = least->worth;
     bytes_ -= least->bytes;
     entries_.erase(least);

@@ -26,7 +26,8 @@ class PrefixCache {
   explicit PrefixCache(std::size_t most_bytes) : most_bytes_(most_bytes) {}
 
   [[nodiscard]] Match find(std::span<const Token> tokens);
-  void keep(Sequence& sequence);
+  // An `extra` never takes the place of the checkpoint before it, which is likelier to be used.
+  void keep(Sequence& sequence, bool extra);
   void clear();
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 

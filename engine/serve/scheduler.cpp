@@ -152,7 +152,9 @@ void Scheduler::take_prompt_rows(Slot& slot, const Prediction& prediction) {
 
 // Reuse only saves time, so a job does not fail for want of it.
 void Scheduler::keep_prefix(Slot& slot) {
-  if (failure_of([&] { cache_.keep(*slot.sequence); })) cache_.clear();
+  const bool extra =
+      !slot.sequence->can_always_be_cut() && !slot.checkpoints.contains(slot.sequence->position());
+  if (failure_of([&] { cache_.keep(*slot.sequence, extra); })) cache_.clear();
 }
 
 void Scheduler::step() {

@@ -18,7 +18,8 @@ namespace {
 
 Request request_with_tools() {
   const Json tools = Json::parse(R"([{"function": {"name": "f", "parameters": {"properties":
-      {"city": {"type": "string"}, "days": {"type": "integer"}}}}}])",
+      {"city": {"type": "string"}, "days": {"type": ["integer", "null"]},
+      "zip": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}}}])",
                                  "tools");
   return {.tools = *tools.get<Json::Array>(), .may_think = true};
 }
@@ -53,6 +54,13 @@ TEST(ReplySplitter, ReadsEachFormOfCall) {
        R"( {"name": "f", "parameters": {"city": "1}", "days": 2}})",
        R"(<|tool_call|>[{"name": "f", "arguments": "{\"city\": \"1}\", \"days\": 2}"}]<|/tool_call|>)"})
     EXPECT_EQ(parts_of(request_with_tools(), text), R"(||f{"city":"1}","days":2})");
+}
+
+TEST(ReplySplitter, TakesATaggedValuesTypeFromItsSchema) {
+  EXPECT_EQ(parts_of(request_with_tools(),
+                     "<tool_call><function=f><parameter=zip>90210</parameter>"
+                     "<parameter=days>None</parameter><parameter=city>None</parameter></function>"),
+            R"(||f{"zip":"90210","days":null,"city":"None"})");
 }
 
 TEST(ReplySplitter, KeepsAsContentWhatIsNoCall) {
@@ -165,6 +173,15 @@ TEST(Scheduler, KeepsCheckpointsWhereAHybridCannotBeCutBack) {
   EXPECT_EQ(served.reused(run_of(5, 8, turn)), turn.size());
   EXPECT_EQ(served.reused(run_of(20, 3, system)), 0);
   EXPECT_EQ(served.reused(run_of(20, 4, system)), system.size());
+}
+
+TEST(Scheduler, KeepsTheCheckpointWhereOnlyOneSnapshotFits) {
+  const std::vector<Token> turn = run_of(40, 1);
+  Served probe("tiny", {});
+  probe.reused(run_of(3, 9, turn), turn.size());
+  Served served("tiny", {.prefix_bytes = probe.scheduler.prefix_bytes() - 1});
+  served.reused(run_of(3, 9, turn), turn.size());
+  EXPECT_EQ(served.reused(run_of(5, 8, turn)), turn.size());
 }
 
 TEST(Scheduler, KeepsALongChatThroughShortRequestsWithinItsBudget) {

@@ -18,6 +18,29 @@ const Json* member_at(const Json& root, std::initializer_list<std::string_view> 
   return at;
 }
 
+bool allows(const Json* schema, std::string_view type) {
+  const Json* own = schema != nullptr ? schema->find("type") : nullptr;
+  if (own != nullptr)
+    return own->get<Json::Array>() != nullptr
+               ? std::ranges::count(*own->get<Json::Array>(), Json(type)) != 0
+               : *own == Json(type);
+  return schema != nullptr &&
+         std::ranges::any_of(names("anyOf", "oneOf"), [&](std::string_view key) {
+           const Json* list = schema->find(key);
+           return list != nullptr && list->get<Json::Array>() != nullptr &&
+                  std::ranges::any_of(*list->get<Json::Array>(),
+                                      [&](const Json& each) { return allows(&each, type); });
+         });
+}
+
+// Templates write a value that is no text as JSON, or as Python prints it.
+Json tagged_value(std::string_view text, const Json* schema) {
+  const bool is_null = text == "None" || text == "null";
+  if (allows(schema, "string") && !(is_null && allows(schema, "null"))) return text;
+  if (text == "True" || text == "False") return text == "True";
+  return is_null ? Json() : parse_or_nothing(text).value_or(text);
+}
+
 class CallReader {
  public:
   CallReader(std::string_view text, const Json::Array& tools) : rest_(text), tools_(tools) {}
@@ -113,12 +136,8 @@ class CallReader {
       if (!key || !value) return false;
       if (value->starts_with('\n')) value->remove_prefix(1);
       if (value->ends_with('\n')) value->remove_suffix(1);
-      const Json* type = member_at(*tool, {"function", "parameters", "properties", *key, "type"});
-      const bool is_text = type != nullptr && *type == Json("string");
-      const std::string_view spelt = *value == "True"    ? "true"
-                                     : *value == "False" ? "false"
-                                                         : *value;
-      arguments[*key] = is_text ? *value : parse_or_nothing(spelt).value_or(*value);
+      arguments[*key] =
+          tagged_value(*value, member_at(*tool, {"function", "parameters", "properties", *key}));
     }
     return take("</function>") && add(name, std::move(arguments));
   }

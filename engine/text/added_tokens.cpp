@@ -33,10 +33,10 @@ void AddedTokenFinder::add(const AddedToken& token, std::string text) {
 }
 
 bool AddedTokenFinder::Search::wants(const Entry& entry, std::size_t at) const {
-  if (!entry.token->special) return true;
-  return find_special &&
-         (typed.empty() ||
-          typed.substr(at, entry.text.size()).find_first_not_of('\0') == std::string_view::npos);
+  const AddedToken& token = *entry.token;
+  if (token.special && !find_special) return false;
+  return typed.empty() || (!token.special && std::ranges::count(guarded, token.id) == 0) ||
+         typed.substr(at, entry.text.size()).find_first_not_of('\0') == std::string_view::npos;
 }
 
 std::vector<AddedTokenFinder::Found> AddedTokenFinder::leftmost(const Search& search) const {
@@ -100,8 +100,9 @@ std::vector<AddedTokenFinder::Found> AddedTokenFinder::longest(const Search& sea
 }
 
 std::vector<AddedTokenFinder::Part> AddedTokenFinder::cut(std::string_view text, bool find_special,
-                                                          std::string_view typed) const {
-  const Search search{text, find_special, typed};
+                                                          std::string_view typed,
+                                                          std::span<const Token> guarded) const {
+  const Search search{text, find_special, typed, guarded};
   const std::vector<Found> found =
       overlaps_ == Overlaps::kLongestAnywhere ? longest(search) : leftmost(search);
   std::vector<Part> parts;

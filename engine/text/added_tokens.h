@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,9 +25,10 @@ class AddedTokenFinder {
 
   // The token must outlive the finder. A text that is empty or is not UTF-8 is never found.
   void add(const AddedToken& token, std::string text);
-  // `typed` is as in EncodeOptions.
+  // `typed` and `guarded` are as in EncodeOptions.
   [[nodiscard]] std::vector<Part> cut(std::string_view text, bool find_special,
-                                      std::string_view typed = {}) const;
+                                      std::string_view typed = {},
+                                      std::span<const Token> guarded = {}) const;
 
  private:
   struct Entry {
@@ -43,6 +45,7 @@ class AddedTokenFinder {
     std::string_view text;
     bool find_special;
     std::string_view typed;
+    std::span<const Token> guarded;
 
     [[nodiscard]] bool wants(const Entry& entry, std::size_t at) const;
   };

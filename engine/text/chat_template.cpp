@@ -34,17 +34,23 @@ jinja::Template default_template(const ChatSettings& settings, const std::string
   return {found->second, "the chat template of " + model};
 }
 
-// Cuts off what the template puts after the last message.
-void cut_after(jinja::Rendered& rendered, const std::string& content) {
-  const std::string_view core = strip_right(strip_left(content));
-  const std::size_t at = core.empty() ? std::string::npos : rendered.text.rfind(core);
+// As in transformers, a mark goes after the last message. Its space shows whether the template
+// trims.
+constexpr std::string_view kContinueMark = "PLANGATE_CONTINUES_HERE ";
+
+void cut_at_mark(jinja::Rendered& rendered) {
+  const std::size_t at = rendered.text.rfind(strip_right(kContinueMark));
   if (at == std::string::npos)
-    refuse(Reason::kConversationRefused, "the last message is empty, or is not in the prompt",
+    refuse(Reason::kConversationRefused, "the template leaves out the last message",
            "leave out continue_final_message");
-  const std::string_view whole = strip_left(content);
-  rendered.text.resize(at +
-                       (rendered.text.compare(at, whole.size(), whole) == 0 ? whole : core).size());
+  const std::string_view kept = std::string_view(rendered.text).substr(0, at);
+  const bool trims = rendered.text.compare(at, kContinueMark.size(), kContinueMark) != 0;
+  rendered.text.resize(trims ? strip_right(kept).size() : at);
   rendered.typed.resize(rendered.text.size());
+}
+
+Json said(std::string_view role, Json content = "Hi") {
+  return Json::object({{"role", role}, {"content", std::move(content)}});
 }
 
 }  // namespace
@@ -79,7 +85,7 @@ void Conversation::add(std::string_view role, std::string_view content) {
     refuse(Reason::kTextNotUtf8,
            fmt::format("the {}'s message is not UTF-8 from byte {}", role, valid),
            "convert it with `iconv -t UTF-8`");
-  messages.push_back(Json::object({{"role", role}, {"content", content}}));
+  messages.push_back(said(role, content));
 }
 
 std::string content_text(const Json& message) {
@@ -109,22 +115,62 @@ ChatTemplate::ChatTemplate(ChatSettings settings, const Tokenizer& tokenizer,
   if (const auto eos = settings_.tokens.find("eos_token"); eos != settings_.tokens.end()) {
     if (const auto token = tokenizer.special_token(eos->second)) stop_tokens_.push_back(*token);
   }
-  takes_parts_ = probe(R"([{"role": "user", "content": [{"type": "text", "text": "Hi"}]}])") ==
-                 probe(R"([{"role": "user", "content": "Hi"}])");
-  shows_tools_ = settings_.templates.contains(kToolTemplate) ||
-                 probe(R"({"messages": [{"role": "user", "content": "Hi"}], "tools": [
-      {"type": "function", "function": {"name": "probed_tool", "description": "Probes.",
-       "parameters": {"type": "object", "properties": {}, "required": []}}}]})")
-                         .find("probed_tool") != std::string::npos;
+  learn_by_probing();
 }
 
-// What the template makes of a conversation; empty if it refuses.
-std::string ChatTemplate::probe(std::string_view conversation) const {
-  const JsonOrigin origin{"a probe", Reason::kRequestInvalid, ""};
-  Conversation read = Conversation::read(Field(Json::parse(conversation, origin.file), origin));
-  read.now = 0;
+void ChatTemplate::learn_by_probing() {
+  const Json tool = Json::parse(
+      R"({"type": "function", "function": {"name": "probed_tool", "description": "Probes.",
+      "parameters": {"type": "object", "properties": {}, "required": []}}})",
+      "a probe");
+  const Json user = said("user");
+  shows_tools_ = settings_.templates.contains(kToolTemplate) ||
+                 probe({user}, {tool}).find("probed_tool") != std::string::npos;
+
+  const auto with_call = [&](const Json& content, const Json& result) {
+    Json call = said("assistant", content);
+    call["tool_calls"] = Json::parse(R"([{"id": "123456789", "type": "function",
+        "function": {"name": "probed_tool", "arguments": {}}}])",
+                                     "a probe");
+    Json answer = said("tool", result);
+    answer["tool_call_id"] = "123456789";
+    return probe({user, call, answer}, {tool});
+  };
+  const std::string with_null = with_call(Json(), "Hi");
+  prints_null_ = std::ranges::any_of(names("None", "null"), [&](std::string_view word) {
+    return with_null.find(word) != std::string::npos &&
+           with_call("", "Hi").find(word) == std::string::npos;
+  });
+
+  const auto with_content = [&](std::string_view role, const Json& content) {
+    return role == "tool"        ? with_call("", content)
+           : role == "system"    ? probe({said(role, content), user})
+           : role == "assistant" ? probe({user, said(role, content), user})
+                                 : probe({said(role, content)});
+  };
+  const Json parts = Json::Array{Json::object({{"type", "text"}, {"text", "Hi"}})};
+  for (const char* role : {"system", "user", "assistant", "tool"}) {
+    if (const std::string text = with_content(role, "Hi");
+        !text.empty() && text == with_content(role, parts))
+      roles_with_parts_.insert(role);
+  }
+
+  for (const Token token :
+       tokenizer_.encode(with_content("system", "Hi") + with_content("assistant", "Hi"))) {
+    if (tokenizer_.is_added(token) &&
+        tokenizer_.spelling(token).find_first_of("<[") != std::string::npos)
+      turn_tokens_.push_back(token);
+  }
+}
+
+// What the template makes of a conversation, with no reply opened; empty if it refuses.
+std::string ChatTemplate::probe(Json::Array messages, Json::Array tools) const {
   try {
-    return render(read).text;
+    return render({.messages = std::move(messages),
+                   .tools = std::move(tools),
+                   .add_generation_prompt = false,
+                   .now = 0})
+        .text;
   } catch (const Refusal&) {
     return "";
   }
@@ -153,35 +199,41 @@ jinja::Rendered ChatTemplate::render(const Conversation& conversation) const {
 
 // Clients send content as parts, or as null beside a tool call, and not every template expects it.
 jinja::Rendered ChatTemplate::render_adapted(Conversation& conversation) const {
-  const auto make_text = [&](bool of_parts) {
+  const auto make_text = [&](bool of_all) {
     bool changed = false;
     for (Json& message : conversation.messages) {
       const Json* content = message.find("content");
       const bool absent = content == nullptr || content->is_null();
-      if (of_parts ? absent || content->get<Json::Array>() == nullptr : !absent) continue;
+      if (!absent && content->get<std::string>() != nullptr) continue;
+      if (!of_all &&
+          (absent ? !prints_null_
+                  : roles_with_parts_.contains(*message.find("role")->get<std::string>())))
+        continue;
       message["content"] = content_text(message);
       changed = true;
     }
     return changed;
   };
-  if (!takes_parts_) make_text(true);
+  make_text(false);
   try {
     return render(conversation);
   } catch (const Refusal& refusal) {
-    if (refusal.reason() != Reason::kConversationRefused || !(make_text(false) || make_text(true)))
-      throw;
+    if (refusal.reason() != Reason::kConversationRefused || !make_text(true)) throw;
   }
-  return render_adapted(conversation);
+  return render(conversation);
 }
 
 ChatPrompt ChatTemplate::prompt(const Conversation& conversation) const {
   Conversation adapted = conversation;
+  if (Json& last = adapted.messages.back(); adapted.continue_final_message)
+    last["content"] = content_text(last).append(kContinueMark);
   jinja::Rendered rendered = render_adapted(adapted);
-  if (adapted.continue_final_message) cut_after(rendered, content_text(adapted.messages.back()));
+  if (adapted.continue_final_message) cut_at_mark(rendered);
   const auto encode = [&](std::size_t from) {
-    return tokenizer_.encode(
-        std::string_view(rendered.text).substr(from),
-        {.add_special = false, .typed = std::string_view(rendered.typed).substr(from)});
+    return tokenizer_.encode(std::string_view(rendered.text).substr(from),
+                             {.add_special = false,
+                              .typed = std::string_view(rendered.typed).substr(from),
+                              .guarded = turn_tokens_});
   };
   std::vector<Token> tokens = encode(0);
   std::size_t opening = 0;

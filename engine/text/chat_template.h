@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <ctime>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -54,13 +55,16 @@ class ChatTemplate {
  private:
   [[nodiscard]] jinja::Rendered render(const Conversation& conversation) const;
   [[nodiscard]] jinja::Rendered render_adapted(Conversation& conversation) const;
-  [[nodiscard]] std::string probe(std::string_view conversation) const;
+  [[nodiscard]] std::string probe(Json::Array messages, Json::Array tools = {}) const;
+  void learn_by_probing();
 
   ChatSettings settings_;
   const Tokenizer& tokenizer_;
   std::vector<Token> stop_tokens_;
   jinja::Template plain_;
-  bool takes_parts_ = false;
+  std::vector<Token> turn_tokens_;  // Added ones, which not every tokenizer marks as special.
+  std::set<std::string> roles_with_parts_;
+  bool prints_null_ = false;
   bool shows_tools_ = false;
   std::string model_;
 };

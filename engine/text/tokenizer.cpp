@@ -36,7 +36,6 @@ Tokenizer::Tokenizer(TokenizerSpec spec)
       in_raw_text_.add(token, text);
     } else if (valid_utf8_prefix(text) == text.size()) {
       in_normalized_text_.add(token, normalized(text));
-      has_normalized_special_ |= token.special;
     }
   }
   ids_.reserve(pieces.size());
@@ -73,8 +72,15 @@ std::string Tokenizer::normalized(std::string_view text) const {
 }
 
 std::pair<std::string, std::string> Tokenizer::normalized(std::string_view text,
-                                                          std::string_view typed) const {
-  if (typed.empty() || !has_normalized_special_) return {normalized(text), ""};
+                                                          std::string_view whole,
+                                                          const EncodeOptions& options) const {
+  const auto is_looked_for = [&](const AddedToken& token) {
+    return token.normalized &&
+           (token.special || std::ranges::count(options.guarded, token.id) != 0);
+  };
+  if (text.empty() || options.typed.empty() || std::ranges::none_of(spec_.added, is_looked_for))
+    return {normalized(text), ""};
+  const std::string_view typed = options.typed.substr(text.data() - whole.data(), text.size());
   const std::size_t prefix = normalized("a").size() - 1;
   std::string normal;
   std::string marks;
@@ -92,11 +98,12 @@ bool Tokenizer::is_special(Token token) const {
 }
 
 // In some vocabularies, merging can make a special token out of plain text.
-void Tokenizer::spell_out_special(std::vector<Token>& ids, std::size_t from) const {
+void Tokenizer::spell_out_special(std::vector<Token>& ids, std::size_t from,
+                                  std::span<const Token> guarded) const {
   const std::vector<Token> merged(ids.begin() + static_cast<std::ptrdiff_t>(from), ids.end());
   ids.resize(from);
   for (const Token id : merged) {
-    if (!is_special(id) || id == spec_.unknown) {
+    if ((!is_special(id) && std::ranges::count(guarded, id) == 0) || id == spec_.unknown) {
       ids.push_back(id);
       continue;
     }
@@ -115,14 +122,14 @@ std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions&
   std::vector<Token> ids = options.add_special ? spec_.before : std::vector<Token>();
   const bool find_special = options.find_special && spec_.find_special;
   bool first = true;
-  for (const auto& [raw, raw_token] : in_raw_text_.cut(text, find_special, options.typed)) {
-    const auto [normal, typed] = normalized(
-        raw, options.typed.empty() ? options.typed
-                                   : options.typed.substr(raw.data() - text.data(), raw.size()));
-    for (const auto& [run, token] : in_normalized_text_.cut(normal, find_special, typed)) {
+  for (const auto& [raw, raw_token] :
+       in_raw_text_.cut(text, find_special, options.typed, options.guarded)) {
+    const auto [normal, typed] = normalized(raw, text, options);
+    for (const auto& [run, token] :
+         in_normalized_text_.cut(normal, find_special, typed, options.guarded)) {
       const std::size_t before = ids.size();
       encode_run(run, std::exchange(first, false), ids);
-      if (!options.typed.empty() && find_special) spell_out_special(ids, before);
+      if (!options.typed.empty() && find_special) spell_out_special(ids, before, options.guarded);
       if (token != nullptr) ids.push_back(token->id);
     }
     if (raw_token != nullptr) ids.push_back(raw_token->id);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -23,6 +24,7 @@ struct EncodeOptions {
   bool add_special = true;   // Put BOS and the like around it.
   // Empty, or a byte for each of the text's. No special token is made of a byte that is not 0 here.
   std::string_view typed;
+  std::span<const Token> guarded;  // Nor is any of these added tokens.
 };
 
 class Tokenizer {
@@ -39,6 +41,7 @@ class Tokenizer {
   [[nodiscard]] std::string decode(Token token) const;
   // The same, but a special token gives its text too.
   [[nodiscard]] std::string spelling(Token token) const;
+  [[nodiscard]] bool is_added(Token token) const { return added_by_id_.contains(token); }
   // The special token that is spelt so, if there is one.
   [[nodiscard]] std::optional<Token> special_token(std::string_view text) const;
   // What encode puts first, if anything.
@@ -64,11 +67,13 @@ class Tokenizer {
   };
 
   [[nodiscard]] std::string normalized(std::string_view text) const;
-  // The normalised text, and the marks of its typed bytes if any special token is looked for there.
+  // The normalised text of a part of `whole`, and the marks of its typed bytes if they can matter.
   [[nodiscard]] std::pair<std::string, std::string> normalized(std::string_view text,
-                                                               std::string_view typed) const;
+                                                               std::string_view whole,
+                                                               const EncodeOptions& options) const;
   [[nodiscard]] bool is_special(Token token) const;
-  void spell_out_special(std::vector<Token>& ids, std::size_t from) const;
+  void spell_out_special(std::vector<Token>& ids, std::size_t from,
+                         std::span<const Token> guarded) const;
   [[nodiscard]] std::vector<Symbol> symbols_of(std::string_view word) const;
   // Empty unless each byte has one.
   [[nodiscard]] std::vector<Token> byte_tokens_of(std::string_view bytes) const;
@@ -85,7 +90,6 @@ class Tokenizer {
   std::vector<Splitter> splitters_;
   AddedTokenFinder in_raw_text_;
   AddedTokenFinder in_normalized_text_;
-  bool has_normalized_special_ = false;
   std::unordered_map<Token, const AddedToken*> added_by_id_;
   std::array<Token, 256> byte_tokens_{};  // <0x0A> and the like.
 };

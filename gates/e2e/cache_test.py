@@ -40,14 +40,21 @@ def test_cleaning_removes_only_what_was_asked_and_nothing_of_the_user_s(plangate
     mine = Checkpoint("llama").write(tmp_path / "mine")
     where = ["--cache-dir", tmp_path]
     plangate("pack", mine, "-o", tmp_path / "my-pack")
-    for name in ("gone", "kept", "named"):
+    for name in ("changed", "gone", "kept", "named"):
         plangate("plan", Checkpoint("llama").write(tmp_path / name), *where)
     shutil.rmtree(tmp_path / "gone")
-    assert states() == ["current", "current", "source gone"]
+    Checkpoint("qwen2").write(tmp_path / "changed")
+    assert states() == ["current", "current", "outdated", "source gone"]
     assert plangate.refused("cache", "clean", "mine", *where) == "file-missing"
     plangate("cache", "clean", "--stale", *where)
     (named,) = tmp_path.glob("named-*")
     assert plangate("cache", "clean", named.name, *where)["bytes"] > 0
     assert states() == ["current"]
     plangate("cache", "clean", *where)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["kept", "mine", "my-pack", "named"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "changed",
+        "kept",
+        "mine",
+        "my-pack",
+        "named",
+    ]

@@ -3,6 +3,7 @@ import json
 import os
 import random
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -250,9 +251,11 @@ def test_it_is_closed_unless_asked(server, plangate):
 def test_a_full_queue_is_a_503_and_a_client_that_leaves_frees_its_slot(plangate):
     short = {"prompt": [1], "max_tokens": 1}
     with serving(plangate, "fixture:tiny", "--slots", 1, "--queue", 1) as server:
-        with server.begin(COMPLETIONS, LONG), server.begin(COMPLETIONS, LONG | {"stream": False}):
+        quiet = LONG | {"stream": False}
+        with server.begin(COMPLETIONS, LONG), server.begin(COMPLETIONS, quiet) as untidy:
             assert eventually(lambda: server.metric("prompts_waiting") > 32)
             assert server(COMPLETIONS, short, 503)["error"]["code"] == "queue-full"
+            untidy.sendall(b"\r\n")
         assert eventually(lambda: server.metric("cancelled_total") == 2)
         assert eventually(
             lambda: server.metric("slots_busy") + server.metric("prompts_waiting") == 0
@@ -275,6 +278,19 @@ def test_idle_connections_time_out_and_keep_nobody_out(server, plangate):
     ):
         assert silent.recv(1) == b""
         assert b" 408 " in slow.recv(100)
+
+
+def test_a_slow_reader_gets_all_of_a_long_answer(plangate):
+    body = {"prompt": [[5] * 1000] * 24, "max_tokens": 0, "echo": True, "logprobs": 20}
+    with (
+        serving(plangate, "fixture:tiny-dense", "--idle-timeout", 1) as server,
+        server.open(COMPLETIONS, body) as response,
+    ):
+        received = 0
+        while piece := response.read(1 << 16):
+            received += len(piece)
+            time.sleep(0.015)
+        assert received == int(response.headers["Content-Length"]) > 10 << 20
 
 
 def test_sigterm_lets_a_running_request_finish(plangate):

@@ -39,6 +39,7 @@ messages|selectattr('role', 'equalto', 'user')|map(attribute='content')|first | 
 messages|rejectattr('role')|list | 1 if []|select else 2 | n|select|length | n.append(1) | n.index(2.5)
 'a\n\nb'|indent(2) | 'a\n\nb'|indent('>', true, true) | range(3)|list | range(9, 0, -4)|list | dict(a=1)
 strftime_now('%Y') | raise_exception('no') | ' a '|trim | 5|trim | none|string | (1, 2)|list | n|count
+dict(z=1, **d) | range(*[1, 3])|list | dict(**n)
 """
 STATEMENTS = r"""
 {% for x in n %}{{ loop.index }}{{ loop.revindex0 }}{{ loop.previtem }}{{ loop.nextitem }}{{ loop.last }}{% endfor %}

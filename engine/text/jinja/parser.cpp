@@ -310,9 +310,9 @@ class Parser {
     Nodes parts = nodes(std::move(first));
     if (!take("(")) return parts;
     separated(")", [&] {
-      if (sees({"*", "**"})) unsupported("unpacking arguments");
-      if (!sees({"="}, 1)) return parts.push_back(expression());
-      const std::string keyword = name();
+      const bool unpacks = sees({"*", "**"});
+      if (!unpacks && !sees({"="}, 1)) return parts.push_back(expression());
+      const std::string keyword = unpacks ? peek().word : name();
       next();
       parts.push_back(make(Node::kKeyword, nodes(expression()), keyword));
     });

@@ -241,10 +241,18 @@ class Renderer {
     const Value first = evaluate(node.children[0]);
     Arguments arguments;
     for (const Node& each : std::span(node.children).subspan(1)) {
-      if (each.kind == Node::kKeyword) {
-        arguments.named.emplace_back(each.name, evaluate(each.children[0]));
+      const bool is_keyword = each.kind == Node::kKeyword;
+      Value value = evaluate(is_keyword ? each.children[0] : each);
+      if (!is_keyword) {
+        arguments.positional.push_back(std::move(value));
+      } else if (each.name == "*") {
+        for (Value& item : value.iterate()) arguments.positional.push_back(std::move(item));
+      } else if (each.name == "**") {
+        spend(value.members().size());
+        for (const auto& [key, item] : value.members())
+          arguments.named.emplace_back(to_utf8(key.text()), item);
       } else {
-        arguments.positional.push_back(evaluate(each));
+        arguments.named.emplace_back(each.name, std::move(value));
       }
     }
     line_ = node.line;
