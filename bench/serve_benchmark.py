@@ -57,12 +57,12 @@ def throughput(options: argparse.Namespace) -> None:
         return tokens / (time.perf_counter() - start)
 
     def peer() -> float:
-        """The peer is timed on its decoding alone, by its own clock."""
+        """By its own clock, which leaves out loading, sampling and HTTP."""
         sizes = ["-npp", "4", "-ntg", str(options.tokens), "-npl", str(options.clients)]
         command = [*shlex.split(options.against), *sizes]
         table = subprocess.run(command, check=True, capture_output=True, text=True)
         rows = [line for line in (table.stdout + table.stderr).splitlines() if line.startswith("|")]
-        return float(rows[-1].split("|")[8])
+        return int(options.tokens * options.clients) / float(rows[-1].split("|")[9])
 
     ours(options.clients)
     rounds = [
