@@ -5,6 +5,7 @@
 #include <sodium.h>
 
 #include <algorithm>
+#include <cctype>
 #include <new>
 #include <utility>
 
@@ -22,7 +23,9 @@ constexpr std::string_view kModelRoute = "/v1/models/";
 bool is_bearer_of(std::string_view authorization, const std::string& key) {
   constexpr std::string_view kScheme = "bearer ";
   return authorization.size() == kScheme.size() + key.size() &&
-         strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) == 0 &&
+         std::ranges::equal(
+             authorization.substr(0, kScheme.size()), kScheme,
+             [](unsigned char given, char wanted) { return std::tolower(given) == wanted; }) &&
          sodium_memcmp(authorization.data() + kScheme.size(), key.data(), key.size()) == 0;
 }
 

@@ -14,8 +14,10 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <functional>
 #include <list>
 #include <sstream>
+#include <tuple>
 #include <utility>
 
 #include "engine/base/progress.h"
@@ -102,7 +104,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void close() {
     closed_ = true;
     Error ignored;
-    socket_.close(ignored);
+    std::ignore = socket_.close(ignored);
     timer_.cancel();
   }
 
@@ -132,7 +134,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       self->reject({408, "request-timeout",
                     fmt::format("the request did not arrive within {} s",
                                 self->server_.settings.idle_seconds)});
-      self->socket_.shutdown(tcp::socket::shutdown_receive, error);
+      std::ignore = self->socket_.shutdown(tcp::socket::shutdown_receive, error);
     });
   }
 
@@ -250,7 +252,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (keep_alive_ && !server_.stopping) return read_head();
     // Closing with bytes unread would reset the connection, and could lose the answer.
     Error error;
-    socket_.shutdown(tcp::socket::shutdown_send, error);
+    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, error);
     set_deadline(kLingerSeconds);
     discard_input(error);
   }
@@ -322,7 +324,7 @@ void Connection::on_body(Error error) {
 // The oldest connection with no request in hand makes way for a new one.
 void HttpServer::State::admit(tcp::socket socket) {
   Error ignored;
-  socket.set_option(tcp::no_delay(true), ignored);
+  std::ignore = socket.set_option(tcp::no_delay(true), ignored);
   fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
   std::erase_if(connections, [](const auto& each) {
     const auto held = each.lock();

@@ -96,7 +96,7 @@ Text upper(TextView text) {
                                       nullptr);
     if (count == 1) folded[0] = code_of(character);
     for (utf8proc_ssize_t i = 0; i < count; ++i)
-      result += static_cast<char32_t>(utf8proc_toupper(folded[i])) | (character & kTyped);
+      result.push_back(static_cast<char32_t>(utf8proc_toupper(folded[i])) | (character & kTyped));
   }
   return result;
 }
