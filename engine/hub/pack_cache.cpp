@@ -41,8 +41,8 @@ std::string label_in_cache(const std::string& identity) {
   return Path(identity).filename();
 }
 
-std::string suffix_of(const SourceRef& source) {
-  return "-" + to_hex(hash_bytes(bytes_of(source.identity)));
+std::string suffix_of(const std::string& identity) {
+  return "-" + to_hex(hash_bytes(bytes_of(identity)));
 }
 
 std::string stamp_heading() { return fmt::format("packer {}\n", kPackerRevision); }
@@ -79,7 +79,7 @@ std::string folder_name(const SourceRef& source, const Recipe& recipe) {
   const std::string label = label_in_cache(source.identity);
   std::string name = fmt::format("{}-{}", label.substr(0, 60), recipe.name());
   for (char& c : name) c = std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' ? c : '-';
-  return name.substr(name.find_first_not_of('-')) + suffix_of(source);
+  return name.substr(name.find_first_not_of('-')) + suffix_of(source.identity);
 }
 
 // The hashes of the small files. The container has checksums of its own, and is too large to read
@@ -138,7 +138,7 @@ Path cached_pack(const SourceRef& source, const Recipe& recipe, const Path& cach
   sweep_folder_once(cache);
   std::vector<Path> kin = is_folder(cache) ? list_folder(cache) : std::vector<Path>();
   std::erase_if(kin, [&](const Path& entry) {
-    return !entry.string().ends_with(suffix_of(source)) || !fresh(entry);
+    return !entry.string().ends_with(suffix_of(source.identity)) || !fresh(entry);
   });
   for (const Path& entry : kin) {
     if (std::ranges::count(recipes_in(entry), recipe.name()) == 0) continue;
@@ -176,17 +176,19 @@ std::vector<CacheEntry> cache_entries(const Path& cache) {
   std::vector<CacheEntry> entries;
   for (const Path& folder : is_folder(cache) ? list_folder(cache) : std::vector<Path>()) {
     const std::string stamp = peek_text(folder / kStampFile);
+    const std::size_t start = stamp.find('\n') + 1;
+    const std::string source = stamp.substr(start, stamp.find('\n', start) - start);
+    // A user's copy of an entry has its stamp, and another name.
     const bool is_entry =
-        stamp.starts_with("packer ") && !folder.filename().string().starts_with('.');
+        stamp.starts_with("packer ") && folder.string().ends_with(suffix_of(source));
     if (!is_entry && !(folder.filename() == kGateMemoryFolder && is_folder(folder))) continue;
     CacheEntry& entry =
         entries.emplace_back(CacheEntry{.folder = folder, .recipes = recipes_in(folder)});
     for (const auto& file : std::filesystem::recursive_directory_iterator(folder))
       entry.bytes += file.is_regular_file() ? file.file_size() : 0;
     if (!is_entry) continue;
-    const std::size_t start = stamp.find('\n') + 1;
-    entry.source = stamp.substr(start, stamp.find('\n', start) - start);
-    entry.state = state_of(entry.source, stamp);
+    entry.source = source;
+    entry.state = state_of(source, stamp);
   }
   return entries;
 }

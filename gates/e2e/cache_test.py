@@ -48,6 +48,7 @@ def test_cleaning_removes_only_what_was_asked_and_nothing_of_the_user_s(plangate
     assert plangate.refused("cache", "clean", "mine", *where) == "file-missing"
     plangate("cache", "clean", "--stale", *where)
     (named,) = tmp_path.glob("named-*")
+    shutil.copytree(named, tmp_path / "my-copy")
     assert plangate("cache", "clean", named.name, *where)["bytes"] > 0
     assert states() == ["current"]
     plangate("cache", "clean", *where)
@@ -55,6 +56,7 @@ def test_cleaning_removes_only_what_was_asked_and_nothing_of_the_user_s(plangate
         "changed",
         "kept",
         "mine",
+        "my-copy",
         "my-pack",
         "named",
     ]
