@@ -11,6 +11,7 @@
 #include "bench/cli/commands.h"
 #include "bench/statistics.h"
 #include "engine/base/escape.h"
+#include "engine/base/progress.h"
 #include "engine/base/rng.h"
 #include "engine/cli/prompt_options.h"
 #include "engine/open/drafts.h"

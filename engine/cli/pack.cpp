@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/base/escape.h"
+#include "engine/base/output.h"
 #include "engine/base/progress.h"
 #include "engine/cli/commands.h"
 #include "engine/graph/inference.h"
