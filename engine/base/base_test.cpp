@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "engine/base/escape.h"
 #include "engine/base/portable_math.h"
 #include "engine/base/utf8.h"
 #include "fixtures/testing.h"
@@ -16,6 +17,10 @@
 
 namespace plangate {
 namespace {
+
+TEST(Markdown, EscapesAMentionButNotAProcessorsClock) {
+  EXPECT_EQ(markdown_text("Xeon(R) @ 2.80GHz, @all"), "Xeon(R) @ 2.80GHz, \\@all");
+}
 
 TEST(Halves, EveryValueAndEveryTieAgreesWithTheOracle) {
   for (std::uint16_t bits = 0; bits < 0x7c00; ++bits) {

@@ -40,12 +40,13 @@ bool starts_markdown(std::string_view before, char c, std::string_view after) {
     return before.empty() || after.empty() || !is_alphanumeric(before.back()) ||
            !is_alphanumeric(after.front());
   if (c == ':') return after.starts_with("//");
+  if (c == '@') return !after.starts_with(' ');  // Intel's processors are "@ 2.80GHz".
   if (is_among(c, "-+=")) return before.find_first_not_of(' ') == std::string_view::npos;
   if (is_among(c, ".)"))
     return before.ends_with("www") ||
            (after.starts_with(' ') &&
             before.find_first_not_of(" 0123456789") == std::string_view::npos);
-  return is_among(c, "\\`*[]<>&|~#$@");
+  return is_among(c, "\\`*[]<>&|~#$");
 }
 
 }  // namespace

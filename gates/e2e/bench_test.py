@@ -23,7 +23,9 @@ SCHEMA = json.loads((ROOT / "docs/schemas/bench.schema.json").read_text())
 
 def markdown_rows(text):
     lines = [line for line in text.splitlines() if line.startswith("| ")]
-    heading, *rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+    heading, *rows = [
+        [re.sub(r"\\(.)", r"\1", cell.strip()) for cell in line.split("|")[1:-1]] for line in lines
+    ]
     return [dict(zip(heading, row, strict=True)) for row in rows]
 
 
