@@ -19,6 +19,11 @@ std::atomic<bool> interrupted = false;
 struct sigaction before_trap {};
 const char* shown_prompt = "";
 
+unsigned char drop_line(EditLine* /*line*/, int /*key*/) {
+  interrupted = true;
+  return CC_EOF;
+}
+
 }  // namespace
 
 InterruptTrap::InterruptTrap() {
@@ -49,6 +54,10 @@ LineReader::LineReader() {
   el_set(line, EL_HIST, history, editor_->past.get());
   el_set(line, EL_EDITOR, "emacs");
   el_set(line, EL_SIGNAL, 1);
+  // Ctrl-C is a key here. As a signal, libedit misses it between two reads, and stops editing.
+  el_set(line, EL_SETTY, "-d", "-intr", nullptr);
+  el_set(line, EL_ADDFN, "drop-line", "Drop the line", drop_line);
+  el_set(line, EL_BIND, "^C", "drop-line", nullptr);
   el_set(
       line, EL_PROMPT, +[](EditLine* /*line*/) { return shown_prompt; });
 }

@@ -173,9 +173,10 @@ def test_at_a_terminal_lines_are_edited_and_ctrl_c_stops_only_the_reply(plangate
     until(b"> ")
     os.write(terminal, b"all\\\n")
     until(b". ")
-    os.write(terminal, b"dropped")
-    until(b"dropped")
-    os.write(terminal, b"\x03")
+    # Ctrl-S holds the echo until Ctrl-Q, so that Ctrl-C finds the editor writing and not reading.
+    os.write(terminal, b"\x13dropped")
+    select.select([terminal], [], [], 0.2)
+    os.write(terminal, b"\x03\x11")
     until(b"> ")
     os.write(terminal, "éllx\x7fo\x01H\n".encode())
     until(b"\n")
