@@ -28,6 +28,7 @@ void prepare_block(const GemvKernelSet& kernels, const Format& format,
 
 // Tiles of nearly equal size, since a last one of a row or two would be slow for each of them.
 std::size_t tile_rows_for(const GemvKernel& kernel, std::size_t rows) {
+  if (rows <= kernel.lone_tile_rows) return rows;
   return rows > kernel.max_rows ? kernel.tile_rows
                                 : ceil_div(rows, ceil_div(rows, kernel.tile_rows));
 }

@@ -46,7 +46,8 @@ struct GemvKernel {
   std::size_t tile_rows;  // At most.
   std::size_t max_rows;   // A multiple of tile_rows.
   void (*run)(const PanelJob& job);
-  std::size_t planes = 1;  // `prepare` makes each block into this many, side by side.
+  std::size_t planes = 1;          // `prepare` makes each block into this many, side by side.
+  std::size_t lone_tile_rows = 0;  // A launch of no more rows is one tile, even past tile_rows.
 };
 
 struct FlatInputs {

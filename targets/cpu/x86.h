@@ -16,6 +16,13 @@ PLANGATE_INLINE std::int32_t four_codes(const std::int8_t* codes) {
   return word;
 }
 
+// Makes GCC use one register and constant offsets, where it would keep an address for each offset.
+template <class T>
+PLANGATE_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 // The 32 x 32 -> 64-bit multiply reads even lanes, so each vector's sums are even rows, then odd.
 constexpr std::size_t even_odd_slot(std::size_t lane) {
   return lane / kWidth * kWidth + lane % 2 * (kWidth / 2) + lane % kWidth / 2;

@@ -59,13 +59,6 @@ PLANGATE_INLINE void write(void* at, __m256i value) {
   _mm256_storeu_si256(static_cast<__m256i*>(at), value);
 }
 
-// Makes GCC use one register and constant offsets, where it would keep an address for each offset.
-template <class T>
-PLANGATE_INLINE T* opaque(T* pointer) {
-  asm("" : "+r"(pointer));
-  return pointer;
-}
-
 // Both fields hold pairs of 16-bit numbers, but for i4_offset's starts, which are as elsewhere and
 // for every step. A start is split between the two sums of a lane so that neither overflows.
 inline void prepare_narrow(const Format& format, std::int32_t multiplier, InputBlock& block) {
