@@ -72,7 +72,7 @@ void flat_rows(const PanelJob& job, const std::int8_t* codes, const std::int32_t
   });
 }
 
-inline constexpr std::size_t kFlatRows = 8;
+inline constexpr std::size_t kFlatRows = 12;
 
 // A tile is what each row's dots start from, to cancel the bias of the stored codes.
 inline constexpr FlatKernel kFlat{
