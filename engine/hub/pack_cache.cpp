@@ -75,11 +75,19 @@ bool have_same_tensors(const Path& a, const Path& b) {
   return index(a) == index(b);
 }
 
-std::string folder_name(const SourceRef& source, const Recipe& recipe) {
-  const std::string label = label_in_cache(source.identity);
-  std::string name = fmt::format("{}-{}", label.substr(0, 60), recipe.name());
+std::string folder_name(const std::string& identity, const std::string& recipe) {
+  std::string name = fmt::format("{}-{}", label_in_cache(identity).substr(0, 60), recipe);
   for (char& c : name) c = std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' ? c : '-';
-  return name.substr(name.find_first_not_of('-')) + suffix_of(source.identity);
+  return name.erase(0, name.find_first_not_of('-')) + suffix_of(identity);
+}
+
+// A user's copy of an entry has its stamp, and another name. Older entries list no recipes.
+bool has_own_name(const Path& folder, const std::string& identity) {
+  if (!folder.string().ends_with(suffix_of(identity))) return false;
+  const std::vector<std::string> recipes = recipes_in(folder);
+  return recipes.empty() || std::ranges::any_of(recipes, [&](const std::string& recipe) {
+           return folder.filename() == folder_name(identity, recipe);
+         });
 }
 
 // The hashes of the small files. The container has checksums of its own, and is too large to read
@@ -132,13 +140,14 @@ Path default_pack_cache() { return user_cache_home() / "plangate" / "packs"; }
 
 Path cached_pack(const SourceRef& source, const Recipe& recipe, const Path& cache,
                  ThreadPool& pool) {
-  Path folder = cache / folder_name(source, recipe);
+  Path folder = cache / folder_name(source.identity, recipe.name());
+  std::string recipes = recipe.name();
   const std::string stamp = fmt::format("{}{}\n{}", stamp_heading(), source.identity, source.stamp);
   const auto fresh = [&](const Path& entry) { return peek_text(entry / kStampFile) == stamp; };
   sweep_folder_once(cache);
   std::vector<Path> kin = is_folder(cache) ? list_folder(cache) : std::vector<Path>();
   std::erase_if(kin, [&](const Path& entry) {
-    return !entry.string().ends_with(suffix_of(source.identity)) || !fresh(entry);
+    return !has_own_name(entry, source.identity) || !fresh(entry);
   });
   for (const Path& entry : kin) {
     if (std::ranges::count(recipes_in(entry), recipe.name()) == 0) continue;
@@ -146,6 +155,7 @@ Path cached_pack(const SourceRef& source, const Recipe& recipe, const Path& cach
     if (!damage) return entry;
     notice(fmt::format("the pack in the cache is damaged: {}", *damage));
     folder = entry;
+    recipes = peek_text(entry / kRecipesFile);
   }
 
   const Source opened = source.open();
@@ -162,7 +172,7 @@ Path cached_pack(const SourceRef& source, const Recipe& recipe, const Path& cach
     return entry;
   }
   write_file(staged.path() / kStampFile, stamp);
-  write_file(staged.path() / kRecipesFile, recipe.name());
+  write_file(staged.path() / kRecipesFile, recipes);
   write_file(staged.path() / kContentsFile, contents_of(staged.path()).dump());
   if (!fresh(folder) || std::ranges::count(recipes_in(folder), recipe.name()) == 0 ||
       damage_in(folder, pool))
@@ -178,9 +188,7 @@ std::vector<CacheEntry> cache_entries(const Path& cache) {
     const std::string stamp = peek_text(folder / kStampFile);
     const std::size_t start = stamp.find('\n') + 1;
     const std::string source = stamp.substr(start, stamp.find('\n', start) - start);
-    // A user's copy of an entry has its stamp, and another name.
-    const bool is_entry =
-        stamp.starts_with("packer ") && folder.string().ends_with(suffix_of(source));
+    const bool is_entry = stamp.starts_with("packer ") && has_own_name(folder, source);
     if (!is_entry && !(folder.filename() == kGateMemoryFolder && is_folder(folder))) continue;
     CacheEntry& entry =
         entries.emplace_back(CacheEntry{.folder = folder, .recipes = recipes_in(folder)});

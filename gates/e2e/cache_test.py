@@ -22,6 +22,17 @@ def test_the_same_weights_are_one_entry_however_they_are_asked_for(plangate, tmp
     assert plangate("cache")["entries"] == entries
 
 
+def test_a_damaged_entry_keeps_its_name_and_all_its_weights(plangate, tmp_path):
+    model, where = tied_model(tmp_path / "model"), ["--cache-dir", tmp_path / "cache"]
+    for weights in ("auto", "i8"):
+        plangate("plan", model, "--weights", weights, *where)
+    (entry,) = (tmp_path / "cache").iterdir()
+    (entry / "model.q4nx").write_bytes(b"")
+    plangate("plan", model, "--weights", "i8", *where)
+    assert list((tmp_path / "cache").iterdir()) == [entry]
+    assert [each["weights"] for each in plangate("cache", *where)["entries"]] == [["auto", "i8"]]
+
+
 def test_a_report_has_the_hash_of_the_pack_that_was_asked_for(plangate, tmp_path):
     model = tied_model(tmp_path / "model")
     for weights in ("auto", "i8"):
@@ -49,6 +60,7 @@ def test_cleaning_removes_only_what_was_asked_and_nothing_of_the_user_s(plangate
     plangate("cache", "clean", "--stale", *where)
     (named,) = tmp_path.glob("named-*")
     shutil.copytree(named, tmp_path / "my-copy")
+    shutil.copytree(named, tmp_path / f"saved-{named.name}")
     assert plangate("cache", "clean", named.name, *where)["bytes"] > 0
     assert states() == ["current"]
     plangate("cache", "clean", *where)
@@ -59,4 +71,5 @@ def test_cleaning_removes_only_what_was_asked_and_nothing_of_the_user_s(plangate
         "my-copy",
         "my-pack",
         "named",
+        f"saved-{named.name}",
     ]
