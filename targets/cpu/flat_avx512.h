@@ -55,8 +55,7 @@ void flat_rows(const PanelJob& job, const std::int8_t* codes, const std::int32_t
   const Group group{.scales = job.tiles + least(kTileCols, stride) * kPanelRows,
                     .bf16 = job.bf16_scales};
   alignas(64) float align[kPanelRows];
-  for (std::size_t n = 0; n < kPanelRows; ++n)
-    align[n] = two_to(contract::kScaleBits - job.exponents[n]);
+  find_alignments(job, align);
   const auto product = [](__m256i a, __m256i b) PLANGATE_INLINE_LAMBDA {
     return _mm512_mul_epi32(_mm512_cvtepu32_epi64(a), _mm512_cvtepu32_epi64(b));
   };

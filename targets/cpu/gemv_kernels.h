@@ -17,7 +17,7 @@ struct alignas(32) InputBlock {
   std::int8_t codes[contract::kActivationGroup];
   // At the first 32 inputs of each weight group: what its dot starts from, to cancel the bias of
   // the stored codes. For i4_offset, the sum of the group's codes times the multiplier. AVX2's
-  // 16-bit sums have a form of their own for both fields.
+  // 16-bit sums have a form of their own for both fields, and AVX-512 uses t2's spare starts.
   std::int32_t starts[contract::kActivationGroup / kColStep];
   std::int32_t multiplier;
 };

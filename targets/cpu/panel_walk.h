@@ -21,6 +21,9 @@ inline constexpr std::size_t kFields = 8 / kBits<kind>;  // Codes in one byte.
 template <Kind kind>
 inline constexpr std::size_t kStepBytes = kBits<kind>* kVectorBytes;  // 32 inputs of 32 rows.
 
+inline constexpr std::size_t kBlockSteps = contract::kActivationGroup / kColStep;
+inline constexpr std::size_t kTileSteps = kTileCols / kColStep;
+
 // One weight group of a panel.
 struct Group {
   const std::uint8_t* codes;
@@ -39,6 +42,12 @@ struct alignas(64) PanelSums {
 
 PLANGATE_INLINE float two_to(int exponent) {
   return same_bits<float>(static_cast<std::uint32_t>(exponent + 127) << 23);
+}
+
+// The powers of two that make each weight row's scales into integers.
+PLANGATE_INLINE void find_alignments(const PanelJob& job, float (&align)[kPanelRows]) {
+  for (std::size_t n = 0; n < kPanelRows; ++n)
+    align[n] = two_to(contract::kScaleBits - job.exponents[n]);
 }
 
 // Writes one row of outputs, for sums that Simd::slot_of orders.
@@ -60,12 +69,9 @@ PLANGATE_INLINE void finish_lanes(const PanelJob& job, const PanelSums& sums, st
 template <class Simd, Kind kind, std::size_t Rows>
 void walk_panel(const PanelJob& job) {
   alignas(64) float align[kPanelRows];
-  for (std::size_t n = 0; n < kPanelRows; ++n)
-    align[n] = two_to(contract::kScaleBits - job.exponents[n]);
+  find_alignments(job, align);
   PanelSums sums[Rows] = {};
 
-  constexpr std::size_t kTileSteps = kTileCols / kColStep;
-  constexpr std::size_t kBlockSteps = contract::kActivationGroup / kColStep;
   const std::size_t group_steps = kind == Kind::kT2 ? kBlockSteps : job.group / kColStep;
   const bool bf16 = job.bf16_scales;
   const std::uint8_t* tile = job.tiles;

@@ -25,8 +25,7 @@ inline void prepare_with_pairs(const Format& format, std::int32_t multiplier, In
 class TernaryStretch {
  public:
   static constexpr std::size_t kTileRows = 6;
-  static constexpr std::size_t kGroupSteps = contract::kActivationGroup / kColStep;
-  static constexpr std::size_t kSteps = 4 * kGroupSteps;  // They unpack to 16 KB.
+  static constexpr std::size_t kSteps = 2 * kTileSteps;  // They unpack to 16 KB.
 
   // Takes `steps` steps from the start of a tile, for `row_tiles` calls of `multiply`. Gives the
   // next tile.
@@ -34,26 +33,26 @@ class TernaryStretch {
                              std::size_t row_tiles, const float* align) {
     steps_ = steps;
     unasked_ = tile;
-    for (std::size_t first = 0; first < steps; first += 2 * kGroupSteps) {
-      const std::size_t count = least(2 * kGroupSteps, steps - first);
+    for (std::size_t first = 0; first < steps; first += kTileSteps) {
+      const std::size_t count = least(kTileSteps, steps - first);
       for (std::size_t step = first; step < first + count; ++step, tile += kStepBytes<Kind::kT2>)
         unpack_step(tile, codes_[step]);
       const Group pair{.scales = tile, .bf16 = job.bf16_scales};
       unrolled<4>([&](auto i) PLANGATE_INLINE_LAMBDA {
-        scales_[first / kGroupSteps + i / 2][i % 2] =
+        scales_[first / kBlockSteps + i / 2][i % 2] =
             Avx512::aligned_scales(pair, i % 2, i / 2 == 1, align);
       });
       tile += kVectorBytes;
     }
     unasked_end_ = tile;
-    lines_in_group_ = (tile - unasked_) * kGroupSteps / (64 * steps * row_tiles) + 1;
+    lines_in_group_ = (tile - unasked_) * kBlockSteps / (64 * steps * row_tiles) + 1;
     return tile;
   }
 
   // `inputs` start at the stretch's first block.
   template <std::size_t Rows>
   void multiply(const InputBlock* inputs, PanelSums* sums) {
-    for (std::size_t step = 0; step < steps_; step += kGroupSteps, inputs += Rows) {
+    for (std::size_t step = 0; step < steps_; step += kBlockSteps, inputs += Rows) {
       // A burst of prefetches would wait for memory, so they are spread over the arithmetic.
       for (std::size_t line = 0; line < lines_in_group_ && unasked_ < unasked_end_;
            ++line, unasked_ += 64)
@@ -97,7 +96,7 @@ class TernaryStretch {
       dots[i / 4][i % 4] = same_bits<Ints>(splat_eight(inputs[i / 4].starts));
     });
     const Octet* octet = codes_[first];
-    const Octet* end = octet + least(kGroupSteps, steps_ - first) * kOctets;
+    const Octet* end = octet + least(kBlockSteps, steps_ - first) * kOctets;
     const auto* codes_in = reinterpret_cast<const std::int8_t*>(inputs);
     do {
       const __m512i weights[4] = {(*octet)[0][0], (*octet)[0][1], (*octet)[1][0], (*octet)[1][1]};
@@ -110,7 +109,7 @@ class TernaryStretch {
       codes_in = opaque(codes_in + 8);
     } while (++octet != end);
 
-    const __m512i scales[2] = {scales_[first / kGroupSteps][0], scales_[first / kGroupSteps][1]};
+    const __m512i scales[2] = {scales_[first / kBlockSteps][0], scales_[first / kBlockSteps][1]};
     unrolled<Rows * 2>([&](auto i) PLANGATE_INLINE_LAMBDA {
       constexpr std::size_t kRow = i / 2;
       constexpr std::size_t kHalf = i % 2;
@@ -124,7 +123,7 @@ class TernaryStretch {
   }
 
   Octet codes_[kSteps][kOctets];
-  __m512i scales_[kSteps / kGroupSteps][2];
+  __m512i scales_[kSteps / kBlockSteps][2];
   std::size_t steps_;
   const std::uint8_t* unasked_;
   const std::uint8_t* unasked_end_;
@@ -136,14 +135,12 @@ inline constexpr std::size_t kMostTernaryRows = 22 * TernaryStretch::kTileRows;
 inline void run_ternary(const PanelJob& job) {
   if (job.rows <= job.tile_rows) return run_panel<Avx512, Kind::kT2>(job);
   alignas(64) float align[kPanelRows];
-  for (std::size_t n = 0; n < kPanelRows; ++n)
-    align[n] = two_to(contract::kScaleBits - job.exponents[n]);
+  find_alignments(job, align);
   PanelSums sums[kMostTernaryRows];
   __builtin_memset(sums, 0, job.rows * sizeof(PanelSums));
 
-  constexpr std::size_t kGroupSteps = TernaryStretch::kGroupSteps;
   const std::size_t steps = job.padded_cols / kColStep;
-  const std::size_t blocks = (steps + kGroupSteps - 1) / kGroupSteps;
+  const std::size_t blocks = (steps + kBlockSteps - 1) / kBlockSteps;
   const std::size_t row_tiles = (job.rows + job.tile_rows - 1) / job.tile_rows;
   TernaryStretch stretch;
   const std::uint8_t* tile = job.tiles;
@@ -152,7 +149,7 @@ inline void run_ternary(const PanelJob& job) {
         stretch.unpack(job, tile, least(TernaryStretch::kSteps, steps - first), row_tiles, align);
     for (std::size_t row = 0; row < job.rows; row += job.tile_rows) {
       with_count<TernaryStretch::kTileRows>(least(job.tile_rows, job.rows - row), [&](auto rows) {
-        stretch.multiply<rows>(job.inputs + row * blocks + first / kGroupSteps * rows, sums + row);
+        stretch.multiply<rows>(job.inputs + row * blocks + first / kBlockSteps * rows, sums + row);
       });
     }
   }

@@ -28,8 +28,6 @@ inline constexpr bool kVnni = false;
 
 inline constexpr std::size_t kParts = 4;
 inline constexpr std::size_t kQuads = kColStep / 4;  // Of four inputs, in a step.
-inline constexpr std::size_t kBlockSteps = contract::kActivationGroup / kColStep;
-inline constexpr std::size_t kTileSteps = kTileCols / kColStep;
 inline constexpr std::size_t kTileRows = 6;
 inline constexpr std::size_t kDirectRows = 2 * kTileRows;
 inline constexpr std::size_t kMostRows = 22 * kTileRows;
